@@ -1,0 +1,1 @@
+"""How to run it: schedule rules in dlight's protocol."""
