@@ -1,0 +1,18 @@
+"""A checked `reverse_compute_inline`, its replay, and a pass that inlines all it should."""
+
+from ._auto import InlineAll, inline_all
+from ._errors import InlineError
+from ._override import guard_reverse_compute_inline, override_reverse_compute_inline
+from ._primitive import can_reverse_compute_inline, checked_reverse_compute_inline
+from ._replay import replay_trace
+
+__all__ = [
+    "InlineAll",
+    "InlineError",
+    "can_reverse_compute_inline",
+    "checked_reverse_compute_inline",
+    "guard_reverse_compute_inline",
+    "inline_all",
+    "override_reverse_compute_inline",
+    "replay_trace",
+]

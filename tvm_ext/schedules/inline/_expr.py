@@ -1,0 +1,109 @@
+"""Small queries and rewrites on TIR expressions."""
+
+import functools
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import tvm_ffi
+from tvm import ir, tirx
+from tvm.ir import Expr, Var
+
+
+def dtype_of(expr: Expr) -> str:
+    return str(expr.ty.dtype)
+
+
+def cast(expr: Expr, dtype: str) -> Expr:
+    return expr if dtype_of(expr) == dtype else expr.astype(dtype)
+
+
+def static(expr: Expr) -> int | None:
+    """The value of an integer constant, and None for anything else."""
+    return expr.value if isinstance(expr, tirx.IntImm) else None
+
+
+def collect(node: Any, kind: Any) -> list[Any]:
+    """Every occurrence of a node type in a statement or an expression, outside buffers' types."""
+    found: list[Any] = []
+
+    def at_variable(var: Var) -> tvm_ffi.WalkResult:
+        if kind is Var:
+            found.append(var)
+        return tvm_ffi.WalkResult.SKIP
+
+    tvm_ffi.structural_walk(node, [(Var, at_variable), (kind, found.append)], order="pre")
+    return found
+
+
+def variables(*exprs: Expr) -> dict[Var, None]:
+    """The variables and buffers that the expressions mention, as an ordered set."""
+    found: dict[Var, None] = {}
+    for expr in exprs:
+        if isinstance(expr, Var):
+            found[expr] = None
+        elif not isinstance(expr, tirx.IntImm):
+            found.update(dict.fromkeys(collect(expr, Var)))
+    return found
+
+
+def mentions(expr: Expr, among: Any) -> bool:
+    """Whether the expression uses a variable of a set or a dict."""
+    return any(var in among for var in variables(expr))
+
+
+def reads_memory(expr: Expr) -> bool:
+    return any(tirx.is_buffer_var(var) for var in variables(expr))
+
+
+def substitute(node: Any, values: Mapping[Var, Expr]) -> Any:
+    """Replace variables, all at once. Each value is cast to its variable's type."""
+    if not values:
+        return node
+
+    def replace(var: Var, _mutator: Any) -> Expr:
+        return cast(values[var], dtype_of(var)) if var in values else var
+
+    if isinstance(node, Var):
+        return replace(node, None)
+    return tvm_ffi.structural_mutate(node, (Var, replace))
+
+
+def replace_loads(node: Any, buffer: Var, replacement: Callable[[Expr], Expr]) -> Any:
+    """Replace each load from a buffer by what the callback makes of that load."""
+    return tvm_ffi.structural_map(
+        node,
+        (ir.TensorLoad, lambda load: replacement(load) if load.source.same_as(buffer) else load),
+    )
+
+
+def with_fresh_lets(expr: Expr) -> Expr:
+    """A copy that may stand beside the original: TIR lets a variable be defined only once."""
+
+    def renew(let: tirx.Let) -> tirx.Let:
+        var = Var(let.var.name, let.var.ty)
+        return tirx.Let(var, let.value, substitute(let.body, {let.var: var}))
+
+    return tvm_ffi.structural_map(expr, (tirx.Let, renew))
+
+
+def conjuncts(condition: Expr) -> list[Expr]:
+    """The terms of a conjunction, without those that are the constant true."""
+    if isinstance(condition, tirx.And):
+        return conjuncts(condition.a) + conjuncts(condition.b)
+    return [] if static(condition) == 1 else [condition]
+
+
+def conjunction(conditions: Iterable[Expr]) -> Expr:
+    terms = list(conditions)
+    return functools.reduce(tirx.And, terms) if terms else tirx.IntImm("bool", 1)
+
+
+def equal(a: Expr, b: Expr) -> Expr:
+    """The condition `a == b`, in the wider of the two types."""
+    dtype = "int64" if "int64" in (dtype_of(a), dtype_of(b)) else dtype_of(a)
+    return tirx.EQ(cast(a, dtype), cast(b, dtype))
+
+
+def same(a: Iterable[Expr], b: Iterable[Expr]) -> bool:
+    """Whether two lists of expressions are written the same way."""
+    return tvm_ffi.structural_equal(list(a), list(b))

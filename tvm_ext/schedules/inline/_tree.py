@@ -1,0 +1,220 @@
+"""A function's statements as a tree with parent links, with every access to a buffer."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import tvm_ffi
+from tvm import ir, s_tir, tirx
+from tvm.ir import Expr, Var
+
+from ._expr import variables
+
+Edit = Callable[[tirx.Stmt], tirx.Stmt | None]
+
+
+class Node:
+    """A statement. A block and its bindings are one node, whose `stmt` is the `SBlockRealize`."""
+
+    def __init__(self, stmt: tirx.Stmt, parent: Node | None, position: tuple[int, ...]) -> None:
+        self.stmt = stmt
+        self.parent = parent
+        self.position = position  # positions compare in program order
+        self.is_block = isinstance(stmt, s_tir.SBlockRealize)
+        self.is_loop = isinstance(stmt, tirx.For)
+        self.children = [
+            Node(child, self, (*position, number))
+            for number, child in enumerate(_parts(stmt))
+            if child is not None
+        ]
+
+    @property
+    def block(self) -> s_tir.SBlock:
+        return self.stmt.block
+
+    @property
+    def name(self) -> str:
+        return str(self.block.name_hint)
+
+    @functools.cached_property
+    def path(self) -> list[Node]:
+        """The nodes from the root down to this one."""
+        return [*(self.parent.path if self.parent else []), self]
+
+    @functools.cached_property
+    def owner(self) -> Node:
+        """The innermost block around this node. The root owns itself."""
+        return next((node for node in reversed(self.path[:-1]) if node.is_block), self)
+
+    @property
+    def user(self) -> Node:
+        """This node if it is a block, and otherwise the innermost block around it."""
+        return self if self.is_block else self.owner
+
+    @property
+    def is_leaf(self) -> bool:
+        """Whether there is no block inside this node."""
+        return not any(node.is_block for child in self.children for node in child.walk())
+
+    def below(self, top: Node) -> list[Node]:
+        """The nodes strictly between an ancestor and this one."""
+        return self.path[len(top.path) : -1]
+
+    def contains(self, other: Node) -> bool:
+        return other.position[: len(self.position)] == self.position
+
+    def walk(self) -> Iterator[Node]:
+        yield self
+        for child in self.children:
+            yield from child.walk()
+
+
+@dataclass(eq=False)
+class Access:
+    """A load, a store, or, with no indices, a use that may do anything to the buffer."""
+
+    node: Node
+    buffer: Var
+    indices: list[Expr] | None
+    writes: bool
+
+
+class Tree:
+    """The statements under a function's root block."""
+
+    def __init__(self, root: s_tir.SBlockRealize) -> None:
+        self.root = Node(root, None, ())
+        self.blocks = [node for node in self.root.walk() if node.is_block]
+        self.accesses: list[Access] = []
+        self.allocations: dict[Var, Node] = {}
+        self._views: dict[Var, Var] = {}
+        for node in self.root.walk():
+            self._scan(node)
+
+    def storage(self, buffer: Var) -> Var:
+        """The buffer whose memory this one is a view of, or itself."""
+        while buffer in self._views:
+            buffer = self._views[buffer]
+        return buffer
+
+    def uses(self, buffer: Var) -> list[Access]:
+        """The accesses to a buffer's memory, in program order."""
+        memory = self.storage(buffer)
+        return [access for access in self.accesses if self.storage(access.buffer).same_as(memory)]
+
+    def within(self, node: Node) -> list[Access]:
+        return [access for access in self.accesses if node.contains(access.node)]
+
+    def rebuild(self, edits: Mapping[Node, Edit]) -> s_tir.SBlockRealize:
+        """The root, with each edit applied after those inside it. An edit to None deletes."""
+        touched = {above for node in edits for above in node.path}
+
+        def visit(node: Node) -> tirx.Stmt | None:
+            if node not in touched:
+                return node.stmt
+            parts = _parts(node.stmt)
+            for child in node.children:
+                parts[child.position[-1]] = visit(child)
+            stmt = _with_parts(node.stmt, parts) if node.children else node.stmt
+            return edits[node](stmt) if node in edits and stmt is not None else stmt
+
+        return visit(self.root)
+
+    def _scan(self, node: Node) -> None:
+        stmt = node.stmt
+
+        def load(expr: ir.TensorLoad) -> tvm_ffi.WalkResult:
+            self.accesses.append(Access(node, expr.source, list(expr.indices), False))
+            scan([index for index in expr.indices if not isinstance(index, Var)])
+            return tvm_ffi.WalkResult.SKIP
+
+        def variable(var: Var) -> tvm_ffi.WalkResult:
+            if tirx.is_buffer_var(var):
+                self.accesses.append(Access(node, var, None, True))
+            return tvm_ffi.WalkResult.SKIP
+
+        def scan(exprs: Any) -> None:
+            if exprs:
+                callbacks = [(ir.TensorLoad, load), (Var, variable)]
+                tvm_ffi.structural_walk(exprs, callbacks, order="pre")
+
+        if node.is_block:
+            scan([e for e in (*stmt.iter_values, stmt.predicate) if not isinstance(e, _ATOMS)])
+            self.allocations.update(dict.fromkeys(stmt.block.alloc_buffers, node))
+            for match in stmt.block.match_buffers:
+                self._views[match.buffer] = match.source.source
+                scan([match.source])
+        elif node.is_loop:
+            scan([e for e in (stmt.min, stmt.extent) if not isinstance(e, _ATOMS)])
+        elif isinstance(stmt, tirx.BufferStore):
+            scan([stmt.value, *(index for index in stmt.indices if not isinstance(index, Var))])
+            self.accesses.append(Access(node, stmt.buffer, list(stmt.indices), True))
+        elif isinstance(stmt, tirx.IfThenElse | tirx.While):
+            scan([stmt.condition])
+        elif isinstance(stmt, tirx.AttrStmt):
+            scan([stmt.node, stmt.value])
+        elif not isinstance(stmt, tirx.SeqStmt):
+            scan([stmt])
+            if isinstance(stmt, tirx.DeclBuffer) and stmt.data is not None:
+                for source in variables(stmt.data):
+                    if tirx.is_buffer_var(source) and not source.same_as(stmt.buffer):
+                        self._views[stmt.buffer] = source
+
+
+_ATOMS = (Var, tirx.IntImm)
+_BLOCK_FIELDS = (
+    "iter_vars",
+    "reads",
+    "writes",
+    "name_hint",
+    "body",
+    "init",
+    "alloc_buffers",
+    "match_buffers",
+    "annotations",
+    "span",
+)
+
+
+def with_fields(realize: s_tir.SBlockRealize, **fields: Any) -> s_tir.SBlockRealize:
+    """The same bindings around a block with some fields changed."""
+    block = s_tir.SBlock(**{f: getattr(realize.block, f) for f in _BLOCK_FIELDS} | fields)
+    return s_tir.SBlockRealize(realize.iter_values, realize.predicate, block)
+
+
+def sequence(stmts: Sequence[tirx.Stmt | None]) -> tirx.Stmt | None:
+    """The statements in a flat sequence. One stands for itself, and none gives None."""
+    flat = [s for x in stmts if x is not None for s in (x.seq if type(x) is tirx.SeqStmt else [x])]
+    return tirx.SeqStmt(flat) if len(flat) > 1 else next(iter(flat), None)
+
+
+def _parts(stmt: tirx.Stmt) -> list[Any]:
+    if isinstance(stmt, s_tir.SBlockRealize):
+        return [stmt.block.init, stmt.block.body]
+    if isinstance(stmt, tirx.SeqStmt):
+        return list(stmt.seq)
+    if isinstance(stmt, tirx.IfThenElse):
+        return [stmt.then_case, stmt.else_case]
+    return [stmt.body] if isinstance(stmt, tirx.For | tirx.While | tirx.AttrStmt) else []
+
+
+def _with_parts(stmt: tirx.Stmt, parts: list[Any]) -> tirx.Stmt | None:
+    if all(part is None for part in parts):
+        return None
+    if isinstance(stmt, s_tir.SBlockRealize):
+        return with_fields(stmt, init=parts[0], body=parts[1])
+    if isinstance(stmt, tirx.SeqStmt):
+        return sequence(parts)
+    if isinstance(stmt, tirx.IfThenElse):
+        if parts[0] is None:
+            return tirx.IfThenElse(tirx.Not(stmt.condition), parts[1], None)
+        return tirx.IfThenElse(stmt.condition, *parts)
+    if isinstance(stmt, tirx.While):
+        return tirx.While(stmt.condition, parts[0])
+    if isinstance(stmt, tirx.AttrStmt):
+        return tirx.AttrStmt(stmt.node, stmt.attr_key, stmt.value, parts[0])
+    head = stmt.loop_var, stmt.min, stmt.extent, stmt.kind
+    return tirx.For(*head, parts[0], stmt.thread_binding, stmt.annotations, stmt.step, stmt.span)
