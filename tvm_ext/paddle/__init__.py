@@ -1,0 +1,20 @@
+"""Read Paddle's saved programs and convert them to Relax. Paddle itself is not needed."""
+
+from .convert import Context, from_paddle, register_converter
+from .formats import load
+from .ir import Block, OpaqueType, Operation, Program, TensorType, Type, Value, VectorType
+
+__all__ = [
+    "Block",
+    "Context",
+    "OpaqueType",
+    "Operation",
+    "Program",
+    "TensorType",
+    "Type",
+    "Value",
+    "VectorType",
+    "from_paddle",
+    "load",
+    "register_converter",
+]

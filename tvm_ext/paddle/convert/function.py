@@ -1,0 +1,134 @@
+"""A whole program as one Relax function."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import tvm
+from tvm import relax
+
+from ...errors import Error, InvalidValueError, UnsupportedError
+from ..formats import load
+from ..ir import Operation, Program, TensorType, Value
+from ..ir.printer import escape
+from . import inputs, registry
+from .context import Context, check_dtype
+
+
+def from_paddle(
+    model: str | os.PathLike[str] | Program, shapes: inputs.Shapes | None = None
+) -> tvm.IRModule:
+    """Convert a Paddle program, or the saved model at a path, to a Relax module.
+
+    `main` takes the program's inputs in order, each one that has a LoD followed by `<name>_lod`
+    (int64 row offsets). It returns one tensor, or a tuple of several. Its attributes
+    `input_names` and `output_names` hold Paddle's names. Weights become constants.
+
+    `shapes` fixes open dimensions, by input name. One that it omits, or gives as `None` or -1,
+    stays symbolic.
+    """
+    program = model if isinstance(model, Program) else load(model)
+    if missing := registry.unsupported(program):
+        listing = ", ".join(f"{what} ({count})" for what, count in sorted(missing.items()))
+        raise UnsupportedError(
+            f"cannot convert {listing}; add converters with tvm_ext.paddle.register_converter"
+        )
+    outputs = program.outputs
+    if not outputs:
+        raise InvalidValueError("the program has no outputs; export it with paddle.jit.save")
+    parameters = inputs.parameters(program, {} if shapes is None else shapes)
+    names = {
+        "input_names": [escape(name) for name in parameters],
+        "output_names": [escape(name) for name, _ in outputs],
+    }
+    builder = relax.BlockBuilder()
+    conversion = _Conversion(builder, program, parameters)
+    with builder.function("main", list(parameters.values()), names):
+        with builder.dataflow():
+            for op in program.block.operations:
+                conversion.add(op)
+            results = [conversion.tensor(name, value) for name, value in outputs]
+            result = builder.emit_output(results[0] if len(results) == 1 else relax.Tuple(results))
+        builder.emit_func_output(result)
+    return builder.finalize()
+
+
+class _Conversion:
+    """Holds the Relax expression, and the LoD, of each value converted so far."""
+
+    def __init__(
+        self, builder: relax.BlockBuilder, program: Program, parameters: Mapping[str, relax.Var]
+    ) -> None:
+        self._builder = builder
+        self._weights = program.weights
+        self._values: dict[Value, Any] = {}
+        self._lods: dict[Value, relax.Expr] = {}
+        for name, value in program.inputs.items():
+            self._values[value] = parameters[name]
+            if _has_lod(value):
+                self._lods[value] = parameters[inputs.lod_name(name)]
+
+    def tensor(self, name: str, value: Value) -> relax.Expr:
+        """The expression of the output called `name`."""
+        result = self._lookup(value)
+        if isinstance(result, list):
+            raise UnsupportedError(f"output {name!r} is a list of tensors")
+        return result
+
+    def add(self, op: Operation) -> None:
+        """Convert one operation. A refusal names it."""
+        where = escape(f"{op.name} ({', '.join(result.name for result in op.results)})")
+        try:
+            self._convert(op)
+        except Error as error:
+            raise type(error)(f"{where}: {error}") from error
+        except Exception as error:
+            # Relax's type inference is what checks most operands, and it raises many classes.
+            reason = escape(str(error).strip().partition("\n")[0])
+            raise InvalidValueError(f"{where}: {type(error).__name__}: {reason}") from error
+
+    def _lookup(self, value: Value) -> Any:
+        if value not in self._values:
+            raise UnsupportedError(f"{value.name} is used, but its converter does not compute it")
+        return self._values[value]
+
+    def _convert(self, op: Operation) -> None:
+        if (name := op.weight_name) is not None:
+            if name not in self._weights:
+                raise InvalidValueError(f"weight {name!r} was not loaded")
+            array = self._weights[name]
+            check_dtype(array.dtype.name)
+            self._values[op.results[0]] = relax.const(tvm.runtime.tensor(array), array.dtype.name)
+            return
+        if op.name in registry.STRUCTURAL:
+            return
+        context = Context(self._builder, op, self._lods)
+        operands = [None if value is None else self._lookup(value) for value in op.operands]
+        returned = registry.CONVERTERS[op.name](context, op, operands)
+        results = returned if isinstance(returned, tuple) else (returned,)
+        lod = next((self._lods[value] for value in op.operands if value in self._lods), None)
+        for value, result in zip(op.results, results, strict=False):
+            if result is None:
+                continue
+            self._values[value] = self._bind(result, value)
+            if lod is not None and _has_lod(value):
+                self._lods[value] = lod
+
+    def _bind(self, result: Any, value: Value) -> Any:
+        if isinstance(result, list):
+            return [self._emit(item) for item in result]
+        result = self._emit(result)
+        # Before Paddle 2.5 there were no 0-D tensors: what is now a scalar had the shape [1].
+        if isinstance(value.type, TensorType) and value.type.shape == (1,) and result.ty.ndim == 0:
+            return self._emit(relax.op.reshape(result, [1]))
+        return result
+
+    def _emit(self, expr: relax.Expr) -> relax.Expr:
+        # Constants stay unbound, so that later converters can read them.
+        if isinstance(expr, relax.Var | tvm.ir.GenericConst):
+            return expr
+        return self._builder.emit(expr)
+
+
+def _has_lod(value: Value) -> bool:
+    return isinstance(value.type, TensorType) and value.type.lod_level > 0

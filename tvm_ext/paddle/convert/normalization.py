@@ -1,0 +1,66 @@
+"""Batch normalization and softmax."""
+
+import numpy as np
+from tvm import relax
+
+from ...errors import InvalidValueError
+from .context import Context, check_choice, normalize_axis
+from .registry import register_converter
+
+
+@register_converter("pd_op.batch_norm", "pd_op.batch_norm_")
+def batch_norm(
+    ctx: Context,
+    x: relax.Expr,
+    mean: relax.Expr,
+    variance: relax.Expr,
+    scale: relax.Expr | None,
+    bias: relax.Expr | None,
+    *,
+    is_test: bool,
+    momentum: float,
+    epsilon: float,
+    data_format: str,
+    use_global_stats: bool,
+    trainable_statistics: bool,
+) -> tuple[relax.Expr, ...]:
+    """`momentum` only moves the running statistics, which a compiled model does not keep."""
+    check_choice("data_format", data_format, "NCHW", "NHWC", "AnyLayout")
+    shape, dtype = ctx.shape(x), ctx.dtype(x)
+    if len(shape) < 2:
+        raise InvalidValueError(f"x must have rank 2 or more, not shape {shape}")
+    axis = len(shape) - 1 if data_format == "NHWC" else 1
+    # A float16 x has float32 statistics.
+    wide, shape[axis] = ctx.dtype(mean), ctx.shape(mean)[0]
+    x, channels = ctx.require_shape(x, shape, "x"), shape[axis]
+    scale = relax.const(np.ones(channels), wide) if scale is None else scale
+    bias = relax.const(np.zeros(channels), wide) if bias is None else bias
+    named = {"mean": mean, "variance": variance, "scale": scale, "bias": bias}
+    vectors = [ctx.require_shape(vector, [channels], name) for name, vector in named.items()]
+    along_axis = [channels] + [1] * (len(shape) - 1 - axis)
+    saved_statistics = use_global_stats or (is_test and not trainable_statistics)
+    y = x if wide == dtype else relax.op.astype(x, wide)
+
+    arrays = [array for array in map(ctx.constant, vectors) if array is not None]
+    if saved_statistics and len(arrays) == len(vectors):
+        # Folded here, because Relax's FoldConstant compiles a kernel for every step.
+        m, v, s, b = (array.astype("float64").reshape(along_axis) for array in arrays)
+        factor = s / np.sqrt(v + epsilon)
+        y = y * relax.const(factor, wide) + relax.const(b - m * factor, wide)
+    else:
+        centre, spread, gain, offset = (relax.op.reshape(v, along_axis) for v in vectors)
+        if not saved_statistics:
+            others = [other for other in range(len(shape)) if other != axis]
+            centre = relax.op.mean(y, others, keepdims=True)
+            spread = relax.op.mean(relax.op.square(y - centre), others, keepdims=True)
+        y = (y - centre) * (gain / relax.op.sqrt(spread + relax.const(epsilon, wide))) + offset
+
+    y = y if wide == dtype else relax.op.astype(y, dtype)
+    return (y, mean, variance) if saved_statistics else (y,)
+
+
+@register_converter("pd_op.softmax")
+def softmax(ctx: Context, x: relax.Expr, *, axis: int) -> relax.Expr:
+    rank = len(ctx.shape(x))
+    axis = normalize_axis(axis, max(rank, 1), "axis")
+    return relax.op.nn.softmax(x, axis) if rank else relax.op.ones_like(x)

@@ -1,0 +1,118 @@
+"""Which function converts which operator, and what has no converter."""
+
+import inspect
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from ...errors import InvalidTypeError, InvalidValueError
+from ..ir import Operation, Program
+from ..ir.printer import escape
+from ..ir.verifier import OUTPUTS, SOURCES
+
+# Inputs, weights and outputs make the function's signature, and have no converter.
+STRUCTURAL = (*SOURCES, *OUTPUTS)
+
+# Notes for training and debugging, which Paddle may put on any operation.
+_METADATA = frozenset(
+    {
+        *("stop_gradient", "persistable", "trainable", "struct_name", "origin_id", "op_role"),
+        *("op_callstack", "op_namescope", "is_distributed", "is_parameter", "need_clip"),
+    }
+)
+_ANNOTATIONS: dict[Any, tuple[str, Callable[[Any], bool]]] = {
+    bool: ("a bool", lambda value: isinstance(value, bool)),
+    int: ("an integer", lambda value: isinstance(value, int)),
+    float: ("a number", lambda value: isinstance(value, int | float)),
+    str: ("a string", lambda value: isinstance(value, str)),
+    Sequence[int]: (
+        "a list of integers",
+        lambda value: isinstance(value, tuple | list) and all(isinstance(v, int) for v in value),
+    ),
+}
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Converter:
+    """A registered function. Its keyword-only parameters are the attributes that it honours."""
+
+    function: Callable[..., Any]
+    signature: inspect.Signature
+
+    @property
+    def attributes(self) -> dict[str, inspect.Parameter]:
+        parameters = self.signature.parameters.values()
+        return {p.name: p for p in parameters if p.kind is p.KEYWORD_ONLY}
+
+    def unknown_attributes(self, op: Operation) -> list[str]:
+        """The attributes of `op` that the function does not take."""
+        if any(p.kind is p.VAR_KEYWORD for p in self.signature.parameters.values()):
+            return []
+        return sorted(op.attributes.keys() - _METADATA - self.attributes.keys())
+
+    def __call__(self, context: Any, op: Operation, operands: Sequence[Any]) -> Any:
+        parameters = self.attributes
+        given = {k: v for k, v in op.attributes.items() if k in parameters or k not in _METADATA}
+        for name in sorted(given.keys() & parameters.keys()):
+            if parameters[name].annotation in _ANNOTATIONS:
+                expected, fits = _ANNOTATIONS[parameters[name].annotation]
+                if not fits(given[name]):
+                    raise InvalidValueError(f"{name} must be {expected}, not {given[name]!r}")
+        try:
+            self.signature.bind(context, *operands, **given)
+        except TypeError as error:
+            raise InvalidValueError(f"wrong operands or attributes: {error}") from None
+        return self.function(context, *operands, **given)
+
+
+CONVERTERS: dict[str, Converter] = {}
+
+
+def register_converter(*names: str, override: bool = False) -> Callable[[_Function], _Function]:
+    """Make the decorated function the converter of the operators `names`, such as "pd_op.erf".
+
+    It is called as `function(context, *operands, **attributes)`. An operand is a Relax
+    expression, a list of them, or `None` if it is optional and absent. Declare attributes as
+    keyword-only parameters: a program that has any other is refused. Return one expression, or
+    a tuple with an item per result. Results that are left out or `None` are refused if used.
+
+    Replacing a converter needs `override=True`.
+    """
+    if not names or not all(isinstance(name, str) for name in names):
+        raise InvalidTypeError('register_converter takes names: @register_converter("pd_op.erf")')
+    for name in names:
+        if "." not in name:
+            raise InvalidValueError(f"{name!r} lacks its dialect, as in 'pd_op.{name}'")
+        if name in STRUCTURAL:
+            raise InvalidValueError(f"{name} is part of a program's signature: it has no converter")
+
+    def register(function: _Function) -> _Function:
+        if not callable(function):
+            raise InvalidTypeError(f"a converter must be a function, not {type(function).__name__}")
+        for name in names:
+            if name in CONVERTERS and not override:
+                raise InvalidValueError(f"{name} has a converter; pass override=True to replace it")
+        CONVERTERS.update(dict.fromkeys(names, Converter(function, inspect.signature(function))))
+        return function
+
+    return register
+
+
+def unsupported(program: Program) -> Counter[str]:
+    """How often `program` uses each operator, or attribute of one, that has no converter."""
+    found: Counter[str] = Counter()
+    for op in program.block.walk():
+        # A yield is part of the operation that owns its block, and that one is counted.
+        if op.name in STRUCTURAL or op.name == "cf.yield":
+            continue
+        if op.name not in CONVERTERS:
+            found[escape(op.name)] += 1
+        elif op.regions:
+            found[escape(f"{op.name} with nested blocks")] += 1
+        else:
+            unknown = CONVERTERS[op.name].unknown_attributes(op)
+            found.update(escape(f"{op.name} with attribute {name}") for name in unknown)
+    return found

@@ -1,0 +1,5 @@
+"""Paddle's saved files, read into `ir`."""
+
+from .loader import load
+
+__all__ = ["load"]

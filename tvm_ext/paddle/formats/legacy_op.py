@@ -1,0 +1,109 @@
+"""One operator of a `.pdmodel`, and the steps from which its translation is written."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..ir import Block, Operation, Symbol, TensorType, Type, Value, VectorType
+from ..ir.types import NULL
+
+CPU = Symbol("Place(cpu)")
+
+
+class UntranslatableError(Exception):
+    """This use of an operator has no equivalent in PIR. It never reaches the user."""
+
+
+def tensor_type(value: Value | None) -> TensorType:
+    """The type of an operand that must be a dense tensor."""
+    if value is None or not isinstance(value.type, TensorType):
+        raise UntranslatableError
+    return value.type
+
+
+@dataclass
+class LegacyOp:
+    """A rule takes inputs and attributes out of this, and appends to `operations`.
+
+    The attributes that it leaves go on the translated operation, so none is lost unseen.
+    """
+
+    type: str
+    inputs: dict[str, list[Value | None]]
+    outputs: dict[str, list[Value]]
+    attributes: dict[str, Any]
+    regions: list[list[Block]]
+    operations: list[Operation] = field(default_factory=list)
+
+    def input(self, slot: str) -> Value | None:
+        """Take the one value in `slot`, or `None` if it is empty."""
+        values = self.inputs.pop(slot, [None])
+        if len(values) != 1:
+            raise UntranslatableError
+        return values[0]
+
+    def attribute(self, name: str, kind: Any, default: Any = None) -> Any:
+        """Take an attribute, which must be a `kind`."""
+        value = self.attributes.pop(name, default)
+        if not isinstance(value, kind):
+            raise UntranslatableError
+        return value
+
+    def integers(self, name: str) -> tuple[int, ...]:
+        """Take an attribute that is a list of integers."""
+        values = self.attribute(name, tuple)
+        if not all(isinstance(value, int) for value in values):
+            raise UntranslatableError
+        return values
+
+    def rename(self, **new_names: str) -> None:
+        """Rename attributes, as `old="new"`."""
+        self.attributes = {new_names.get(k, k): v for k, v in self.attributes.items()}
+
+    def emit(
+        self, operator: str, operands: Sequence[Value | None], result: Type, **attributes: Any
+    ) -> Value:
+        """Append a helping operation, and give its result."""
+        value = Value(result)
+        self.operations.append(Operation(operator, operands, [value], attributes))
+        return value
+
+    def full(self, value: Any, dtype: str) -> Value:
+        """A number, as the operand that PIR makes of it."""
+        attributes = {"shape": (1,), "value": value, "dtype": Symbol(dtype), "place": CPU}
+        return self.emit("pd_op.full", (), TensorType((1,), dtype), **attributes)
+
+    def int_array(self, values: Sequence[int]) -> Value:
+        """A list of integers, as the operand that PIR makes of it."""
+        attributes = {"value": tuple(values), "dtype": Symbol("int64"), "place": CPU}
+        result = TensorType((len(values),), "int64")
+        return self.emit("pd_op.full_int_array", (), result, **attributes)
+
+    def vector(self, slot: str) -> Value | None:
+        """Take the values in `slot` as one list, or `None` if it is empty."""
+        values = self.inputs.pop(slot, None)
+        if values is None:
+            return None
+        return self.emit("builtin.combine", values, VectorType(tuple(map(tensor_type, values))))
+
+    def shape_operand(self, attribute: str, *overrides: Value | None) -> Value:
+        """The first of `overrides` that is present, or else `attribute` made an operand."""
+        for value in overrides:
+            if value is not None:
+                self.attributes.pop(attribute, None)
+                return value
+        return self.int_array(self.integers(attribute))
+
+    def finish(
+        self, operator: str, operands: Sequence[Value | None], slots: str = "Out", **defaults: Any
+    ) -> None:
+        """Append the operation that writes the output `slots`, which are separated by spaces.
+
+        `defaults` stand in for attributes that did not exist when an older program was saved.
+        """
+        results = [self.outputs.get(slot) or [Value(NULL)] for slot in slots.split()]
+        if self.inputs or self.regions or any(len(values) != 1 for values in results):
+            raise UntranslatableError
+        self.operations.append(
+            Operation(operator, operands, [r[0] for r in results], defaults | self.attributes)
+        )

@@ -1,0 +1,39 @@
+"""From a path to a `Program`."""
+
+import os
+from pathlib import Path
+
+from ...errors import InvalidTypeError, InvalidValueError
+from ..ir import Program
+from . import files, pdiparams, pdmodel, pir
+
+# A program holds no weights: ResNet50's is under 1 MB.
+MAX_PROGRAM_BYTES = 256 * 2**20
+
+
+def load(path: str | os.PathLike[str], *, weights: bool = True) -> Program:
+    """Read a model that `paddle.jit.save` or `paddle.static.save_inference_model` wrote.
+
+    `path` is its folder, its prefix, or its `.json`, `.pdmodel` or `__model__` file. Where both
+    formats are present, a folder or a prefix means the `.json`. With `weights=False` only the
+    program is read: it can be printed, but not converted.
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise InvalidTypeError(f"path must be a str or a Path, not {type(path).__name__}")
+    program_path = files.find_program(Path(path))
+    with files.open_saved(program_path) as (file, size):
+        if size > MAX_PROGRAM_BYTES:
+            raise InvalidValueError(
+                f"has {size} bytes; the limit for a program is {MAX_PROGRAM_BYTES >> 20} MiB"
+            )
+        reader = pir if program_path.suffix.lower() == ".json" else pdmodel
+        program = Program(reader.read(file.read()))
+    declared = {
+        op.weight_name: op.results[0].type
+        for op in program.block.walk()
+        if op.weight_name is not None
+    }
+    if not (weights and declared):
+        return program
+    with files.open_saved(files.find_weights(program_path)) as (file, size):
+        return Program(program.block, pdiparams.read(file, size, declared))

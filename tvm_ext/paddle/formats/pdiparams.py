@@ -1,0 +1,76 @@
+"""The `.pdiparams` file: tensors end to end, without names, in the order of their names.
+
+A tensor is a version (u32, 0), a count of LoD levels (u64), each level as a byte count (u64) and
+offsets, a second version (u32, 0), a `Tensor` message after its byte count (u32), and the
+elements. All of it is little-endian.
+"""
+
+import math
+import os
+from collections.abc import Mapping
+from typing import BinaryIO
+
+import ml_dtypes  # noqa: F401  (it teaches NumPy the names bfloat16 and float8_*)
+import numpy as np
+
+from ...errors import InvalidValueError, UnsupportedError
+from ..ir import TensorType, Type
+from . import messages
+
+# Real files have at most 2 levels, and descriptions of a few bytes.
+_MAX_LOD_LEVELS = 16
+_MAX_DESCRIPTION_BYTES = 1024
+
+
+def read(file: BinaryIO, size: int, declared: Mapping[str, Type]) -> dict[str, np.ndarray]:
+    """The weights in a file of `size` bytes, which must be exactly the `declared` ones."""
+    weights = {name: _read_tensor(file, size, name, declared[name]) for name in sorted(declared)}
+    if spare := size - file.tell():
+        raise InvalidValueError(
+            f"does not match the program: {spare} bytes follow its {len(weights)} weights"
+        )
+    return weights
+
+
+def _read_tensor(file: BinaryIO, size: int, name: str, declared: Type) -> np.ndarray:
+    if not isinstance(declared, TensorType):
+        raise UnsupportedError(f"weight {name!r} is not a dense tensor")
+    if file.tell() == size:
+        raise InvalidValueError(
+            f"is truncated, or does not match the program: it ends before weight {name!r}"
+        )
+    damaged = f"is damaged, or is not a .pdiparams file: weight {name!r} has a bad header"
+    truncated = f"is truncated: it ends inside weight {name!r}"
+
+    def available(count: int) -> int:
+        if count > size - file.tell():
+            raise InvalidValueError(truncated)
+        return count
+
+    def integer(width: int, limit: float = math.inf) -> int:
+        value = int.from_bytes(file.read(available(width)), "little")
+        if value > limit:
+            raise InvalidValueError(damaged)
+        return value
+
+    integer(4, limit=0)
+    for _ in range(integer(8, limit=_MAX_LOD_LEVELS)):
+        file.seek(available(integer(8)), os.SEEK_CUR)
+    integer(4, limit=0)
+    description = file.read(available(integer(4, limit=_MAX_DESCRIPTION_BYTES)))
+    stored = messages.tensor_type(messages.parse("Tensor", description, damaged))
+    if -1 in stored.shape:
+        raise InvalidValueError(damaged)
+
+    # Before Paddle 2.5 a scalar was [1], and a re-saved model may have one spelling in each file.
+    shape = declared.shape if {stored.shape, declared.shape} == {(), (1,)} else stored.shape
+    if stored.dtype != declared.dtype or not declared.admits(shape):
+        raise InvalidValueError(
+            f"does not match the program: weight {name!r} is {stored} here, "
+            f"but the program declares {declared}"
+        )
+    dtype = np.dtype(stored.dtype)
+    data = np.empty(available(math.prod(shape) * dtype.itemsize), np.uint8)
+    if file.readinto(data.data) != data.size:  # type: ignore[attr-defined]
+        raise InvalidValueError(truncated)
+    return data.view(dtype).reshape(shape)

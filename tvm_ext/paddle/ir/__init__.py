@@ -1,0 +1,16 @@
+"""Paddle programs in SSA form. This package imports neither TVM nor a file format."""
+
+from .nodes import Block, Operation, Program, Value
+from .types import OpaqueType, Symbol, TensorType, Type, VectorType
+
+__all__ = [
+    "Block",
+    "OpaqueType",
+    "Operation",
+    "Program",
+    "Symbol",
+    "TensorType",
+    "Type",
+    "Value",
+    "VectorType",
+]

@@ -1,0 +1,97 @@
+"""The types of values."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ...errors import InvalidValueError
+
+# Paddle stops at rank 9, and no machine holds a tensor of 2**40 elements.
+MAX_RANK = 16
+MAX_ELEMENTS = 2**40
+
+# NumPy's name for each element type, and the one that Paddle prints.
+DTYPES = {
+    "bool": "b",
+    "int8": "i8",
+    "int16": "i16",
+    "int32": "i32",
+    "int64": "i64",
+    "uint8": "u8",
+    "float16": "f16",
+    "bfloat16": "bf16",
+    "float32": "f32",
+    "float64": "f64",
+    "float8_e4m3fn": "f8e4m3fn",
+    "float8_e5m2": "f8e5m2",
+    "complex64": "c64",
+    "complex128": "c128",
+}
+
+
+def check_extents(shape: Sequence[int]) -> None:
+    """Refuse a shape that no tensor can have. -1 is an open dimension."""
+    if len(shape) > MAX_RANK:
+        raise InvalidValueError(f"a tensor has rank {len(shape)}; the limit is {MAX_RANK}")
+    if any(extent < -1 for extent in shape):
+        raise InvalidValueError(f"the shape {list(shape)} has a negative extent")
+    if math.prod(max(extent, 1) for extent in shape) > MAX_ELEMENTS:
+        raise InvalidValueError(f"the shape {list(shape)} is over the limit of 2**40 elements")
+
+
+class Symbol(str):
+    """An attribute that is a name, such as a dtype or a place. It prints without quotes."""
+
+    __slots__ = ()
+
+
+class Type:
+    """The base of `TensorType`, `VectorType` and `OpaqueType`. It prints as Paddle's does."""
+
+
+@dataclass(frozen=True)
+class TensorType(Type):
+    """A dense tensor. `dtype` is NumPy's name; -1 in `shape` is an open dimension."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    lod_level: int = 0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "shape", tuple(self.shape))
+        check_extents(self.shape)
+        if self.dtype not in DTYPES:
+            raise InvalidValueError(f"unknown dtype {self.dtype!r}")
+
+    def __str__(self) -> str:
+        return f"tensor<{'x'.join([*map(str, self.shape), DTYPES[self.dtype]])}>"
+
+    def admits(self, shape: Sequence[int]) -> bool:
+        """Whether `shape` has this rank, and agrees with every dimension that is not open."""
+        return len(shape) == len(self.shape) and all(
+            declared in (-1, extent) for declared, extent in zip(self.shape, shape, strict=True)
+        )
+
+
+@dataclass(frozen=True)
+class VectorType(Type):
+    """A list of fixed length, as `builtin.combine` makes."""
+
+    elements: tuple[Type, ...]
+
+    def __str__(self) -> str:
+        return f"vec[{','.join(map(str, self.elements))}]"
+
+
+@dataclass(frozen=True)
+class OpaqueType(Type):
+    """Any other type, such as a tensor array, known only by its name."""
+
+    name: str
+
+    def __str__(self) -> str:
+        return self.name
+
+
+# The type of an optional result that is absent.
+NULL = OpaqueType("<<NULL TYPE>>")
