@@ -44,12 +44,16 @@ def from_paddle(
     builder = relax.BlockBuilder()
     conversion = _Conversion(builder, program, parameters)
     with builder.function("main", list(parameters.values()), names):
-        with builder.dataflow():
-            for op in program.block.operations:
-                conversion.add(op)
-            results = [conversion.tensor(name, value) for name, value in outputs]
-            result = builder.emit_output(results[0] if len(results) == 1 else relax.Tuple(results))
-        builder.emit_func_output(result)
+        result = relax.Tuple([])
+        try:
+            with builder.dataflow():
+                for op in program.block.operations:
+                    conversion.add(op)
+                items = [conversion.tensor(name, value) for name, value in outputs]
+                result = builder.emit_output(items[0] if len(items) == 1 else relax.Tuple(items))
+        finally:
+            # After a refusal too, or TVM logs a warning about the unfinished function.
+            builder.emit_func_output(result)
     return builder.finalize()
 
 

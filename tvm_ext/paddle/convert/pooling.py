@@ -102,6 +102,7 @@ def pool2d(
         return ctx.builder.emit_te(pool, x)
 
     if adaptive:
+        # Paddle's kernel forgets `adaptive` for a maximum, and slides a window. We use the bins.
         return general(lambda i, size: _adaptive_bins(size, kernel[i]))
 
     windows.check_pair("strides", strides)

@@ -132,7 +132,7 @@ def _attribute(node: Any, depth: int) -> Any:
         case "1.a_scalar":
             return _scalar(_get(node, "D", list))
         case "1.a_dtype" | "1.a_layout":
-            return Symbol(_get(node, "D", str))
+            return Symbol(_get(node, "D", str).removesuffix("(ALL_DTYPE)"))
         case "1.a_place":
             data = _get(node, "D", list)
             device = _PLACES.get(_get(data, 0, int)) or _get(data, 2, str)

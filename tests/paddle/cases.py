@@ -1,0 +1,282 @@
+"""The programs that real Paddle exports and runs for the tests. Importing this needs no Paddle.
+
+A case is a function of the `paddle` module and its inputs. In an input's shape, -n is an open
+dimension, which is run at n and at n + 3.
+"""
+
+import random
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Case(NamedTuple):
+    build: Callable
+    shapes: tuple
+    dtype: str
+    versions: tuple
+
+
+CASES = {}
+
+
+def case(name, build, *shapes, dtype="float32", versions=(2, 3)):
+    CASES[name] = Case(build, shapes, dtype, versions)
+
+
+def legacy(p, kind, inputs, outputs=("Out",), **attributes):
+    """Append one of Paddle 2's operators. An output is "Slot" or "Slot:dtype"."""
+    helper = p.base.layer_helper.LayerHelper(kind)
+    results = {
+        slot: helper.create_variable_for_type_inference(dtype or "float32")
+        for slot, _, dtype in (output.partition(":") for output in outputs)
+    }
+    helper.append_op(type=kind, inputs=inputs, outputs=results, attrs=attributes)
+    return list(results.values())
+
+
+def weight(p, *shape, positive=False, dtype="float32"):
+    values = np.random.uniform(0.5 if positive else -1, 1.5, shape).astype(dtype)
+    return p.create_parameter(shape, dtype, default_initializer=p.nn.initializer.Assign(values))
+
+
+def pool(p, x, ksize, **given):
+    """pool2d itself, because `paddle.nn` does not reach all of its attributes."""
+    attributes = {
+        "strides": [1, 1],
+        "paddings": [0, 0],
+        "ceil_mode": False,
+        "exclusive": True,
+        "data_format": "NCHW",
+        "pooling_type": "avg",
+        "global_pooling": False,
+        "adaptive": False,
+        "padding_algorithm": "EXPLICIT",
+    } | given
+    if p.__version__.startswith("2."):
+        return legacy(p, "pool2d", {"X": x}, ksize=ksize, **attributes)[0]
+    return p._C_ops.pool2d(x, ksize, *attributes.values())
+
+
+def random_pools(seed):
+    def build(p, x):
+        rng, results = random.Random(seed), []
+        for _ in range(8):
+            ksize = [rng.randint(3, 4), rng.randint(3, 4)]
+            attributes = {
+                "strides": [rng.randint(1, 2), rng.randint(1, 3)],
+                "paddings": [rng.randint(0, 1), rng.randint(0, 1), rng.randint(0, 2), 0],
+                "ceil_mode": rng.random() < 0.5,
+                "exclusive": rng.random() < 0.4,
+                "data_format": rng.choice(["NCHW", "NHWC"]),
+                "pooling_type": rng.choice(["max", "avg", "avg"]),
+                "adaptive": rng.random() < 0.2,
+                "padding_algorithm": rng.choice(["EXPLICIT", "EXPLICIT", "SAME", "VALID"]),
+            }
+            # Paddle's adaptive maximum is wrong, so test_convert.py checks ours against NumPy.
+            attributes["adaptive"] &= attributes["pooling_type"] == "avg"
+            results.append(pool(p, x, ksize, **attributes))
+        return results
+
+    return build
+
+
+def random_convolutions(seed):
+    def build(p, x):
+        rng, results = random.Random(seed), []
+        for padding in ("SAME", "VALID", [1, 2], [0, 1, 2, 1]):
+            groups = rng.choice([1, 2, 6])
+            attributes = {
+                "stride": [rng.randint(1, 3), rng.randint(1, 2)],
+                "dilation": [rng.randint(1, 2), rng.randint(1, 2)],
+                "data_format": rng.choice(["NCHW", "NHWC"]),
+            }
+            kernel = weight(p, 12, 6 // groups, rng.randint(1, 3), rng.randint(2, 3))
+            results.append(
+                p.nn.functional.conv2d(x, kernel, padding=padding, groups=groups, **attributes)
+            )
+        return results
+
+    return build
+
+
+def batch_norm(p, x, channels, **attributes):
+    statistics = [weight(p, channels, positive=True) for _ in range(4)]
+    return p.nn.functional.batch_norm(x, *statistics, epsilon=0.001, **attributes)
+
+
+def shared_batch_norm(p, x):
+    statistics = [weight(p, 3, positive=True) for _ in range(4)]
+    return p.nn.functional.batch_norm(p.nn.functional.batch_norm(x, *statistics), *statistics)
+
+
+def same_then_residual(p, x):
+    y = p.nn.functional.conv2d(x, weight(p, 3, 3, 3, 3), stride=2, padding="SAME")
+    y = y + p.nn.functional.conv2d(x, weight(p, 3, 3, 1, 1), stride=2)
+    return pool(p, y, [2, 3], adaptive=True)
+
+
+for seed in range(2):
+    case(f"pool2d_random_{seed}", random_pools(seed), (2, 7, 8, 9))
+    case(f"conv2d_random_{seed}", random_convolutions(seed), (2, 6, 7, 6))
+case("pool2d_open", random_pools(2), (-1, -7, -8, -9))
+case("conv2d_open", random_convolutions(2), (-1, 6, -7, 6))
+case("conv2d_same_open", same_then_residual, (1, 3, -8, -9))
+case(
+    "pool2d_global",
+    lambda p, x: [
+        pool(p, x, [2, 2], global_pooling=True, paddings=[1, 1]),
+        pool(p, x, [2, 2], global_pooling=True, pooling_type="max", data_format="NHWC"),
+        pool(p, x, [1, 1], adaptive=True),
+        pool(p, x, [1, 1], adaptive=True, global_pooling=True),
+    ],
+    (-2, 3, -5, 4),
+)
+case(
+    "depthwise_conv2d",
+    lambda p, x: p.nn.functional.conv2d(x, weight(p, 4, 1, 3, 3), weight(p, 4), 1, 1, groups=4),
+    (-1, 4, 5, 5),
+)
+case(
+    "batch_norm",
+    lambda p, x, y: [
+        batch_norm(p, x, 3),
+        batch_norm(p, x, 5, data_format="NHWC"),
+        batch_norm(p, y, 4, data_format="NC"),
+        batch_norm(p, x, 3, use_global_stats=False),
+    ],
+    (-2, 3, 4, 5),
+    (3, 4),
+)
+case("batch_norm_shared", shared_batch_norm, (2, 3, 2, 2))
+case(
+    "batch_norm_computed_statistics",
+    lambda p, x, m: p.nn.functional.batch_norm(x, m, m * m, m + m, -m),
+    (2, 3, 2, 2),
+    (3,),
+)
+case("relu", lambda p, x: p.nn.functional.relu(x), (-2, 5))
+case("arithmetic", lambda p, x, y: [x + y, x - y, x * y], (-2, 1, -4), (-2, 3, -4))
+case("arithmetic_int64", lambda p, x, y: [x + y, x * y, x * 3 + 1], (2, 3), (3,), dtype="int64")
+case("zero_d", lambda p, x: [x + x, x * 2, p.flatten(x), p.nn.functional.softmax(x)], ())
+case(
+    "scale",
+    lambda p, x, s: [p.scale(x, 0.1, 2.5), p.scale(x, -3, 0.5, False), p.scale(x, s, 1.0)],
+    (-2, 3),
+    (1,),
+)
+case("scale_float64", lambda p, x: p.scale(x, 0.5, 0.25), (4,), dtype="float64")
+case(
+    "matmul",
+    lambda p, x, y, v: [
+        p.matmul(x, y),
+        p.matmul(y, x, transpose_x=True, transpose_y=True),
+        p.matmul(x, v, transpose_y=True),
+        p.matmul(v, y),
+        p.matmul(v, v),
+    ],
+    (-2, 1, 3, -4),
+    (5, -4, 2),
+    (-4,),
+)
+case("flatten", lambda p, x: [p.flatten(x), p.flatten(x, 1, -2), p.flatten(x, -2)], (-2, 3, -4, 5))
+case(
+    "reshape",
+    lambda p, x: [p.reshape(x, shape) for shape in ([0, -1], [-1, 6], [2, 0, -1])],
+    (-2, 3, 4),
+)
+case("unsqueeze", lambda p, x: [p.unsqueeze(x, [0, -1, 2]), p.unsqueeze(x, [1, 1])], (-2, 3))
+case("transpose", lambda p, x: p.transpose(x, [2, 0, 1]), (-2, 3, 4))
+case("softmax", lambda p, x: [p.nn.functional.softmax(x, a) for a in (0, -1)], (-2, 3, 4))
+case("cast", lambda p, x: [p.cast(x * 9, d) for d in ("int32", "bool", "float64")], (-6,))
+case("assign", lambda p, x: p.assign(x), (3,))
+case(
+    "full",
+    lambda p, x: [
+        x + p.full([], 0.3),
+        p.full([2], -7, "int64"),
+        p.full([40, 50], 1.5, "float64"),
+        p.full([1], True, "bool"),
+    ],
+    (3,),
+)
+case(
+    "dropout",
+    lambda p, x: [
+        p.nn.functional.dropout(x, 0.2, training=False, mode=mode)
+        for mode in ("upscale_in_train", "downscale_in_infer")
+    ],
+    (-2, 3),
+)
+case(
+    "legacy_elementwise_axis",
+    lambda p, x, y: [
+        *legacy(p, "elementwise_add", {"X": x, "Y": y}, axis=1),
+        *legacy(p, "elementwise_sub", {"X": y, "Y": x}, axis=0),
+        *legacy(p, "elementwise_mul", {"X": x, "Y": y}, axis=2),
+    ],
+    (3, 3, 3),
+    (3,),
+    versions=(2,),
+)
+case(
+    "legacy_products",
+    lambda p, x, y: [
+        *legacy(p, "mul", {"X": x, "Y": weight(p, 12, 5)}, x_num_col_dims=1),
+        *legacy(p, "mul", {"X": x, "Y": weight(p, 2, 2, 5)}, x_num_col_dims=2, y_num_col_dims=2),
+        *legacy(p, "matmul", {"X": x, "Y": y}, transpose_Y=True, alpha=0.5),
+    ],
+    (-2, 3, 4),
+    (6, 4),
+    versions=(2,),
+)
+
+
+
+def control_flow(p):
+    x = p.static.data("x", [-1, 3])
+    y = p.static.nn.cond(x.sum() > 0, lambda: x * 2, lambda: p.erf(x))
+    start = [p.full([1], 0, "int64"), y]
+    _, y = p.static.nn.while_loop(lambda i, y: i < 3, lambda i, y: [i + 1, p.erf(y)], start)
+    return [x], [p.concat(p.split(y, 3, axis=1)), p.clip(x, 0.5)]
+
+
+def detection(p):
+    if not p.__version__.startswith("2."):
+        return None
+    boxes = p.static.data("boxes", [-1, 4], lod_level=1)
+    shapes = {"prior": [6, 4], "info": [-1, 3], "var": [4], "deltas": [6, 8], "score": [6, 2]}
+    shapes |= {"image": [1, 14, 4, 4], "batch": [1, 6, 4], "scores": [1, 2, 6]}
+    v = {name: p.static.data(name, shape) for name, shape in shapes.items()}
+    label, size = p.static.data("label", [6, 1], "int64"), p.static.data("size", [1, 2], "int32")
+    nms = {"score_threshold": 0.5, "nms_top_k": 4, "keep_top_k": 3}
+    nms_inputs = {"BBoxes": v["batch"], "Scores": v["scores"]}
+    [iou] = legacy(p, "iou_similarity", {"X": boxes, "Y": v["prior"]})
+    decoder_inputs = {
+        "PriorBox": v["prior"],
+        "PriorBoxVar": v["var"],
+        "TargetBox": v["deltas"],
+        "BoxScore": v["score"],
+    }
+    matches = ["ColToRowMatchIndices:int32", "ColToRowMatchDist"]
+    outputs = [
+        *legacy(p, "bipartite_match", {"DistMat": iou}, matches),
+        *legacy(p, "box_clip", {"Input": boxes, "ImInfo": v["info"]}, ["Output"]),
+        *legacy(p, "box_decoder_and_assign", decoder_inputs, ["DecodeBox", "OutputAssignBox"]),
+        *legacy(p, "bpr_loss", {"X": v["score"], "Label": label}, ["Y"]),
+        p.vision.ops.box_coder(v["prior"], [0.5] * 4, boxes),
+        *p.vision.ops.prior_box(v["image"], v["image"], [2.0]),
+        *p.vision.ops.yolo_box(v["image"], size, [1, 2, 3, 4], 2, 0.5, 8),
+        *legacy(p, "multiclass_nms", nms_inputs, **nms),
+        *legacy(p, "multiclass_nms2", nms_inputs, ["Out", "Index:int32"], **nms),
+        *legacy(p, "multiclass_nms3", nms_inputs, ["Out", "Index:int32", "NmsRoisNum:int32"], **nms),
+        *legacy(p, "c_allreduce_min", {"X": v["var"]}, ring_id=3, use_calc_stream=True),
+        *legacy(p, "c_allgather", {"X": v["var"]}, nranks=2),
+        p.full([p.shape(boxes)[0], 2], 1.5),
+    ]
+    return [boxes, *v.values(), label, size], outputs
+
+
+# These are exported and printed, but not run.
+UNRUN = {"control_flow": control_flow, "detection": detection}

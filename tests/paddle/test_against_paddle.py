@@ -1,0 +1,114 @@
+"""Programs that real Paddle exported, beside Paddle's own answers and listings."""
+
+import tracemalloc
+from collections import Counter
+
+import pytest
+
+from tvm_ext.paddle import from_paddle, load
+from tvm_ext.paddle.convert.registry import CONVERTERS
+
+from .cases import CASES
+from .running import check_run, compile_program
+
+VERSIONS = pytest.mark.parametrize("version", [2, 3])
+
+
+@pytest.mark.parametrize(("name", "version"), [(n, v) for n in CASES for v in CASES[n].versions])
+def test_operator(exported, name, version):
+    folder = exported(version, name)
+    run = compile_program(folder)
+    for index in range(2):
+        check_run(run, folder / f"run_{index}.npz", 1e-5)
+
+
+def test_every_converter_has_a_case(exported):
+    names = [name for name, case in CASES.items() if 3 in case.versions]
+    used = {op.name for name in names for op in load(exported(3, name)).block.walk()}
+    # Only Paddle 2 writes the first. The others need operators that have no converter yet.
+    assert CONVERTERS.keys() - used <= {"pd_op.batch_norm", "builtin.combine", "builtin.split"}
+
+
+@VERSIONS
+def test_resnet18_at_two_sizes_from_one_compile(exported, version):
+    folder = exported(version, "resnet18")
+    run = compile_program(folder)
+    for index in range(2):
+        check_run(run, folder / f"run_{index}.npz", 1e-4)
+
+
+@pytest.mark.full
+@VERSIONS
+@pytest.mark.parametrize("name", ["resnet50", "resnext50_32x4d"])
+def test_larger_network(exported, version, name):
+    folder = exported(version, name, alone=True)
+    run = compile_program(folder, {"x0": (1, 3, 224, 224)})
+    print(f"{name}: error {check_run(run, folder / 'run_2.npz', 1e-4):.1e}")
+    if version == 3:
+        assert str(load(folder)) == (folder / "printed.txt").read_text().strip()
+
+
+@pytest.mark.parametrize(
+    "name", ["resnet18", "control_flow", *(n for n in CASES if 3 in CASES[n].versions)]
+)
+def test_prints_as_paddle_does(exported, name):
+    folder = exported(3, name)
+    theirs = (folder / "printed.txt").read_text().strip().splitlines()
+    ours = str(load(folder)).splitlines()
+    assert [line.rstrip() for line in ours] == [line.rstrip() for line in theirs]
+
+
+def test_both_formats_give_the_same_operations(exported):
+    def operations(version):
+        return Counter(
+            (op.name.rstrip("_"), *(str(value.type) for value in [*op.operands, *op.results[:1]]))
+            for op in load(exported(version, "resnet18")).block.operations
+            # Paddle 2 ends with a scale by 1, and its fetch has no result.
+            if op.name not in ("pd_op.full", "pd_op.scale", "pd_op.fetch")
+        )
+
+    assert operations(2) == operations(3)
+
+
+@VERSIONS
+def test_reading_keeps_one_copy_of_the_weights(exported, version):
+    folder = exported(version, "resnet18")
+    tracemalloc.start()
+    try:
+        load(folder)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert 1 < peak / (folder / "inference.pdiparams").stat().st_size < 1.2
+
+
+@VERSIONS
+def test_unsupported_operators_in_nested_blocks_are_counted(exported, version):
+    with pytest.raises(NotImplementedError, match=r"pd_op.clip \(1\).*pd_op.erf \(2\)"):
+        from_paddle(exported(version, "control_flow"))
+
+
+def test_legacy_detection_operators_get_pir_signatures(exported):
+    program = load(exported(2, "detection"))
+    names = {value: name for name, value in program.inputs.items()}
+    ops = {op.name.removeprefix("pd_op."): op for op in program.block.operations}
+    expected = {
+        "iou_similarity": (["boxes", "prior"], ["float32"]),
+        "box_clip": (["boxes", "info"], ["float32"]),
+        "box_coder": (["prior", None, "boxes"], ["float32"]),
+        "box_decoder_and_assign": (["prior", "var", "deltas", "score"], ["float32"] * 2),
+        "bpr_loss": (["score", "label"], ["float32"]),
+        "bipartite_match": ([None], ["int32", "float32"]),
+        "prior_box": (["image", "image"], ["float32"] * 2),
+        "yolo_box": (["image", "size"], ["float32"] * 2),
+        "multiclass_nms3": (["batch", "scores", None], ["float32", "int32", "int32"]),
+    }
+    for name, signature in expected.items():
+        operands = [names.get(value) for value in ops[name].operands]
+        assert (operands, [value.type.dtype for value in ops[name].results]) == signature, name
+    assert ops["all_reduce"].attributes == {"ring_id": 3, "reduce_type": 2}
+    assert ops["all_gather"].attributes == {"ring_id": 0, "nranks": 2}
+    assert [str(v.type)[:4] for v in ops["full_with_tensor"].operands] == ["tens", "vec["]
+    assert ops["bipartite_match"].operands[0].type.lod_level == 1
+    assert Counter(op.name for op in program.block.walk())["pd_op.multiclass_nms3"] == 3
+    assert not [name for name in ops if name.startswith("legacy.")]

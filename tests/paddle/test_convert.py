@@ -1,0 +1,225 @@
+import gc
+
+import numpy as np
+import pytest
+from tvm import relax
+
+from tvm_ext.paddle import (
+    Block,
+    Operation,
+    Program,
+    TensorType,
+    Value,
+    VectorType,
+    from_paddle,
+    register_converter,
+)
+
+from .refusals import refused
+from .running import compile_program
+from .writers import WEIGHTS, Legacy, legacy_linear, pir_op, save_linear, save_pir
+
+
+def one_operation(operator, shapes, integers=None, **attributes):
+    """A program of one operation on inputs x0, x1, ... and, last, a constant list of integers."""
+    operands = [Value(TensorType(shape, "float32")) for shape in shapes]
+    ops = [Operation("pd_op.data", (), [v], {"name": f"x{i}"}) for i, v in enumerate(operands)]
+    if integers is not None:
+        operands.append(Value(TensorType((len(integers),), "int64")))
+        constant = {"value": tuple(integers), "dtype": "int64"}
+        ops.append(Operation("pd_op.full_int_array", (), operands[-1:], constant))
+    result = Value(TensorType((-1, -1), "float32"))
+    ops.append(Operation(operator, operands, [result], attributes))
+    return Program(Block([*ops, Operation("pd_op.fetch", [result], (), {"name": "y"})]))
+
+
+def ones(*shape):
+    return np.ones(shape, "float32")
+
+
+def test_an_open_dimension_serves_any_size(linear):
+    run = compile_program(linear)
+    for rows in (1, 5):
+        x = np.arange(3 * rows, dtype="float32").reshape(rows, 3)
+        np.testing.assert_equal(run(x=x), [np.maximum(x @ WEIGHTS["w"] + WEIGHTS["b"], 0)])
+
+
+def test_shapes_fix_open_dimensions(linear):
+    main = from_paddle(linear, {"x": (np.int64(4), None)})["main"]
+    assert [int(n) for n in main.ret_ty.shape] == [4, 2]
+    assert list(main.attrs["output_names"]) == ["y"]
+
+
+@pytest.mark.parametrize(
+    ("shapes", "builtin", "cause"),
+    [
+        ({"image": (1, 3)}, ValueError, r"names 'image', but the inputs are \['x'\]"),
+        ({"x": (1, 4)}, ValueError, r"\(1, 4\), but the program declares \(-1, 3\)"),
+        ({"x": (3,)}, ValueError, "but the program declares"),
+        ({"x": (-2, 3)}, ValueError, "negative"),
+        ({"x": (1.0, 3)}, TypeError, "sequence of integers"),
+        ({"x": 3}, TypeError, "sequence of integers"),
+        ((1, 3), TypeError, "must map input names"),
+    ],
+)
+def test_wrong_shapes(linear, shapes, builtin, cause):
+    with refused(builtin, cause):
+        from_paddle(linear, shapes)
+
+
+def test_all_that_is_unsupported_is_listed_at_once(tmp_path):
+    ops = [pir_op(name, [], {}) for name in ("1.zeta", "1.alpha", "1.zeta")]
+    path = save_pir(tmp_path, [*ops, pir_op("1.relu", [], {}, slope=0.5)])
+    listing = r"pd_op.alpha \(1\), pd_op.relu with attribute slope \(1\), pd_op.zeta \(2\)"
+    with refused(NotImplementedError, listing):
+        from_paddle(path)
+
+
+def test_a_fusion_switch_is_dropped_only_when_it_is_off(tmp_path):
+    save_linear(tmp_path, ".pdmodel")
+    from_paddle(legacy_linear(fuse_activation=b"").save(tmp_path))
+    with refused(NotImplementedError, "pd_op.relu with attribute fuse_activation"):
+        from_paddle(legacy_linear(fuse_activation=b"gelu").save(tmp_path))
+
+
+def test_a_legacy_input_that_pir_lacks_is_refused(tmp_path):
+    model = Legacy()
+    model.feed("x", [1, 1, 1, 1])
+    model.op("conv2d", {"Input": "x", "Filter": "x", "ResidualData": "x"}, {"Output": "x"})
+    with refused(NotImplementedError, "legacy.conv2d"):
+        from_paddle(model.save(tmp_path))
+
+
+CONV = {"strides": (1, 1), "paddings": (0, 0), "dilations": (1, 1), "groups": 1}
+CONV |= {"padding_algorithm": "EXPLICIT", "data_format": "NCHW"}
+
+
+@pytest.mark.parametrize(
+    ("change", "builtin", "cause"),
+    [
+        ({"padding_algorithm": "CAUSAL"}, NotImplementedError, "padding_algorithm must be one of"),
+        ({"strides": (0, 1)}, ValueError, "strides must be two positive"),
+        ({"strides": "11"}, ValueError, "strides must be a list of integers"),
+        ({"paddings": (1, 1, 1)}, ValueError, "paddings must be 2 or 4"),
+        ({"groups": 2}, ValueError, r"x has shape \[1, 2, 4, 4\]"),
+        ({"dilations": (2, 2)}, ValueError, "is smaller than"),
+    ],
+)
+def test_a_refusal_names_the_operation_and_the_attribute(change, builtin, cause, capfd):
+    program = one_operation("pd_op.conv2d", [(1, 2, 4, 4), (2, 2, 3, 3)], **CONV | change)
+    with refused(builtin, rf"pd_op.conv2d \(%2\): .*{cause}"):
+        from_paddle(program)
+    gc.collect()
+    assert not capfd.readouterr().err
+
+
+def test_adaptive_maximum_over_bins_that_overlap():
+    attributes = {"strides": (1, 1), "paddings": (0, 0), "padding_algorithm": "EXPLICIT"}
+    attributes |= {"pooling_type": "max", "adaptive": True, "data_format": "NCHW"}
+    attributes |= dict.fromkeys(("ceil_mode", "exclusive", "global_pooling"), False)
+    run = compile_program(one_operation("pd_op.pool2d", [(1, 1, -1, 4)], [3, 1], **attributes))
+    x = np.random.default_rng(0).uniform(-2, -1, (1, 1, 5, 4)).astype("float32")
+    expected = [x[0, 0, start:stop].max() for start, stop in ((0, 2), (1, 4), (3, 5))]
+    np.testing.assert_array_equal(run(x0=x)[0].ravel(), expected)
+
+
+@pytest.mark.parametrize(
+    ("program", "good", "bad"),
+    [
+        (one_operation("pd_op.add", [(-1,), (-1,)]), [(3,), (3,)], [(3,), (2,)]),
+        (one_operation("pd_op.reshape", [(-1, 3)], [2, -1]), [(4, 3)], [(3, 3)]),
+        (one_operation("pd_op.reshape", [(-1, 3)], [2, 3]), [(2, 3)], [(1, 3)]),
+    ],
+)
+def test_open_sizes_that_do_not_fit_fail_when_run(program, good, bad):
+    run = compile_program(program)
+    assert run(**{f"x{i}": ones(*shape) for i, shape in enumerate(good)})[0].all()
+    with pytest.raises((ValueError, RuntimeError), match="match_cast|Mismatched"):
+        run(**{f"x{i}": ones(*shape) for i, shape in enumerate(bad)})
+
+
+@pytest.mark.parametrize("shape", [(), (1,)])
+def test_a_scalar_keeps_the_shape_that_the_program_declares(tmp_path, shape):
+    model = Legacy()
+    model.feed("x", [3])
+    model.variable("y", shape)
+    model.op("matmul_v2", {"X": "x", "Y": "x"}, {"Out": "y"}, trans_x=False, trans_y=False)
+    model.fetch("y")
+    [y] = compile_program(model.save(tmp_path))(x=ones(3))
+    np.testing.assert_array_equal(y, 3 * ones(*shape), strict=True)
+
+
+def test_fill_constant_is_exact_or_refused(tmp_path):
+    def fill(text):
+        model = Legacy()
+        model.variable("y", [1], "int64")
+        model.op("fill_constant", {}, {"Out": "y"}, shape=[1], dtype=3, value=0.0, str_value=text)
+        model.fetch("y")
+        return model.save(tmp_path)
+
+    assert compile_program(fill(b"9007199254740993"))()[0].tolist() == [2**53 + 1]
+    for text in (b"1e30", b"nan"):
+        with refused(ValueError, "does not fit int64"):
+            from_paddle(fill(text))
+
+
+def test_lists_pass_between_operations():
+    scalar = TensorType((), "float32")
+    a, b, first, second = (Value(scalar) for _ in range(4))
+    pair = Value(VectorType((scalar, scalar)))
+    ops = [
+        Operation("pd_op.data", (), [a], {"name": "a"}),
+        Operation("pd_op.data", (), [b], {"name": "b"}),
+        Operation("builtin.combine", [b, a], [pair]),
+        Operation("builtin.split", [pair], [first, second]),
+        Operation("pd_op.fetch", [first], (), {"name": "y"}),
+    ]
+    assert compile_program(Program(Block(ops)))(a=ones(), b=2 * ones()) == [2]
+
+
+def test_a_lod_is_a_second_input_and_follows_its_rows(tmp_path):
+    @register_converter("pd_op.offsets")
+    def offsets(ctx, x):
+        return ctx.lod(0)
+
+    model = Legacy()
+    model.feed("boxes", [-1, 4], lod_level=1)
+    model.feed("other", [1], col=1)
+    model.variable("positive", [-1, 4], lod_level=1)
+    model.variable("y", [-1], "int64")
+    model.op("relu", {"X": "boxes"}, {"Out": "positive"})
+    model.op("offsets", {"X": "positive"}, {"Out": "y"})
+    model.fetch("y")
+    path = model.save(tmp_path)
+    assert list(from_paddle(path)["main"].attrs["input_names"]) == ["boxes", "boxes_lod", "other"]
+    run = compile_program(path, {"boxes_lod": (3,)})
+    assert run(boxes=ones(5, 4), boxes_lod=np.array([0, 2, 5]), other=ones(1))[0].tolist() == [0, 2, 5]
+
+
+def test_a_users_converter():
+    @register_converter("pd_op.shift")
+    def shift(ctx, x, *, by: float):
+        return relax.op.add(x, relax.const(by, ctx.dtype(x)))
+
+    program = one_operation("pd_op.shift", [(1, 1)], by=2.5, stop_gradient=(True,))
+    assert compile_program(program)(x0=ones(1, 1)) == [3.5]
+    with refused(ValueError, "missing a required.*'by'"):
+        from_paddle(one_operation("pd_op.shift", [(1, 1)]))
+    with refused(ValueError, "override=True"):
+        register_converter("pd_op.shift")(shift)
+    register_converter("pd_op.shift", override=True)(lambda ctx, x, *, by: None)
+    with refused(NotImplementedError, "%1 is used, but its converter does not compute it"):
+        from_paddle(program)
+    with refused(ValueError, "lacks its dialect"):
+        register_converter("shift")
+    with refused(TypeError, "takes names"):
+        register_converter(shift)
+
+
+def test_an_inputs_name_never_reaches_generated_code(tmp_path):
+    model, name = Legacy(), "1); 图/x"
+    model.feed(name, [-1])
+    model.fetch(name)
+    main = from_paddle(model.save(tmp_path))["main"]
+    assert main.params[0].name == "_1_____x"
+    assert list(main.attrs["input_names"]) == [name]

@@ -1,0 +1,31 @@
+import re
+import runpy
+from pathlib import Path
+
+import numpy as np
+
+from .running import compile_program
+from .writers import pir_op, save_pir
+
+ROOT = Path(__file__).parents[2]
+PAGE = (ROOT / "docs" / "paddle.md").read_text(encoding="utf-8")
+
+
+def test_the_operator_table_is_current():
+    script = runpy.run_path(ROOT / "scripts" / "paddle_table.py")
+    assert script["TABLE"].search(PAGE)[0] == script["table"](), "run scripts/paddle_table.py"
+
+
+def test_the_snippets_run(tmp_path, monkeypatch):
+    shape = [-1, 3, 224, 224]
+    data = pir_op("1.data", [], {1: shape}, name="x")
+    fetch = pir_op("1.fetch", [2], {}, name="y")
+    (tmp_path / "model").mkdir()
+    save_pir(tmp_path / "model", [data, pir_op("1.relu", [1], {2: shape}), fetch])
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)), {})
+
+    stanh = pir_op("1.stanh", [1], {2: shape}, scale_a=0.5, scale_b=2.0)
+    x = np.ones((1, 3, 224, 224), "float32")
+    [y] = compile_program(save_pir(tmp_path, [data, stanh, fetch]))(x=x)
+    np.testing.assert_allclose(y, 2 * np.tanh(0.5), rtol=1e-3)
