@@ -144,10 +144,16 @@ case(
         batch_norm(p, x, 3),
         batch_norm(p, x, 5, data_format="NHWC"),
         batch_norm(p, y, 4, data_format="NC"),
-        batch_norm(p, x, 3, use_global_stats=False),
     ],
     (-2, 3, 4, 5),
     (3, 4),
+)
+# Paddle 2 cannot run this one after saving it.
+case(
+    "batch_norm_batch_statistics",
+    lambda p, x: batch_norm(p, x, 3, use_global_stats=False),
+    (-2, 3, 4, 5),
+    versions=(3,),
 )
 case("batch_norm_shared", shared_batch_norm, (2, 3, 2, 2))
 case(
@@ -233,7 +239,6 @@ case(
 )
 
 
-
 def control_flow(p):
     x = p.static.data("x", [-1, 3])
     y = p.static.nn.cond(x.sum() > 0, lambda: x * 2, lambda: p.erf(x))
@@ -270,7 +275,9 @@ def detection(p):
         *p.vision.ops.yolo_box(v["image"], size, [1, 2, 3, 4], 2, 0.5, 8),
         *legacy(p, "multiclass_nms", nms_inputs, **nms),
         *legacy(p, "multiclass_nms2", nms_inputs, ["Out", "Index:int32"], **nms),
-        *legacy(p, "multiclass_nms3", nms_inputs, ["Out", "Index:int32", "NmsRoisNum:int32"], **nms),
+        *legacy(
+            p, "multiclass_nms3", nms_inputs, ["Out", "Index:int32", "NmsRoisNum:int32"], **nms
+        ),
         *legacy(p, "c_allreduce_min", {"X": v["var"]}, ring_id=3, use_calc_stream=True),
         *legacy(p, "c_allgather", {"X": v["var"]}, nranks=2),
         p.full([p.shape(boxes)[0], 2], 1.5),

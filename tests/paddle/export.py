@@ -40,7 +40,9 @@ def save_static(folder, build):
             return False
         executor = paddle.static.Executor(paddle.CPUPlace())
         executor.run(startup)
-        paddle.static.save_inference_model(str(folder / "inference"), *ports, executor, program=main)
+        paddle.static.save_inference_model(
+            str(folder / "inference"), *ports, executor, program=main
+        )
     return True
 
 

@@ -134,7 +134,7 @@ def test_adaptive_maximum_over_bins_that_overlap():
 def test_open_sizes_that_do_not_fit_fail_when_run(program, good, bad):
     run = compile_program(program)
     assert run(**{f"x{i}": ones(*shape) for i, shape in enumerate(good)})[0].all()
-    with pytest.raises((ValueError, RuntimeError), match="match_cast|Mismatched"):
+    with pytest.raises((ValueError, RuntimeError), match=r"match_cast|Mismatched"):
         run(**{f"x{i}": ones(*shape) for i, shape in enumerate(bad)})
 
 
@@ -193,7 +193,11 @@ def test_a_lod_is_a_second_input_and_follows_its_rows(tmp_path):
     path = model.save(tmp_path)
     assert list(from_paddle(path)["main"].attrs["input_names"]) == ["boxes", "boxes_lod", "other"]
     run = compile_program(path, {"boxes_lod": (3,)})
-    assert run(boxes=ones(5, 4), boxes_lod=np.array([0, 2, 5]), other=ones(1))[0].tolist() == [0, 2, 5]
+    assert run(boxes=ones(5, 4), boxes_lod=np.array([0, 2, 5]), other=ones(1))[0].tolist() == [
+        0,
+        2,
+        5,
+    ]
 
 
 def test_a_users_converter():

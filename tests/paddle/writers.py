@@ -30,7 +30,10 @@ def pir_attribute(value):
         return value
     if isinstance(value, list):
         return {"#": "0.a_array", "D": [pir_attribute(item) for item in value]}
-    return {"#": "0.a_" + {bool: "bool", int: "i64", float: "f32", str: "str"}[type(value)], "D": value}
+    return {
+        "#": "0.a_" + {bool: "bool", int: "i64", float: "f32", str: "str"}[type(value)],
+        "D": value,
+    }
 
 
 def pir_value(number, shape):

@@ -51,7 +51,9 @@ RULES |= {
     "softmax": _plain("softmax", drop=["is_test", "data_format"], axis=-1),
     "flatten_contiguous_range": _plain("flatten"),
     "transpose2": _plain("transpose", rename={"axis": "perm"}, drop=["data_format"]),
-    "matmul_v2": _plain("matmul", "X Y", rename={"trans_x": "transpose_x", "trans_y": "transpose_y"}),
+    "matmul_v2": _plain(
+        "matmul", "X Y", rename={"trans_x": "transpose_x", "trans_y": "transpose_y"}
+    ),
     **{
         name: _plain(name, "Input Filter", "Output", drop=["is_test"], **_EXPLICIT_NCHW)
         for name in ("conv2d", "depthwise_conv2d")
@@ -161,7 +163,9 @@ def _dropout(op: LegacyOp) -> None:
     rate = op.attribute("dropout_prob", float, 0.5)
     operands = [op.input("X"), op.input("Seed")]
     operands.append(op.input("dropout_prob") or op.full(rate, "float32"))
-    op.finish("pd_op.dropout", operands, "Out Mask", mode="downgrade_in_infer", seed=0, fix_seed=False)
+    op.finish(
+        "pd_op.dropout", operands, "Out Mask", mode="downgrade_in_infer", seed=0, fix_seed=False
+    )
 
 
 _ELEMENTWISE = {

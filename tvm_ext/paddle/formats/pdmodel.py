@@ -147,7 +147,11 @@ class _Reader:
         return operations
 
     def _operator(self, operator: Any, scope: _Scope, free: list[Value] | None) -> list[Operation]:
-        kind, reads, writes = _text(operator.type), _slots(operator.inputs), _slots(operator.outputs)
+        kind, reads, writes = (
+            _text(operator.type),
+            _slots(operator.inputs),
+            _slots(operator.outputs),
+        )
         attributes, regions = {}, []
         for attribute in operator.attributes:
             name, field = _text(attribute.name), _ATTRIBUTE_FIELDS.get(attribute.kind)

@@ -55,7 +55,8 @@ def _expect(value: Any, kind: type[_T], what: str) -> _T:
     # An editor may write 1.0 as 1.
     if kind is float and type(value) is int and abs(value) < 2**1023:
         value = float(value)
-    if type(value) is not kind or (type(value) is int and not -(2**63) <= value < 2**64):
+    too_large = type(value) is int and not -(2**63) <= value < 2**64
+    if too_large or type(value) is not kind:
         raise InvalidValueError(
             f"is malformed: {what} should be of type {kind.__name__}, not {reprlib.repr(value)}"
         )
@@ -146,7 +147,7 @@ def _attribute(node: Any, depth: int) -> Any:
 
 
 def _attributes(node: dict[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:
-    attributes = {}
+    attributes: dict[str, Any] = {}
     for key in keys:
         for entry in _optional_list(node, key):
             name = _get(entry, "N", str)
