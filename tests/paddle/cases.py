@@ -244,7 +244,8 @@ def control_flow(p):
     y = p.static.nn.cond(x.sum() > 0, lambda: x * 2, lambda: p.erf(x))
     start = [p.full([1], 0, "int64"), y]
     _, y = p.static.nn.while_loop(lambda i, y: i < 3, lambda i, y: [i + 1, p.erf(y)], start)
-    return [x], [p.concat(p.split(y, 3, axis=1)), p.clip(x, 0.5)]
+    array = p.tensor.array_write(y, start[0])
+    return [x], [p.concat(p.split(y, 3, axis=1)), p.clip(x, 0.5), p.tensor.array_length(array)]
 
 
 def detection(p):

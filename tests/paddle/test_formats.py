@@ -118,6 +118,17 @@ def test_weights_of_another_model(linear, weights, cause):
         load(linear)
 
 
+def test_only_what_is_persistable_is_a_weight(tmp_path):
+    path = save_linear(tmp_path, ".json")
+    state = {"#": "p", "A": [0, 1, 1, "state"], "OA": [0, 1, 0], "O": writers.pir_value(9, [])}
+    bias = pir_op("1.data", [], {2: [2]}, name="b", persistable=[True])
+    weight, _, *rest = writers.pir_linear()
+    save_pir(tmp_path, [state, weight, bias, *rest])
+    program = load(path)
+    np.testing.assert_equal(program.weights, WEIGHTS)
+    assert list(program.inputs) == ["x"]
+
+
 def test_a_lod_on_a_weight_is_skipped(linear):
     linear.with_suffix(".pdiparams").write_bytes(pdiparams(WEIGHTS, lod=[(0, 1, 2)]))
     np.testing.assert_equal(load(linear).weights, WEIGHTS)

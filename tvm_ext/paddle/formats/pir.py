@@ -100,6 +100,10 @@ def _type(node: Any, depth: int) -> Type:
         return TensorType(shape, _ELEMENT_TYPES[element], len(_get(data, 3, list)))
     if tag == "0.t_vec":
         return VectorType(tuple(_type(item, depth + 1) for item in _get(node, "D", list)))
+    if tag == "1.t_dense_tensor_array":
+        element = _get(_get(_get(node, "D", list), 0, dict), "#", str)
+        short = DTYPES[_ELEMENT_TYPES[element]] if element in _ELEMENT_TYPES else element
+        return OpaqueType(f"pd_op.tensor_array<{short}>")
     return NULL if tag == "NULL" else OpaqueType(_full_name(tag).replace(".t_", ".", 1))
 
 

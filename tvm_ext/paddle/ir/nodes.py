@@ -41,9 +41,11 @@ class Operation:
     @property
     def weight_name(self) -> str | None:
         """The name of the saved weight that this operation stands for, if it does."""
-        if self.name == "builtin.parameter":
+        persistable = self.attributes.get("persistable")
+        # A parameter that is not persistable, such as an RNN's dropout state, is not saved.
+        if self.name == "builtin.parameter" and persistable != (False,):
             return self.attributes.get("parameter_name")
-        if self.name == "pd_op.data" and self.attributes.get("persistable") == (True,):
+        if self.name == "pd_op.data" and persistable == (True,):
             return self.attributes.get("name")
         return None
 
