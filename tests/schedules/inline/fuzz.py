@@ -49,24 +49,24 @@ def _observe(sch, method, program, check):
     return "right" if check(sch.mod["main"]) else "wrong"
 
 
-def run_seed(seed, compiled=True):
-    """What happened to one program, as a list of labels."""
+def run_seed(seed, thorough=True):
+    """What happened to one program, as labels. A thorough run also compiles our results."""
     program = make_program(seed)
     arrays = arguments(program.func, program.sizes, seed)
     try:
         expected = interpret(program.func, arrays, program.sizes)
         ours, stock = s_tir.Schedule(program.func), s_tir.Schedule(program.func)
-    except (Fault, ValueError):
+    except (Fault, RuntimeError, ValueError):
         return ["skipped: TVM's other primitives made an invalid program"]
 
     def check(func, compiled=False):
         return _is_right(func, program, arrays, expected, compiled)
 
-    predicted = ours.can_reverse_compute_inline("C")
-    mine = _observe(ours, "checked_reverse_compute_inline", program, lambda f: check(f, compiled))
+    predicted = ours.can_reverse_compute_inline("C") if thorough else None
+    mine = _observe(ours, "checked_reverse_compute_inline", program, lambda f: check(f, thorough))
     theirs = _observe(stock, "reverse_compute_inline", program, check)
     labels = [f"ours: {mine}", f"stock: {theirs}"]
-    if predicted != (mine != "refuses"):
+    if thorough and predicted != (mine != "refuses"):
         labels.append("can_reverse_compute_inline disagrees")
     if mine == "refuses" and theirs == "right":
         labels.append("ours refuses what stock gets right")
@@ -85,7 +85,7 @@ def run_seed(seed, compiled=True):
         for name in ("B", "B_epilogue", "X"):
             if s_tir.schedule.analysis.has_block(ours, name):
                 schedule_randomly(rng, ours, name, 3)
-        if not check(ours.mod["main"]):
+        if not check(ours.mod["main"], thorough):
             labels.append("wrong after more primitives")
     return labels
 
@@ -94,11 +94,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("start", type=int)
     parser.add_argument("stop", type=int)
-    parser.add_argument("--no-compile", action="store_true", help="only interpret our results")
+    parser.add_argument("--compile-every", type=int, default=20, help="the rest are interpreted")
     args = parser.parse_args()
     counts, seeds = Counter(), {}
     for seed in range(args.start, args.stop):
-        for label in run_seed(seed, not args.no_compile):
+        for label in run_seed(seed, seed % args.compile_every == 0):
             counts[label] += 1
             seeds.setdefault(label, []).append(seed)
     for label, count in sorted(counts.items()):

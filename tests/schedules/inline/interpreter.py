@@ -16,6 +16,7 @@ _INFIX = {
     tirx.FloorMod: "%",
     tirx.RShift: ">>",
     tirx.BitwiseAnd: "&",
+    tirx.BitwiseOr: "|",
     tirx.EQ: "==",
     tirx.NE: "!=",
     tirx.LT: "<",

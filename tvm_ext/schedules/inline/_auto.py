@@ -2,6 +2,7 @@
 
 import contextlib
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 import tvm
@@ -68,7 +69,7 @@ class _Inliner:
         while self._sweep(self._forward) | self._sweep(self._reverse):
             pass
 
-    def _sweep(self, attempt: Any) -> bool:
+    def _sweep(self, attempt: Callable[[Node], bool]) -> bool:
         changed, number = False, 1
         while number < len(self.tree.blocks):
             node = self.tree.blocks[number]
@@ -98,11 +99,7 @@ class _Inliner:
         return names[node.name] == 1 or names[self.tree.root.name] == 1
 
     def _handle(self, node: Node) -> SBlockRV:
-        sch, name = self.sch, self.function.name_hint
-        if sum(block.name == node.name for block in self.tree.blocks) == 1:
-            return sch.get_sblock(node.name, name)
-        siblings = sch.get_child_blocks(self._handle(node.owner))
-        return next(handle for handle in siblings if sch.get(handle).same_as(node.block))
+        return _state.handle_of(self.sch, self.function.name_hint, node)
 
     def _forward(self, node: Node) -> bool:
         tree, store = self.tree, node.block.body

@@ -10,10 +10,11 @@ import numpy as np
 from tvm import ir, sym, tirx
 from tvm.ir import Expr, Var
 
-from ._expr import conjunction, equal, mentions, static, substitute, variables
+from ._equations import Equations, NotAffine
+from ._expr import conjunction, conjuncts, equal, mentions, static, substitute, variables
 
-# TVM's analyzer knows no more than its rewrite rules, while trying every point is exact. That
-# takes about as long as a proof up to the first size, and tens of milliseconds at the second.
+# TVM's analyzer knows no more than its rewrite rules, while trying every point is exact. Up to
+# the first size it goes first. The second keeps each of its arrays within 32 MB.
 _FEW_POINTS = 1 << 12
 _MANY_POINTS = 1 << 22
 
@@ -69,9 +70,9 @@ class Domain:
             goal = conjunction([witness, *inhabited])
             if analyzer.can_prove(goal):
                 return True
-            verdict = self._try_all(claim, exists, _MANY_POINTS)
-            if verdict is None and analyzer.can_prove(goal, sym.ProofStrength.SYMBOLIC_BOUND):
-                return True
+        verdict = self._try_all(claim, exists, _MANY_POINTS)
+        if verdict is None and all(map(self._follows_from_ranges, conjuncts(goal))):
+            return True
         return verdict
 
     def agree(self, left: Iterable[Expr], right: Iterable[Expr]) -> bool:
@@ -96,6 +97,26 @@ class Domain:
             if others and self.where(others).holds(kept[position]):
                 kept = others
         return kept
+
+    def _follows_from_ranges(self, claim: Expr) -> bool:
+        """Bound a comparison by polynomials, which copes with products of symbolic sizes."""
+        if not isinstance(claim, tirx.EQ | tirx.LT | tirx.LE | tirx.GT | tirx.GE):
+            return False
+        box = {
+            var: span
+            for var, span in self.box.items()
+            if not (mentions(span.min, self.box) or mentions(span.extent, self.box))
+        }
+        try:
+            system = Equations(box, [span.extent for span in box.values()], "int64")
+            excess = system.parse(claim.b) - system.parse(claim.a)
+        except NotAffine:
+            return False
+        if isinstance(claim, tirx.EQ):
+            return not excess
+        bounds = system.bounds(-excess if isinstance(claim, tirx.GT | tirx.GE) else excess)
+        strict = isinstance(claim, tirx.LT | tirx.GT)
+        return bounds is not None and system.nonnegative(bounds[0] - int(strict))
 
     @contextlib.contextmanager
     def _analyzer(self) -> Iterator[sym.Analyzer]:

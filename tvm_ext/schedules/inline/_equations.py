@@ -125,11 +125,18 @@ class Equations:
                 return whole, rest
             if self.nonnegative(-rest - 1) and self.nonnegative(divisor + rest):
                 return whole - 1, divisor + rest
+        varying = [c for monomial, c in rest.terms.items() if not self._least.keys() >= {*monomial}]
+        if varying and max(varying) < 0:
+            # TVM's lowering turns `(8 - i) // 3` into `i // -3 + 2`, which is wrong.
+            quotient, remainder = self.divmod(divisor - 1 - rest, divisor)
+            return whole - quotient, divisor - 1 - remainder
         by = self.to_expr(divisor)
         if not _nonnegative(divisor - 1, self._surely_least):
             by = tirx.max(by, 1)  # an empty range makes the guard false, but only after dividing
         dividend = self.to_expr(rest)
-        return whole + self.known(dividend // by), self.known(dividend % by)
+        nested = isinstance(dividend, tirx.FloorDiv) and divisor.constant is None
+        floor = dividend.a // (by * dividend.b) if nested else dividend // by
+        return whole + self.known(floor), self.known(dividend % by)
 
     def _unknown(self, extent: Poly) -> Poly:
         if extent == 1:

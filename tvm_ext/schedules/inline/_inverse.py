@@ -16,8 +16,8 @@ from ._equations import Equations
 from ._expr import dtype_of, equal
 from ._polynomial import Poly
 
-# How many combinations of equations to try before an unknown gets a loop. Compositions of three
-# reshapes, skews and rolls needed under a hundred; a broadcast may use them all.
+# How many combinations of equations to try before an unknown gets a loop. It bounds the time
+# spent on a broadcast, and suffices for every composition of three steps that the fuzzer makes.
 _MAX_COMBINATIONS = 200
 # A product of two residues below this modulus fits an int32.
 _MAX_INT32_MODULUS = 46340
@@ -46,8 +46,7 @@ def invert(
     wide = any(dtype_of(expr) == "int64" for expr in (*indices, *targets, *box))
     system = Equations(box, nonempty, "int64" if wide else "int32")
     for index, target in zip(indices, targets, strict=True):
-        goal = system.parse(target) if isinstance(target, tirx.IntImm) else system.known(target)
-        system.rows.append(system.parse(index) - goal)
+        system.rows.append(system.parse(index) - system.parse(target))
     return _Solver(system).solve()
 
 
@@ -117,6 +116,7 @@ class _Solver:
         sizes = [c if self.system.nonnegative(c) else -c for c in coefficients]
         static = [size.constant for size in sizes if size.constant is not None]
         sizes += [Poly.of(math.gcd(a, b)) for a, b in itertools.combinations(static, 2)]
+        sizes.sort(key=lambda size: (max(map(len, size.terms)), size.content))  # low digits first
         return [size for size in dict.fromkeys(sizes) if self.system.nonnegative(size - 1)]
 
     def _digits(self, row: Poly) -> list[Poly]:
@@ -130,11 +130,6 @@ class _Solver:
             low = row - rest - high * modulus
             bounds = system.bounds(low)
             if low and bounds and system.nonnegative(modulus - 1 - (bounds[1] - bounds[0])):
-                # Dividing the side that has the positive sign keeps the result readable.
-                if all(system.nonnegative(-c) for c in system.split(high)[0].values()) and all(
-                    system.nonnegative(-c) for c in coefficients.values()
-                ):
-                    return self._digits(-row)
                 quotient, remainder = system.divmod(-rest - bounds[0], modulus)
                 return [high - quotient, low - bounds[0] - remainder]
         return []

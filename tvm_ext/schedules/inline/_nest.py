@@ -9,6 +9,7 @@ from ._domain import Domain
 from ._equations import NotAffine
 from ._errors import Illegal
 from ._expr import conjuncts, mentions, static, substitute
+from ._fence import is_fence
 from ._inverse import Inverse, invert
 from ._tree import Node
 
@@ -37,7 +38,7 @@ class Nest:
                 self._add_loop(stmt)
             elif isinstance(stmt, tirx.IfThenElse):
                 taken = stmt.condition if child.position[-1] == 0 else tirx.Not(stmt.condition)
-                self.conditions += conjuncts(self.lower(taken))
+                self.conditions += [] if is_fence(taken) else conjuncts(self.lower(taken))
             elif isinstance(stmt, tirx.SeqStmt):
                 self._locals.update(s.var for s in stmt.seq if isinstance(s, tirx.Bind))
             else:

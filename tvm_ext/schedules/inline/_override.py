@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import functools
+import sys
 import threading
 from collections.abc import Iterator
 
@@ -11,6 +12,8 @@ from tvm.s_tir.schedule import SBlockRV
 
 from ._primitive import Step, checked_reverse_compute_inline, inline_if
 from ._stock import stock_result, stock_reverse_compute_inline
+
+_DLIGHT = "tvm.s_tir.dlight."
 
 _lock = threading.Lock()
 _holders: dict[object, bool] = {}  # who needs the method replaced -> whether for every thread
@@ -27,10 +30,17 @@ def _dispatch(sch: s_tir.Schedule, block: SBlockRV | str) -> None:
             return "TVM's own primitive refuses it, and the guard accepts no more than that"
         return None
 
+    def breaks_loop_chain(step: Step) -> str | None:
+        if step.plan.producer.reduction is not None:
+            return "dlight cannot schedule a reduction whose loops also hold an epilogue"
+        return None
+
     with _lock:
         overridden = any(_holders.values())
     if _guarded.get():
         inline_if(sch, block, beyond_stock)
+    elif overridden and sys._getframe(1).f_globals.get("__name__", "").startswith(_DLIGHT):
+        inline_if(sch, block, breaks_loop_chain)
     elif overridden:
         checked_reverse_compute_inline(sch, block)
     else:
@@ -61,8 +71,9 @@ def override_reverse_compute_inline() -> contextlib.AbstractContextManager[None]
     """Make `Schedule.reverse_compute_inline` call `checked_reverse_compute_inline`.
 
     It holds for every Python caller in every thread, dlight included, from this call on. Used in
-    a `with`, it ends with the block. TVM's C++ callers, such as MetaSchedule's `AutoInline` and
-    `Trace.apply_to_schedule`, are out of its reach.
+    a `with`, it ends with the block. dlight alone is refused an epilogue of a reduction, since its
+    rules go on to reorder that reduction's loops. TVM's C++ callers, such as MetaSchedule's
+    `AutoInline` and `Trace.apply_to_schedule`, are out of its reach.
     """
     return _Hold(everywhere=True)
 

@@ -100,8 +100,13 @@ class _Planner:
         read = self._read()
         inverse = self._invert(read)
         conditions = self._consumer_domain()
-        self._check_cover(read)
+        proved = self._check_cover(read)
         self._check_order(read)
+
+        points = _size(consumer.axes.values())
+        whole = proved and self.top.is_block and not (inverse.free or conditions)
+        if whole and points is not None and points == _size(producer.box.values()):
+            inverse.conditions.clear()  # each point has an element of its own, so none is left over
 
         shared = {var for var in self.outer if var not in producer.box}
         conditions = [substitute(c, inverse.values) for c in conditions]
@@ -166,8 +171,8 @@ class _Planner:
         rest += [span.extent > 0 for span in inverse.free.values()]
         return consumer.conditions + domain.needed(rest)
 
-    def _check_cover(self, read: list[Expr]) -> None:
-        """Each point of the consumer needs a store of the producer to attach to."""
+    def _check_cover(self, read: list[Expr]) -> bool:
+        """Each point of the consumer needs a store to attach to. Returns whether that is proved."""
         producer, consumer, runs = self.producer, self.consumer, self.runs
         elements = [Var("x", index.ty) for index in read]
         try:
@@ -189,7 +194,7 @@ class _Planner:
             claims = [conjunction(claims)]
         verdicts = [domain.holds(claim, exists=tied) for claim in claims]
         if all(verdicts):
-            return
+            return True
         # Otherwise the original uses memory that nothing wrote, unless it drops the value or
         # finds it there from an earlier run.
         if (
@@ -198,6 +203,7 @@ class _Planner:
             or self.tree.allocations[producer.buffer] is not self.top
         ):
             raise Illegal(f"some of its points may read no element of {self.buffer_name}")
+        return False
 
     def _check_repeats(self, written: Inverse) -> None:
         """A producer that computes an element again has to get the same value again."""

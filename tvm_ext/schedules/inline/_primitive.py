@@ -73,8 +73,9 @@ def prepare(sch: s_tir.Schedule, block: SBlockRV | str) -> Step:
         handle = sch.get_sblock(block) if isinstance(block, str) else block
         stmt = sch.get(handle)
     except (RuntimeError, LookupError, ValueError) as error:
-        what = f"has no single block named '{block}'" if isinstance(block, str) else "no longer has"
-        what += "" if isinstance(block, str) else " the block of this handle"
+        what = "no longer has the block of this handle"
+        if isinstance(block, str):
+            what = f"has no single block named '{block}' in the function that it works on"
         raise InlineError(f"reverse_compute_inline: the schedule {what}") from error
     function = _state.function_of(sch, handle)
     tree = Tree(sch.mod[function].body)

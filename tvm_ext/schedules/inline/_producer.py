@@ -156,7 +156,9 @@ class Producer:
         try:
             ours = Nest(root, self.store.node).solve(self.indices, list(elements))
             theirs = Nest(root, use.node).solve(use.indices or [], list(elements))
-            domain = Domain({**elements, **ours.free, **theirs.free})
+            domain = Domain(
+                {**elements, **ours.free, **theirs.free}, ours.conditions + theirs.conditions
+            )
             if domain.agree([ours.values[v] for v in loops], [theirs.values[v] for v in loops]):
                 return
         except NotAffine:

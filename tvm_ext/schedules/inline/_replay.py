@@ -8,6 +8,7 @@ from tvm.ir import Var
 from tvm.s_tir.schedule import Instruction, InstructionKind, LoopRV, SBlockRV, Trace
 
 from ...errors import InvalidValueError, UnsupportedError
+from ._errors import InlineError
 from ._expr import collect, substitute
 from ._primitive import checked_reverse_compute_inline
 from ._record import KEY, VERSION, is_record
@@ -34,6 +35,7 @@ def replay_trace(
                 f"the trace has version {inst.inputs[1]} of {KEY}, and this tvm_ext reads {VERSION}"
             )
     marked: list[tuple[SBlockRV, int]] = []
+    refusals: list[InlineError] = []
 
     def inline_marked() -> None:
         while marked:
@@ -44,12 +46,21 @@ def replay_trace(
 
     # TVM calls this before each instruction, with the handles translated to those of `sch`.
     def before(inst: Instruction, inputs: Any, _attrs: Any, decision: Any) -> Any:
-        inline_marked()
+        try:
+            inline_marked()
+        except InlineError as refusal:
+            refusals.append(refusal)  # its class would not survive the way out through C++
+            raise
         if is_record(inst):
             marked.append((inputs[0], trace_length(sch)))
         return decision
 
-    trace.apply_to_schedule(sch, remove_postproc, before)
+    try:
+        trace.apply_to_schedule(sch, remove_postproc, before)
+    except RuntimeError:
+        if refusals:
+            raise refusals[0] from None
+        raise
     inline_marked()
 
 

@@ -4,9 +4,10 @@ import functools
 from collections.abc import Iterable
 
 import tvm_ffi
-from tvm import ir, s_tir, tirx
+from tvm import s_tir, tirx
 from tvm.ir import Expr, Var
 
+from ._equations import NotAffine
 from ._errors import Illegal
 from ._expr import (
     conjunction,
@@ -18,15 +19,20 @@ from ._expr import (
     substitute,
     with_fresh_lets,
 )
+from ._fence import fence
 from ._inverse import invert
-from ._nest import placeholders
+from ._nest import axes, placeholders
 from ._plan import Plan
 from ._tree import Access, Edit, Node, Tree, sequence, with_fields
 
 
 def rewrite(plan: Plan) -> s_tir.SBlockRealize:
     """The function's new root. Blocks and loops keep their order and their variables."""
-    return _Rewriter(plan).root()
+    try:
+        return _Rewriter(plan).root()
+    except NotAffine:
+        name = plan.producer.buffer.name
+        raise Illegal(f"a writer's index into buffer '{name}' is not quasi-affine") from None
 
 
 def epilogue_name(plan: Plan) -> str:
@@ -67,11 +73,8 @@ class _Rewriter:
     def _consume(self, value: Expr) -> tirx.Stmt:
         """The consumer's body for the element that the producer has just finished."""
         plan = self.plan
-        body, binding = substitute(self.consumer.body, plan.values), None
-        repeated = plan.free or any(node.is_loop for node in self.consumer.node.walk())
-        if repeated and not isinstance(value, ir.TensorLoad):
-            binding = tirx.Bind(Var(self.buffer.name, value.ty), value)
-            value = binding.var
+        # Each load gets the whole value: the vectorizer breaks a `Bind` that it has to scalarize.
+        body = substitute(self.consumer.body, plan.values)
         body = replace_loads(body, self.buffer, lambda _: with_fresh_lets(value))
         body = _guarded([c for c in plan.guard if mentions(c, plan.free)], body)
         for var, span in reversed(plan.free.items()):
@@ -79,7 +82,7 @@ class _Rewriter:
         # A condition inside the block, unlike a predicate, leaves the block's bindings affine,
         # which `reorder` and `blockize` require.
         outer = [c for c in plan.guard if not mentions(c, plan.free)]
-        return _guarded(outer, sequence([binding, body]))
+        return _guarded(outer, body)
 
     def _replace_store(self, partial: Expr | None) -> None:
         producer = self.producer
@@ -202,7 +205,13 @@ class _Rewriter:
                 var = Var(thread.var.name, thread.var.ty)
                 thread = tirx.IterVar(thread.dom, var, thread.iter_type, thread.thread_tag)
             nest = tirx.For(fresh[loop.loop_var], start, extent, loop.kind, nest, thread)
-        self.edits[reduction] = lambda stmt: sequence([stmt, nest])
+        around = [*axes(reduction.owner)] + [
+            node.stmt.loop_var
+            for node in reduction.below(reduction.owner)
+            if node.is_loop and static(node.stmt.extent) != 1
+        ]
+        lanes = around if self.accumulators else []
+        self.edits[reduction] = lambda stmt: fence(lanes, sequence([stmt, nest]))
 
     def _update_block(self, node: Node, realize: s_tir.SBlockRealize) -> s_tir.SBlockRealize:
         """Bring a block's allocations, regions and predicate in line with its new body."""

@@ -42,6 +42,15 @@ def function_of(sch: s_tir.Schedule, block: s_tir.schedule.SBlockRV) -> ir.Globa
     return next(name for name, root in roots(sch) if root.block.same_as(sref.stmt))
 
 
+def handle_of(sch: s_tir.Schedule, function: str, node: Node) -> s_tir.schedule.SBlockRV:
+    """A handle to a block, by way of the blocks around it if its name is not unique."""
+    root = node.path[0]
+    if node is root or sum(n.is_block and n.name == node.name for n in root.walk()) == 1:
+        return sch.get_sblock(node.name, function)
+    siblings = sch.get_child_blocks(handle_of(sch, function, node.owner))
+    return next(handle for handle in siblings if sch.get(handle).same_as(node.block))
+
+
 def roots(sch: s_tir.Schedule) -> list[tuple[ir.GlobalVar, s_tir.SBlockRealize]]:
     """The root block of each function that has one."""
     return [

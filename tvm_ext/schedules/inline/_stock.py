@@ -4,11 +4,14 @@ from tvm import ir, s_tir, sym, tirx
 from tvm.ir import Expr, Var
 
 from ._domain import Domain
+from ._equations import NotAffine
 from ._errors import Illegal
-from ._expr import collect, static
+from ._expr import static, substitute, variables
+from ._inverse import invert
 from ._nest import Nest
 from ._plan import Plan
-from ._tree import Node, Tree
+from ._state import handle_of
+from ._tree import Tree
 
 # Taken at import, before any override can be in force.
 stock_reverse_compute_inline = s_tir.Schedule.reverse_compute_inline
@@ -21,7 +24,7 @@ def stock_result(func: tirx.PrimFunc, plan: Plan) -> s_tir.SBlockRealize | None:
         return None  # TVM dereferences the loop that it expects there
     try:
         scratch = s_tir.Schedule(func, error_render_level="none", enable_check=False)
-        stock_reverse_compute_inline(scratch, _handle(scratch, plan.consumer.node))
+        stock_reverse_compute_inline(scratch, handle_of(scratch, "main", plan.consumer.node))
     except Exception:  # its internal checks raise any type
         return None
     return scratch.mod["main"].body
@@ -53,25 +56,30 @@ def is_right(root: s_tir.SBlockRealize, func: tirx.PrimFunc, plan: Plan) -> bool
         ours = Nest(plan.tree.root, producer.store.node)
     except Illegal:
         return False
-    outer = Nest(plan.tree.root, consumer.node.owner) if consumer.node.owner.parent else ours
-    wanted = ours.conditions + [ours.lower(c) for c in plan.guard]
-    wanted += [outer.lower(c) for c in plan.predicate]
+    wanted = ours.conditions + [ours.lower(c) for c in plan.guard + plan.predicate]
     planned, actual = Domain(ours.box, wanted), Domain(ours.box, theirs.conditions)
-    used = [var for var in plan.values if any(var.same_as(v) for v in collect(consumer.body, Var))]
+    if not (_implies(actual, wanted) and _implies(planned, theirs.conditions)):
+        return False
+    used = [var for var in variables(consumer.body) if var in plan.values]
+    if any(var not in values for var in used):
+        return False
+    got, right = [values[var] for var in used], [plan.values[var] for var in used]
     return (
-        all(var in values for var in used)
-        and _implies(actual, wanted)
-        and _implies(planned, theirs.conditions)
-        and (
-            Domain(producer.box, plan.guard).agree(
-                [values[var] for var in used], [plan.values[var] for var in used]
-            )
-            or planned.agree(
-                [ours.lower(values[var]) for var in used],
-                [ours.lower(plan.values[var]) for var in used],
-            )
-        )
+        Domain(producer.box, plan.guard).agree(got, right)
+        or _undoes_read(plan, got, used)
+        or planned.agree(map(ours.lower, got), map(ours.lower, right))
     )
+
+
+def _undoes_read(plan: Plan, values: list[Expr], iterators: list[Var]) -> bool:
+    """Whether the values, at the element that a point reads, are that point's iterators."""
+    producer = plan.producer
+    try:
+        at_read = invert(producer.indices, producer.box, plan.read, producer.shape)
+    except NotAffine:
+        return False
+    composed = [substitute(value, at_read.values) for value in values]
+    return not at_read.free and Domain(plan.consumer.axes).agree(composed, iterators)
 
 
 def _implies(domain: Domain, conditions: list[Expr]) -> bool:
@@ -92,14 +100,3 @@ def _stock_values(plan: Plan) -> dict[Var, Expr] | None:
         return None
     values = {var: span.min for var, span in axes.items() if static(span.extent) == 1}
     return values | dict(sym.inverse_affine_iter_map(found.indices, plan.producer.indices).items())
-
-
-def _handle(sch: s_tir.Schedule, node: Node) -> s_tir.schedule.SBlockRV:
-    """A handle to the block at the same place, since names need not be unique."""
-    root = node.path[0]
-    if sum(n.is_block and n.name == node.name for n in root.walk()) == 1:
-        return sch.get_sblock(node.name)
-    if node is root:
-        raise LookupError(node.name)
-    siblings = _handle(sch, node.owner)
-    return next(rv for rv in sch.get_child_blocks(siblings) if sch.get(rv).same_as(node.block))
