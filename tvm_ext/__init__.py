@@ -1,12 +1,55 @@
 """Paddle's operators, schedules and programs for Apache TVM."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from . import _tvm  # noqa: F401  (first: it refuses an unsupported TVM before anything loads it)
 
 # isort: split
 
-from . import _register, errors, ops, schedules
+from . import _register, _register_ops, errors, ops, schedules  # noqa: F401
 from .errors import Error
+from .pipeline import get_pipeline
+from .runtime import build, jit
+from .schedules import schedule
+from .schedules.inline import override_reverse_compute_inline
 
-__all__ = ["Error", "errors", "ops", "schedules"]
+if TYPE_CHECKING:
+    from . import paddle, testing
+    from .paddle import from_paddle
+
+__all__ = [
+    "Error",
+    "build",
+    "errors",
+    "from_paddle",
+    "get_pipeline",
+    "jit",
+    "ops",
+    "override_reverse_compute_inline",
+    "paddle",
+    "schedule",
+    "schedules",
+    "testing",
+]
+
+# Names that load on first use, and the subpackage that each is or comes from.
+_LAZY = {
+    "from_paddle": "paddle",
+    "paddle": "paddle",
+    "testing": "testing",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    package = importlib.import_module(f"{__name__}.{_LAZY[name]}")
+    return package if name == _LAZY[name] else getattr(package, name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
 
 _register.register()

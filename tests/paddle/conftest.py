@@ -1,26 +1,13 @@
 import functools
-import os
 import subprocess
-import sys
-from importlib import metadata
 from pathlib import Path
 
 import pytest
 
+from tests.helpers import paddle_python
 from tvm_ext.paddle.convert.registry import CONVERTERS
 
 from .writers import save_linear
-
-
-def paddle_python(version):
-    """An interpreter that has this major version of Paddle. Skips the test if there is none."""
-    variable = f"TVM_EXT_PADDLE{version}_PYTHON"
-    if os.environ.get(variable):
-        return os.environ[variable]
-    installed = metadata.distributions(name="paddlepaddle")
-    if any(package.version.startswith(f"{version}.") for package in installed):
-        return sys.executable
-    pytest.skip(f"needs Paddle {version}: set {variable} to an interpreter that has it")
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,54 @@
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import tvm_ext
+from tests.helpers import ROOT
+from tvm_ext.cli import main
+from tvm_ext.testing import _references
+
+
+def test_ops_lists_every_operator():
+    command = [sys.executable, "-m", "tvm_ext", "ops"]
+    lines = subprocess.check_output(command, cwd=ROOT, text=True).splitlines()
+    assert [line.split()[0] for line in lines[1:]] == sorted(tvm_ext.ops.__all__)
+    assert all("llvm, cuda" in line and "float32" in line for line in lines[1:])
+
+
+def test_bench_shows_a_missing_peer_as_not_installed(capsys, tmp_path):
+    python = tmp_path / "python"
+    python.write_text("#!/bin/sh\nexit 1\n")
+    python.chmod(0o755)
+    assert main(["bench", "fill_constant", "--rounds", "1", "--peer-python", str(python)]) == 0
+    out = capsys.readouterr().out
+    assert re.search(r"tvm_ext +\d.* ms.*\n +NumPy +\d.* ms.*\n +Paddle +not installed", out)
+
+
+def test_bench_times_paddle(capsys, paddle2_python):
+    assert main(["bench", "fill_constant", "--rounds", "1", "--peer-python", paddle2_python]) == 0
+    assert re.search(r"Paddle +\d.* ms", capsys.readouterr().out)
+
+
+def test_bench_refuses_to_time_a_wrong_answer(capsys, monkeypatch):
+    monkeypatch.setattr(_references, "fill_constant", lambda shape, **_: np.zeros(shape, "f"))
+    assert main(["bench", "fill_constant"]) == 2
+    assert "wrong answer" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("argv", "message"),
+    [
+        ([], "required"),
+        (["bench", "cbrtt"], "cbrtt"),
+        (["bench", "--scale", "0"], "--scale"),
+        (["bench", "--scale", "1000000"], "--scale"),
+        (["bench", "--peer-python", "no/such/python"], "no/such/python"),
+    ],
+)
+def test_a_refusal_is_one_line_and_status_2(capsys, argv, message):
+    assert main(argv) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line

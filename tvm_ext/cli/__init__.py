@@ -1,0 +1,43 @@
+"""The `tvm-ext` command. Each subcommand is a module with `HELP`, `add_arguments` and `run`."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from ..errors import Error, InvalidValueError
+from . import bench, ops
+from . import print as print_
+
+__all__ = ["main"]
+
+_COMMANDS = {"ops": ops, "bench": bench, "print": print_}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InvalidValueError(f"{message} (see {self.prog} --help)")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status. A refusal is one line on stderr, and status 2."""
+    parser = _Parser(prog="tvm-ext", description="Paddle's operators and programs for Apache TVM.")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, command in _COMMANDS.items():
+        command.add_arguments(
+            commands.add_parser(name, help=command.HELP, description=command.HELP)
+        )
+    try:
+        args = parser.parse_args(argv)
+        status = _COMMANDS[args.command].run(args)
+        sys.stdout.flush()
+        return int(status)
+    except Error as error:
+        sys.stderr.write(f"tvm-ext: {' '.join(str(error).splitlines())}\n")
+        return 2
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except KeyboardInterrupt:
+        return 130

@@ -1,0 +1,104 @@
+"""Checks that can only be made at run time.
+
+Each stands in a serial block of its own, named `CHECK`, and hands on a copy of what it checked,
+so that no reader can run before it. The copy is clamped into range: a target that cannot raise
+from inside a kernel still makes no access out of bounds.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import tvm
+from tvm import te, tirx
+from tvm.script.ir_builder import tirx as T
+
+from ._arguments import INTEGERS, Arguments, dtype_of
+from ._serial import TASKS, Buffer, Variable, int64, loop, serial_kernel, size, store, unravel
+
+CHECK = "check"
+ERROR_KIND = "tvm_ext.InvalidValueError"  # the name under which TVM knows that exception
+
+
+class Requirement(NamedTuple):
+    """A condition on shapes, and what to say of which argument if it fails."""
+
+    holds: tirx.Expr
+    argument: str
+    cause: str
+
+
+def equal(a: tirx.Expr | int, b: tirx.Expr | int) -> tirx.Expr:
+    return int64(a).equal(int64(b))
+
+
+def require(check: Arguments, holds: tirx.Expr, argument: str, cause: str) -> None:
+    """Emit an assertion into the kernel that is being built."""
+    with T.Assert(holds, str(check.bad_value(argument, cause)), error_kind=ERROR_KIND):
+        pass
+
+
+def undecided(check: Arguments, requirements: Sequence[Requirement]) -> list[Requirement]:
+    """Refuse what is false already, and return what depends on symbolic extents."""
+    analyzer = tvm.sym.Analyzer()
+    left = []
+    for requirement in requirements:
+        holds = analyzer.simplify(requirement.holds)
+        if not isinstance(holds, tirx.IntImm):
+            left.append(requirement)
+        elif not holds.value:
+            raise check.bad_value(requirement.argument, requirement.cause)
+    return left
+
+
+def guarded(check: Arguments, x: te.Tensor, requirements: Sequence[Requirement]) -> te.Tensor:
+    """`x`, readable only once `requirements` hold. Pass the operator's smallest input."""
+    left = undecided(check, requirements)
+    if not left:
+        return x
+
+    def body(source: Buffer, copy: Buffer) -> None:
+        for requirement in left:
+            require(check, *requirement)
+        with loop(size(x.shape), TASKS) as i:
+            store(copy, unravel(i, x.shape), source[tuple(unravel(i, x.shape))])
+
+    return serial_kernel(CHECK, body, {"x": x}, {"checked": (x.shape, dtype_of(x))})[0]
+
+
+def image_count(check: Arguments, lod: te.Tensor | None) -> tirx.Expr:
+    """Check the type of `lod`, and return its number of spans. No `lod` is one span."""
+    if lod is None:
+        return int64(1)
+    check.tensor("lod", lod, INTEGERS, ("images + 1",))
+    return tvm.sym.Analyzer().simplify(lod.shape[0] - 1)
+
+
+def row_offsets(
+    check: Arguments,
+    lod: te.Tensor | None,
+    rows: tirx.Expr,
+    requirements: Sequence[Requirement] = (),
+) -> te.Tensor:
+    """`lod` as int64, once it is known to run from 0 up to `rows`. No `lod` gives `[0, rows]`."""
+    images = image_count(check, lod)
+    left = undecided(check, [Requirement(images >= 0, "lod", "must not be empty"), *requirements])
+
+    def body(*buffers: Buffer) -> None:
+        offsets = buffers[-1]
+        for requirement in left:
+            require(check, *requirement)
+        if lod is not None:
+            given = buffers[0]
+            require(check, equal(given[0], 0), "lod", "must start at 0")
+            reached = Variable(int64(0))
+            with loop(images) as image:
+                end = int64(given[image + 1])
+                require(check, int64(given[image]) <= end, "lod", "must not decrease")
+                reached.value = tirx.min(tirx.max(reached.value, end), int64(rows))
+                store(offsets, [image + 1], reached.value)
+            require(check, equal(given[images], rows), "lod", "must end at the number of rows")
+        store(offsets, [images], rows)
+        store(offsets, [0], 0)
+
+    inputs = {} if lod is None else {"lod": lod}
+    return serial_kernel(CHECK, body, inputs, {"offsets": ([images + 1], "int64")})[0]

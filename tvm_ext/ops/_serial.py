@@ -1,0 +1,122 @@
+"""Sequential kernels: the portable form of what a `te.compute` cannot say.
+
+Such a kernel is right as it stands, under plain `tvm.compile`. Annotations tell a schedule rule
+what it may do better: the block's `OPERATOR` names the operator, so that a rule may replace the
+whole body, and a loop's `LOOP` says that its iterations are independent.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+from tvm import te, tirx
+from tvm.script.ir_builder import IRBuilder
+from tvm.script.ir_builder import tirx as T
+
+from ._arguments import dtype_of
+
+OPERATOR = "tvm_ext.op"
+LOOP = "tvm_ext.loop"
+TASKS = "tasks"  # the iterations may run on different threads
+LANES = "lanes"  # the iterations may run as vector lanes, and the body holds only stores
+# Without this annotation TVM takes even one local scalar from its heap, at each use.
+ON_STACK = {"disable_lower_builtin": True}
+
+Buffer: TypeAlias = tirx.Var
+Index: TypeAlias = tirx.Expr | int
+
+
+def serial_kernel(
+    name: str,
+    body: Callable[..., None],
+    inputs: Mapping[str, te.Tensor],
+    outputs: Mapping[str, tuple[Sequence[Index], str]],
+    attributes: Mapping[str, Any] | None = None,
+) -> list[te.Tensor]:
+    """Make the tensors `outputs` (a shape and a dtype each) by running `body`.
+
+    `body` is called with a buffer for each input and then for each output, and emits statements
+    through TVM's IR builder. An output that nothing reads serves as scratch memory.
+    """
+
+    def emit(ins: list[Buffer], outs: list[Buffer]) -> tirx.Stmt:
+        with IRBuilder() as builder, T.serial(1):  # any other outer frame logs a warning
+            body(*ins, *outs)
+        return builder.get().body
+
+    # te.extern's own buffers have a free offset, which nothing would define.
+    def declare(label: str, shape: Sequence[Index], dtype: str) -> Buffer:
+        return tirx.decl_buffer(tuple(shape), dtype, label, layout=None)
+
+    made = te.extern(
+        [tuple(shape) for shape, _ in outputs.values()],
+        list(inputs.values()),
+        emit,
+        name=name,
+        in_buffers=[declare(key, x.shape, dtype_of(x)) for key, x in inputs.items()],
+        out_buffers=[declare(key, *spec) for key, spec in outputs.items()],
+        attrs={OPERATOR: name, **(attributes or {})},
+    )
+    return made if isinstance(made, list) else [made]
+
+
+def int64(value: Index) -> tirx.Expr:
+    return tirx.const(value, "int64") if isinstance(value, int) else value.astype("int64")
+
+
+def size(shape: Sequence[Index]) -> tirx.Expr:
+    """The number of elements in `shape`."""
+    return math.prod(map(int64, shape), start=int64(1))
+
+
+def unravel(flat: tirx.Expr, shape: Sequence[Index]) -> list[tirx.Expr]:
+    """The indices of element number `flat` of a row-major `shape`."""
+    indices = []
+    for extent in reversed(shape[1:]):
+        # An empty shape has no element to ask for, but TVM refuses to build a division by 0.
+        divisor = (
+            int64(1) if isinstance(extent, int | tirx.IntImm) and not extent else int64(extent)
+        )
+        indices.append(flat % divisor)
+        flat = flat // divisor
+    return [flat, *reversed(indices)] if len(shape) else []
+
+
+def loop(count: Index, kind: str | None = None) -> Any:
+    """A `with` frame that yields an int64 from 0 to `count`. `kind` is `TASKS` or `LANES`."""
+    return T.serial(int64(0), int64(count), annotations={LOOP: kind} if kind else None)
+
+
+@contextmanager
+def when(condition: tirx.Expr) -> Iterator[None]:
+    with T.If(condition), T.Then():
+        yield
+
+
+def store(buffer: Buffer, indices: Sequence[Index], value: tirx.Expr | float) -> None:
+    """Store `value`, cast to the buffer's dtype."""
+    dtype = str(buffer.dtype)
+    value = tirx.const(value, dtype) if isinstance(value, int | float) else value.astype(dtype)
+    T.buffer_store(buffer, value, list(indices))
+
+
+class Variable:
+    """A scalar that a kernel can assign to, through `value`."""
+
+    def __init__(self, initial: tirx.Expr) -> None:
+        self._cell = T.alloc_buffer((1,), dtype_of(initial), scope="local", annotations=ON_STACK)
+        self.value = initial
+
+    @property
+    def value(self) -> tirx.Expr:
+        return self._cell[0]
+
+    @value.setter
+    def value(self, value: tirx.Expr | float) -> None:
+        store(self._cell, [0], value)
+
+
+def snapshot(value: tirx.Expr) -> tirx.Expr:
+    """The value that an expression has now, whatever is stored later."""
+    return Variable(value).value

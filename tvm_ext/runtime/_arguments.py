@@ -1,0 +1,69 @@
+"""A call's arguments, sorted into arrays and compile-time constants."""
+
+import functools
+import struct
+from collections.abc import Hashable, Iterator
+from typing import Any
+
+import numpy as np
+from tvm import te
+
+from ..errors import InvalidTypeError, InvalidValueError
+from ._arrays import is_array, to_numpy
+
+float_bits = struct.Struct("d").pack
+all_ints = frozenset({int}).issuperset  # takes types
+PLAIN = frozenset({type(None), bool, int, str, bytes})  # equal values of these have equal bits
+
+
+def describe(name: str, value: Any, arrays: list[np.ndarray]) -> Any:
+    """A key for all that a compile depends on in `value`, bar shapes.
+
+    Each array in it goes onto `arrays`. Constants differ by type and bits.
+    """
+    kind = type(value)
+    if kind in PLAIN:
+        return kind, value
+    if kind is float:
+        return kind, float_bits(value)
+    if isinstance(value, (list, tuple)):
+        return kind, *[describe(name, item, arrays) for item in value]
+    if is_array(value):
+        array = to_numpy(name, value)
+        arrays.append(array)
+        return None, array.dtype, len(array.shape)
+    if isinstance(value, np.generic):
+        return kind, value.tobytes()
+    if isinstance(value, dict):
+        return kind, *[(key, describe(name, item, arrays)) for key, item in value.items()]
+    if isinstance(value, te.Tensor):
+        raise InvalidTypeError(f"{name} is a te.Tensor, but a compiled function takes arrays")
+    if not isinstance(value, Hashable):
+        raise InvalidTypeError(f"{name} must be an array or hashable, not {kind.__name__}")
+    return kind, value
+
+
+def with_tensors(value: Any, tensors: Iterator[te.Tensor]) -> Any:
+    """`value` with the next of `tensors` for each array, in the order of `describe`."""
+    if isinstance(value, list | tuple):
+        items = [with_tensors(item, tensors) for item in value]
+        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+    if isinstance(value, dict):
+        return {key: with_tensors(item, tensors) for key, item in value.items()}
+    return next(tensors) if is_array(value) else value
+
+
+@functools.lru_cache(256)
+def is_lod(name: str) -> bool:
+    return name == "lod" or name.endswith("_lod")
+
+
+def lod_array(name: str, offsets: list[Any] | tuple[Any, ...]) -> np.ndarray:
+    """A `lod` given as a list is data, not a constant: a new one must not cost a compile."""
+    for offset in () if all_ints(map(type, offsets)) else offsets:
+        if type(offset) is not int and not isinstance(offset, np.integer):
+            raise InvalidTypeError(f"{name} must hold integers, not {type(offset).__name__}")
+    try:
+        return np.array(offsets, np.int64)
+    except OverflowError:
+        raise InvalidValueError(f"{name} holds an offset beyond int64") from None

@@ -1,0 +1,98 @@
+"""Arrays as users have them, and as a CPU kernel takes them."""
+
+import functools
+from collections.abc import Callable, Iterable
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import tvm
+import tvm_ffi
+
+from ..errors import InvalidTypeError, InvalidValueError
+from ..ops._arguments import ALL_DTYPES
+
+DTYPE_NAMES = {np.dtype(name): name for name in ALL_DTYPES}
+_BFLOAT16 = np.dtype("bfloat16")
+_HOST_DEVICES = (1, 3)  # DLPack's numbers for CPU memory and for pinned CPU memory
+
+
+def is_array(value: Any) -> bool:
+    return _is_array_type(type(value))  # type: ignore[arg-type]
+
+
+@functools.lru_cache(256)
+def _is_array_type(kind: type) -> bool:
+    exports = hasattr(kind, "__dlpack__") or hasattr(kind, "__array__")
+    return exports and not issubclass(kind, np.generic)
+
+
+def to_numpy(name: str, value: Any) -> np.ndarray:
+    """`value` as a C-contiguous array of a dtype that kernels have, copied only if need be."""
+    if type(value) is not np.ndarray:
+        value = _import(name, value)
+    if value.dtype not in DTYPE_NAMES:
+        native = value.dtype.newbyteorder("=")
+        if native not in DTYPE_NAMES:
+            raise InvalidTypeError(f"{name} has dtype {value.dtype}, which TVM does not compute in")
+        value = value.astype(native, order="C")
+    if not value.flags.c_contiguous:
+        return np.ascontiguousarray(value)
+    if not value.flags.writeable:
+        # TVM refuses a read-only export, although a kernel never writes to an input.
+        interface = value.__array_interface__
+        return _view(value, {**interface, "data": (interface["data"][0], False)}).view(value.dtype)
+    return value
+
+
+def _import(name: str, value: Any) -> np.ndarray:
+    if isinstance(value, np.ma.MaskedArray):
+        raise InvalidTypeError(f"{name} is a masked array, and a kernel would ignore its mask")
+    if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__"):
+        return np.asarray(value)
+    if hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] not in _HOST_DEVICES:
+        raise InvalidValueError(f"{name} is not in CPU memory, but the target is a CPU")
+    try:
+        return np.from_dlpack(value)
+    except (BufferError, RuntimeError, TypeError) as error:
+        try:
+            return _import_bfloat16(value)
+        except (BufferError, RuntimeError, TypeError, ValueError):
+            raise InvalidValueError(f"{name} cannot be read through DLPack: {error}") from None
+
+
+def _import_bfloat16(value: Any) -> np.ndarray:
+    """NumPy's DLPack has no bfloat16, so the bits cross as uint16."""
+    tensor = tvm_ffi.from_dlpack(value)
+    if str(tensor.dtype) != "bfloat16":
+        raise TypeError(tensor.dtype)
+    interface = {
+        "version": 3,
+        "typestr": np.dtype("uint16").str,
+        "shape": tuple(tensor.shape),
+        "strides": tuple(2 * stride for stride in tensor.strides),
+        "data": (tensor.data_ptr(), False),
+    }
+    return _view(tensor, interface).view(_BFLOAT16)
+
+
+def _view(owner: Any, interface: dict[str, Any]) -> np.ndarray:
+    return np.asarray(SimpleNamespace(owner=owner, __array_interface__=interface))
+
+
+def taking_numpy(
+    kernel: Callable[..., None], types: Iterable[tuple[tuple[int, ...], np.dtype]]
+) -> Callable[..., None]:
+    """`kernel`, for arrays of these shapes and dtypes. TVM takes all but two kinds as they are."""
+    if all(0 not in shape and dtype != _BFLOAT16 for shape, dtype in types):
+        return kernel
+    return lambda *arrays: kernel(*map(_to_tensor, arrays))
+
+
+def _to_tensor(array: np.ndarray) -> Any:
+    if not array.size:
+        return tvm.runtime.empty(array.shape, DTYPE_NAMES[array.dtype])
+    if array.dtype == _BFLOAT16:
+        bits: Any = tvm_ffi.from_dlpack(array.view(np.uint16))
+        return bits._create_view(bits.shape, "bfloat16")
+    return array

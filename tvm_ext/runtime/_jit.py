@@ -1,0 +1,241 @@
+"""Calling a function of tensors on arrays."""
+
+import contextlib
+import functools
+import inspect
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from tvm import te
+
+from ..errors import InvalidTypeError, UnsupportedError
+from ..ops._arguments import dtype_of, show_shape
+from ..schedules._targets import TargetLike, is_cpu, resolve_target
+from ._arguments import PLAIN, all_ints, describe, float_bits, is_lod, lod_array, with_tensors
+from ._arrays import DTYPE_NAMES, is_array, taking_numpy, to_numpy
+from ._build import build
+from ._shapes import History, Pattern, Shapes, evaluate
+
+# Bounds on the cache. Past them the oldest entry goes, and is compiled again if it is needed.
+_MAX_SIGNATURES = 64
+_MAX_PLANS = 128
+_MAX_PATTERNS = 32  # for each signature
+
+
+class _Trace(NamedTuple):
+    inputs: list[te.Tensor]
+    outputs: list[te.Tensor]
+    several: bool
+
+
+class _Plan(NamedTuple):
+    """How to run one call."""
+
+    kernel: Callable[..., None]
+    outputs: list[tuple[tuple[int, ...], np.dtype]]
+    several: bool
+
+
+class _Compiled(NamedTuple):
+    pattern: Pattern
+    trace: _Trace
+    kernel: Callable[..., None]
+
+    def plan(self, shapes: Shapes) -> _Plan | None:
+        outputs = _output_types(self.pattern, self.trace, shapes)
+        return None if outputs is None else _Plan(self.kernel, outputs, self.trace.several)
+
+
+def _output_types(
+    pattern: Pattern, trace: _Trace, shapes: Shapes
+) -> list[tuple[tuple[int, ...], np.dtype]] | None:
+    values = pattern.match(shapes)
+    if values is None:
+        return None
+    types = []
+    for output in trace.outputs:
+        shape = evaluate(output.shape, values)
+        if shape is None:
+            return None
+        types.append((shape, np.dtype(dtype_of(output))))
+    return types
+
+
+class _Signature:
+    """What is compiled for one choice of dtypes, ranks and constants."""
+
+    def __init__(self) -> None:
+        self.symbolic: list[_Compiled] = []
+        self.history = History()
+
+
+def _insert(cache: dict[Any, Any], key: Hashable, value: Any, limit: int) -> None:
+    cache[key] = value
+    if len(cache) > limit:
+        del cache[next(iter(cache))]
+
+
+class _Jitted:
+    def __init__(self, function: Callable[..., Any], target: TargetLike) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._function = function
+        self._target = resolve_target(target)
+        if not is_cpu(self._target):
+            raise UnsupportedError(f"target must be llvm for jit, not {self._target.kind.name}")
+        self._names: list[str] = []
+        self._signature = None
+        with contextlib.suppress(TypeError, ValueError):  # some callables have no signature
+            self._signature = inspect.signature(function)
+            named = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+            self._names = [p.name for p in self._signature.parameters.values() if p.kind in named]
+        self._plans: dict[Hashable, _Plan] = {}
+        self._signatures: dict[Hashable, _Signature] = {}
+        self._lock = threading.Lock()
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        # A call on small arrays takes a few microseconds, so the common cases stay in this frame.
+        key: list[Any] = [*kwargs]
+        arrays: list[np.ndarray] = []
+        position = -1
+        for value in (*args, *kwargs.values()) if kwargs else args:
+            position += 1
+            kind = type(value)
+            if kind is not np.ndarray or not value.flags.carray or value.dtype not in DTYPE_NAMES:
+                if kind in PLAIN:
+                    key += kind, value
+                    continue
+                if kind is float:
+                    key += kind, float_bits(value)
+                    continue
+                name = self._name(position, len(args), key)
+                listed = kind is list or kind is tuple
+                if listed and is_lod(name):
+                    value = lod_array(name, value)
+                elif listed and all_ints(map(type, value)):
+                    key += kind, tuple(value)
+                    continue
+                elif is_array(value):
+                    value = to_numpy(name, value)
+                else:
+                    before = len(arrays)
+                    key.append(describe(name, value, arrays))
+                    key += [array.shape for array in arrays[before:]]
+                    continue
+            key += value.dtype, value.shape
+            arrays.append(value)
+        plan = self._plans.get(tuple(key)) or self._prepare(tuple(key), arrays, args, kwargs)
+        kernel, outputs, several = plan
+        if several:
+            results = tuple([np.empty(shape, dtype) for shape, dtype in outputs])
+            kernel(*arrays, *results)
+            return results
+        result = np.empty(*outputs[0])
+        kernel(*arrays, result)
+        return result
+
+    def _name(self, position: int, positional: int, keywords: Sequence[Any]) -> str:
+        if position >= positional:
+            return str(keywords[position - positional])
+        return self._names[position] if position < len(self._names) else f"argument {position}"
+
+    def _prepare(self, key: Hashable, arrays: list[np.ndarray], args: Any, kwargs: Any) -> _Plan:
+        values = []
+        for position, value in enumerate([*args, *kwargs.values()]):
+            name = self._name(position, len(args), [*kwargs])
+            listed = type(value) in (list, tuple) and is_lod(name)
+            values.append(lod_array(name, value) if listed else value)
+        call = values[: len(args)], dict(zip(kwargs, values[len(args) :], strict=True))
+        kinds = describe("arguments", call, [])
+        shapes = tuple(array.shape for array in arrays)
+        dtypes = [DTYPE_NAMES[array.dtype] for array in arrays]
+        with self._lock:
+            if key in self._plans:  # another thread has just made it
+                return self._plans[key]
+            signature = self._signatures.get(kinds) or _Signature()
+            plan = next(
+                filter(None, (compiled.plan(shapes) for compiled in signature.symbolic)), None
+            )
+            plan = plan or self._compile(signature, shapes, dtypes, call)
+            types = [(array.shape, array.dtype) for array in arrays] + plan.outputs
+            plan = plan._replace(kernel=taking_numpy(plan.kernel, types))
+            _insert(self._signatures, kinds, signature, _MAX_SIGNATURES)
+            _insert(self._plans, key, plan, _MAX_PLANS)
+            return plan
+
+    def _compile(
+        self, signature: _Signature, shapes: Shapes, dtypes: list[str], call: Any
+    ) -> _Plan:
+        # Only exact shapes meet all of a function's checks, so they are traced first in any case.
+        exact = Pattern(shapes, set())
+        trace = self._trace(exact, dtypes, call)
+        outputs = _output_types(exact, trace, shapes)
+        if outputs is None:
+            found = ", ".join(show_shape(output.shape) for output in trace.outputs)
+            raise UnsupportedError(f"function must return tensors of known shapes, not {found}")
+        signature.history.record(shapes)
+        pattern = signature.history.pattern(shapes)
+        if not pattern.is_exact:
+            # A function that needs static shapes may fail on symbolic ones in any way.
+            with contextlib.suppress(Exception):
+                general = self._trace(pattern, dtypes, call)
+                if _output_types(pattern, general, shapes) == outputs:
+                    kernel = self._build(general)
+                    signature.symbolic.append(_Compiled(pattern, general, kernel))
+                    del signature.symbolic[:-_MAX_PATTERNS]
+                    return _Plan(kernel, outputs, trace.several)
+        return _Plan(self._build(trace), outputs, trace.several)
+
+    def _trace(self, pattern: Pattern, dtypes: list[str], call: Any) -> _Trace:
+        inputs = [
+            te.placeholder(shape, dtype, f"input{i}")
+            for i, (shape, dtype) in enumerate(zip(pattern.shapes(), dtypes, strict=True))
+        ]
+        args, kwargs = with_tensors(call, iter(inputs))
+        if self._signature is not None:
+            try:
+                self._signature.bind(*args, **kwargs)
+            except TypeError as error:
+                raise InvalidTypeError(
+                    f"{getattr(self, '__name__', 'function')}: {error}"
+                ) from None
+        result = self._function(*args, **kwargs)
+        several = isinstance(result, Sequence) and len(result) > 0
+        outputs: list[te.Tensor] = []
+        for output in result if several else [result]:
+            if not isinstance(output, te.Tensor):
+                kind = type(output).__name__
+                raise InvalidTypeError(f"function must return a te.Tensor or several, not {kind}")
+            if dtype_of(output) not in DTYPE_NAMES.values():
+                raise InvalidTypeError(f"function returns {dtype_of(output)}, which NumPy lacks")
+            # A tensor can be only one of a kernel's arguments.
+            repeated = any(
+                other.op.same_as(output.op) and other.value_index == output.value_index
+                for other in inputs + outputs
+            )
+            outputs.append(_copy(output) if repeated else output)
+        return _Trace(inputs, outputs, several)
+
+    def _build(self, trace: _Trace) -> Callable[..., None]:
+        module = build(trace.inputs + trace.outputs, self._target).jit()
+        return module["main"]
+
+
+def _copy(x: te.Tensor) -> te.Tensor:
+    return te.compute(x.shape, lambda *i: x[i], name="copy")
+
+
+def jit(function: Callable[..., Any], target: TargetLike = "llvm") -> Callable[..., Any]:
+    """Turn a function of `te.Tensor`s into a compiled function of arrays.
+
+    Array arguments (NumPy's, or any DLPack producer's) become tensors, and a `lod` may be a list.
+    The other arguments are compile-time constants, compared by type and bits. The result is a new
+    NumPy array, or a tuple of them.
+
+    The first three shapes get a kernel each. After that the axes that varied become symbolic, if
+    `function` allows it, and one kernel serves every size.
+    """
+    if not callable(function):
+        raise InvalidTypeError(f"function must be callable, not {type(function).__name__}")
+    return _Jitted(function, target)

@@ -1,0 +1,83 @@
+"""The size of TVM's thread pool. TVM's own default is half the logical CPUs."""
+
+import functools
+import math
+import os
+import warnings
+from pathlib import Path
+
+import tvm
+
+_USER_COUNTS = ("TVM_NUM_THREADS", "OMP_NUM_THREADS")
+# Holds the count that we chose, so that a child process does not take it for the user's.
+_OUR_COUNT = "TVM_EXT_DEFAULT_THREADS"
+# The number of ranks on this host, as MPICH and Intel MPI, Open MPI and MVAPICH give it.
+_LOCAL_RANKS = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE", "MV2_COMM_WORLD_LOCAL_SIZE")
+
+
+def _allowed_cpus() -> set[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return os.sched_getaffinity(0)
+    return set(range(os.cpu_count() or 1))
+
+
+def _physical_cores(cpus: set[int]) -> int:
+    lists = [
+        Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list") for cpu in cpus
+    ]
+    try:
+        return len({siblings.read_text() for siblings in lists})
+    except OSError:
+        import psutil
+
+        return min(psutil.cpu_count(logical=False) or len(cpus), len(cpus))
+
+
+def _cpu_quota() -> float:
+    """How many CPUs' worth of time a container grants."""
+    try:
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        return math.ceil(int(quota) / int(period))
+    except (OSError, ValueError):  # no such limit, or "max"
+        return math.inf
+
+
+def _local_ranks() -> int:
+    counts = (os.environ.get(name, "") for name in _LOCAL_RANKS)
+    return max(next((int(count) for count in counts if count.isdecimal()), 1), 1)
+
+
+def default_thread_count() -> int:
+    """The physical cores that this process may use, shared among this host's MPI ranks."""
+    host = min(_physical_cores(set(range(os.cpu_count() or 1))), _cpu_quota())
+    return max(int(min(_physical_cores(_allowed_cpus()), host // _local_ranks())), 1)
+
+
+def _run_alone() -> None:
+    # A forked child has the pool but none of its workers, and would wait for them for ever.
+    os.environ["TVM_BIND_THREADS"] = "0"
+    tvm.get_global_func("runtime.config_threadpool")(1, 1)
+
+
+@functools.cache
+def configure_threads() -> None:
+    """Size the pool, once, unless the user has."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=_run_alone)
+    if _OUR_COUNT in os.environ and os.environ.get("TVM_NUM_THREADS") == os.environ[_OUR_COUNT]:
+        del os.environ["TVM_NUM_THREADS"]
+    if any(os.environ.get(name) for name in _USER_COUNTS):
+        return
+    count = default_thread_count()
+    os.environ["TVM_NUM_THREADS"] = os.environ[_OUR_COUNT] = str(count)
+    if count < _physical_cores(set(range(os.cpu_count() or 1))):
+        # TVM pins its threads to the host's first CPUs, whoever those belong to.
+        os.environ.setdefault("TVM_BIND_THREADS", "0")
+    running = tvm.runtime.num_threads()
+    if running < count:
+        warnings.warn(
+            f"TVM's thread pool is already running with {running} of {count} cores and cannot "
+            f"grow. Set TVM_NUM_THREADS={count} before the first kernel runs.",
+            RuntimeWarning,
+            stacklevel=3,
+        )

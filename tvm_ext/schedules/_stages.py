@@ -1,0 +1,331 @@
+"""A function as a list of stages: what TE and Relax's fusion make, one loop nest per tensor.
+
+The rules keep each stage's block and write its loops anew. `split` and `vectorize` will not do
+for that: they leave a bounds test in every vector unless the extent is a constant multiple of the
+lanes, and no primitive can choose between a serial and a threaded loop at run time.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import tvm
+import tvm_ffi
+from tvm import s_tir, tirx
+
+from ..ops._serial import OPERATOR
+from .inline import inline_all
+
+Bindings = dict[tirx.Var, tirx.Expr]
+
+
+class Axis(NamedTuple):
+    var: tirx.Var
+    extent: tirx.Expr
+
+
+class Access(NamedTuple):
+    buffer: tirx.Var
+    indices: Sequence[tirx.Expr]
+
+
+def find(root: Any, kind: type | tuple[type, ...]) -> list[Any]:
+    """Every node of `kind` under `root`."""
+    found: list[Any] = []
+    tvm_ffi.structural_walk(root, (kind, found.append))
+    return found
+
+
+def substitute(root: Any, bindings: Bindings) -> Any:
+    return tvm_ffi.structural_map(root, (tirx.Var, lambda var: bindings.get(var, var)))
+
+
+def renewed(stmt: tirx.Stmt) -> Any:
+    """A copy of `stmt` that defines variables of its own, so that both may stand in a function."""
+    defined = [node.loop_var for node in find(stmt, tirx.For)]
+    defined += [node.var for node in find(stmt, (tirx.Bind, tirx.Let))]
+    defined += [node.buffer for node in find(stmt, tirx.AllocBuffer)]
+    for block in find(stmt, s_tir.SBlock):
+        defined += [*(axis.var for axis in block.iter_vars), *block.alloc_buffers]
+    return substitute(stmt, {var: tirx.Var(var.name, var.ty) for var in defined})
+
+
+def uses(root: Any, var: tirx.Var) -> bool:
+    return any(var.same_as(other) for other in find(root, tirx.Var))
+
+
+def accesses(root: Any) -> list[Access]:
+    """The stores under `root`, and then the loads."""
+    stores = [Access(store.buffer, store.indices) for store in find(root, tirx.BufferStore)]
+    return stores + [Access(load.source, load.indices) for load in find(root, tvm.ir.TensorLoad)]
+
+
+def simplify(expr: tirx.Expr) -> tirx.Expr:
+    return expr if isinstance(expr, tirx.IntImm) else tvm.sym.Analyzer().simplify(expr)
+
+
+def is_constant(expr: tirx.Expr | None, *values: int) -> bool:
+    return isinstance(expr, tirx.IntImm) and expr.value in values
+
+
+def product(axes: Sequence[Axis]) -> tirx.Expr:
+    """The number of iterations over `axes`, in the type of their extents."""
+    return math.prod((axis.extent for axis in axes[1:]), start=axes[0].extent) if axes else _ONE
+
+
+_ONE = tirx.const(1, "int32")
+
+
+def sequence(stmts: Sequence[tirx.Stmt]) -> tirx.Stmt:
+    flat = [inner for stmt in stmts for inner in tirx.stmt_list(stmt)]
+    flat = [
+        stmt
+        for stmt in flat
+        if not (isinstance(stmt, tirx.Evaluate) and is_constant(stmt.value, 0))
+    ]
+    return tirx.stmt_seq(*flat) if flat else tirx.Evaluate(0)
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A perfect nest of serial loops around one block, whose spatial loops are independent.
+
+    Loops of one iteration are left out of `spatial` and `reduction`.
+    """
+
+    realize: s_tir.SBlockRealize
+    spatial: tuple[Axis, ...]
+    reduction: tuple[Axis, ...]
+
+    @property
+    def block(self) -> s_tir.SBlock:
+        return self.realize.block
+
+    @functools.cached_property
+    def body(self) -> tirx.Stmt:
+        """The block's body, in terms of the loop variables."""
+        block_vars = [axis.var for axis in self.block.iter_vars]
+        return substitute(
+            self.block.body, dict(zip(block_vars, self.realize.iter_values, strict=True))
+        )
+
+    @functools.cached_property
+    def accesses(self) -> list[Access]:
+        return accesses(self.body)
+
+    @functools.cached_property
+    def _offsets(self) -> list[tirx.Expr | None]:
+        return [
+            simplify(buffer.offset_of(list(indices))[0]) if len(indices) else None
+            for buffer, indices in self.accesses
+        ]
+
+    def strides(self, axis: Axis) -> list[tirx.Expr | None]:
+        """How many elements each access moves per step of `axis`; None where that varies."""
+        strides = []
+        for offset in self._offsets:
+            if offset is None or not uses(offset, axis.var):
+                strides.append(tirx.const(0, "int32"))
+                continue
+            linear = tvm.sym.detect_linear_equation(offset, [axis.var])
+            strides.append(simplify(linear[0]) if len(linear) else None)
+        return strides
+
+    def is_contiguous(self, axis: Axis) -> bool:
+        """Whether every access either stands still or moves by one element along `axis`."""
+        return all(is_constant(stride, 0, 1) for stride in self.strides(axis))
+
+    def run(self, axes: Sequence[Axis]) -> tuple[Axis, ...]:
+        """The longest tail of `axes` that every access walks as if it were one axis."""
+        start = len(axes) - 1
+        while start > 0 and self._continues(axes[start - 1], axes[start]):
+            # A wide run must not cost a division by a symbolic extent for each element.
+            constant = all(isinstance(axis.extent, tirx.IntImm) for axis in axes[start:])
+            if not constant and any(map(self._computes_with, axes[start - 1 :])):
+                break
+            start -= 1
+        return tuple(axes[max(start, 0) :])
+
+    def _continues(self, outer: Axis, inner: Axis) -> bool:
+        return all(
+            big is not None
+            and small is not None
+            and is_constant(simplify(big - small * inner.extent), 0)
+            for big, small in zip(self.strides(outer), self.strides(inner), strict=True)
+        )
+
+    def _computes_with(self, axis: Axis) -> bool:
+        """Whether the variable of `axis` is used other than as an index."""
+        in_indices = [var for _, indices in self.accesses for var in find(indices, tirx.Var)]
+        everywhere = find(self.body, tirx.Var) + find(self.realize.predicate, tirx.Var)
+        return sum(map(axis.var.same_as, everywhere)) > sum(map(axis.var.same_as, in_indices))
+
+    def at(self, bindings: Bindings, block: s_tir.SBlock | None = None) -> s_tir.SBlockRealize:
+        """The block, or a variant of it, at the given loop positions.
+
+        A variant may lack some of the block's variables, and `bindings` must give those it adds.
+        """
+        block = self.block if block is None else block
+        values = {
+            axis.var: value
+            for axis, value in zip(self.block.iter_vars, self.realize.iter_values, strict=True)
+        }
+        bindings = {var: value.astype(var.ty) for var, value in bindings.items()}
+        return s_tir.SBlockRealize(
+            [substitute(values.get(axis.var, axis.var), bindings) for axis in block.iter_vars],
+            substitute(self.realize.predicate, bindings),
+            renewed(block),
+        )
+
+    def split_reduction(self) -> tuple[s_tir.SBlock, s_tir.SBlock]:
+        """The block that starts a reduction and the block that takes one step of it.
+
+        Apart, the first runs even if there are no steps. TVM's own lowering skips it then.
+        """
+        block = self.block
+        spatial = [axis for axis in block.iter_vars if axis.iter_type == tirx.IterVar.DataPar]
+        reads = [region for region in block.reads if uses(block.init, region.source)]
+        start = s_tir.SBlock(spatial, reads, block.writes, f"{block.name_hint}_init", block.init)
+        step = s_tir.SBlock(
+            block.iter_vars,
+            [*block.writes, *block.reads],
+            block.writes,
+            block.name_hint,
+            block.body,
+            annotations=block.annotations,
+        )
+        return start, step
+
+
+def as_stage(stmt: tirx.Stmt) -> Stage | None:
+    """`stmt` as a stage, or None if it is anything else, such as a nest that has a schedule."""
+    loops = []
+    while isinstance(stmt, tirx.For):
+        plain = stmt.kind == tirx.ForKind.SERIAL and stmt.step is None and not stmt.annotations
+        if not plain:
+            return None
+        var = stmt.loop_var
+        loops.append(Axis(var, stmt.extent))
+        stmt = (
+            stmt.body if is_constant(stmt.min, 0) else substitute(stmt.body, {var: var + stmt.min})
+        )
+    if not isinstance(stmt, s_tir.SBlockRealize) or not stmt.block.iter_vars:
+        return None
+    if any(uses(inner.extent, outer.var) for outer in loops for inner in loops):
+        return None
+    units = {var: tirx.const(0, str(var.ty)) for var, extent in loops if is_constant(extent, 1)}
+    realize = s_tir.SBlockRealize(
+        substitute(stmt.iter_values, units), substitute(stmt.predicate, units), stmt.block
+    )
+    kinds: dict[int, list[Axis]] = {tirx.IterVar.DataPar: [], tirx.IterVar.CommReduce: []}
+    for axis in (axis for axis in loops if axis.var not in units):
+        bound = [
+            (block_axis.iter_type, value)
+            for block_axis, value in zip(stmt.block.iter_vars, stmt.iter_values, strict=True)
+            if uses(value, axis.var)
+        ]
+        if len(bound) != 1 or bound[0][0] not in kinds:
+            return None
+        if sum(uses(bound[0][1], other.var) for other in loops) != 1:
+            return None
+        kinds[bound[0][0]].append(axis)
+    stage = Stage(realize, *map(tuple, kinds.values()))
+    return stage if _is_independent(stage) else None
+
+
+def _is_independent(stage: Stage) -> bool:
+    """Whether the spatial iterations may run in any order, which a block only claims."""
+    block = stage.block
+    if block.match_buffers or (stage.reduction and block.init is None):
+        return False
+    if block.init is not None and (
+        block.alloc_buffers or not is_constant(stage.realize.predicate, 1)
+    ):
+        return False
+    own = [*block.alloc_buffers, *(alloc.buffer for alloc in find(block.body, tirx.AllocBuffer))]
+    own += [buffer for inner in find(block.body, s_tir.SBlock) for buffer in inner.alloc_buffers]
+    stores = [
+        store for store in find(block.body, tirx.BufferStore) if not _among(store.buffer, own)
+    ]
+    if not stores or find(block.body, (tirx.Evaluate, tirx.AssertStmt)):
+        return False
+    if any(loop.kind != tirx.ForKind.SERIAL for loop in find(block.body, tirx.For)):
+        return False
+    return all(
+        tvm_ffi.structural_equal(indices, store.indices)
+        for store in stores
+        for buffer, indices in accesses(block.body)
+        if buffer.same_as(store.buffer)
+    )
+
+
+def _among(buffer: tirx.Var, buffers: Sequence[tirx.Var]) -> bool:
+    return any(map(buffer.same_as, buffers))
+
+
+def is_empty(stage: Stage) -> bool:
+    return any(is_constant(axis.extent, 0) for axis in stage.spatial)
+
+
+def is_kernel(stmt: tirx.Stmt) -> bool:
+    """Whether `stmt` is the sequential kernel of one of our operators."""
+    return isinstance(stmt, s_tir.SBlockRealize) and OPERATOR in stmt.block.annotations
+
+
+def has_stages(func: Any) -> bool:
+    """Whether `func` is a PrimFunc with the root block that every schedulable function has."""
+    return (
+        isinstance(func, tirx.PrimFunc)
+        and isinstance(func.body, s_tir.SBlockRealize)
+        and not func.body.block.iter_vars
+    )
+
+
+def top_level(func: tirx.PrimFunc) -> list[tirx.Stmt]:
+    """The statements of a function's root block."""
+    return list(tirx.stmt_list(func.body.block.body))
+
+
+def with_body(realize: s_tir.SBlockRealize, body: tirx.Stmt) -> s_tir.SBlockRealize:
+    old = realize.block
+    block = s_tir.SBlock(
+        old.iter_vars,
+        old.reads,
+        old.writes,
+        old.name_hint,
+        body,
+        old.init,
+        old.alloc_buffers,
+        old.match_buffers,
+        old.annotations,
+    )
+    return s_tir.SBlockRealize(realize.iter_values, realize.predicate, block)
+
+
+def inlined(func: tirx.PrimFunc) -> tirx.PrimFunc:
+    """`func` with all that pays inlined. A reduction keeps its own stage, and so its vectors."""
+    sch = s_tir.Schedule(func)
+    inline_all(sch, epilogues=False)
+    return sch.mod["main"]
+
+
+def rewrite(func: tirx.PrimFunc, rewrite_one: Callable[[tirx.Stmt], tirx.Stmt]) -> s_tir.Schedule:
+    """A schedule of `func` with each top-level statement rewritten."""
+    stmts = [_keep_shape(buffer) for buffer in func.body.block.alloc_buffers]
+    stmts += [rewrite_one(stmt) for stmt in top_level(func)]
+    return s_tir.Schedule(func.with_body(with_body(func.body, sequence(stmts))))
+
+
+def _keep_shape(buffer: tirx.Var) -> tirx.Stmt:
+    """A read that lowering drops, but only after it has kept `buffer` from being compacted.
+
+    TVM shrinks a buffer to the region that it finds accessed. For fused symbolic loops that region
+    is a formula which is no smaller, hides that accesses are contiguous, and divides by extents
+    that may be 0. An index that depends on data makes TVM give up.
+    """
+    unknown = tirx.BufferLoad(buffer, [tirx.const(0, str(dim.ty)) for dim in buffer.shape])
+    if tvm.DataType(str(buffer.dtype)).lanes > 1:
+        return tirx.Evaluate(unknown)
+    return tirx.Evaluate(tirx.BufferLoad(buffer, [unknown.astype(dim.ty) for dim in buffer.shape]))
