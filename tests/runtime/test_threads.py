@@ -47,6 +47,19 @@ def test_the_default_count(monkeypatch, allowed, ranks, quota, want):
     assert _threads.default_thread_count() == want
 
 
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
+def test_the_users_choice_of_cpus_is_kept():
+    code = """
+        import os, warnings, numpy, tvm, tvm_ext
+        warnings.simplefilter("error")
+        chosen = {min(os.sched_getaffinity(0))}
+        os.sched_setaffinity(0, chosen)
+        tvm_ext.jit(tvm_ext.ops.cbrt)(numpy.ones(10**6))
+        print(tvm.runtime.num_threads(), os.sched_getaffinity(0) == chosen)
+    """
+    assert run_python(code) == "1 True"
+
+
 @pytest.mark.skipif(CORES < 2, reason="needs two cores")
 def test_a_smaller_running_pool_is_warned_of_once():
     code = """

@@ -47,16 +47,30 @@ def _local_ranks() -> int:
     return max(next((int(count) for count in counts if count.isdecimal()), 1), 1)
 
 
-def default_thread_count() -> int:
+def _all_cpus() -> set[int]:
+    return set(range(os.cpu_count() or 1))
+
+
+def default_thread_count(cpus: set[int] | None = None) -> int:
     """The physical cores that this process may use, shared among this host's MPI ranks."""
-    host = min(_physical_cores(set(range(os.cpu_count() or 1))), _cpu_quota())
-    return max(int(min(_physical_cores(_allowed_cpus()), host // _local_ranks())), 1)
+    host = min(_physical_cores(_all_cpus()), _cpu_quota())
+    return max(int(min(_physical_cores(cpus or _allowed_cpus()), host // _local_ranks())), 1)
+
+
+def _start_pool(count: int) -> int:
+    """Start the pool with `count` threads unless it is running, and return its size."""
+    os.environ["TVM_NUM_THREADS"] = str(count)
+    return int(tvm.runtime.num_threads())
+
+
+def _use_only(count: int) -> None:
+    tvm.get_global_func("runtime.config_threadpool")(1, count)  # 1: on the fast cores
 
 
 def _run_alone() -> None:
     # A forked child has the pool but none of its workers, and would wait for them for ever.
     os.environ["TVM_BIND_THREADS"] = "0"
-    tvm.get_global_func("runtime.config_threadpool")(1, 1)
+    _use_only(1)
 
 
 @functools.cache
@@ -68,12 +82,19 @@ def configure_threads() -> None:
         del os.environ["TVM_NUM_THREADS"]
     if any(os.environ.get(name) for name in _USER_COUNTS):
         return
-    count = default_thread_count()
-    os.environ["TVM_NUM_THREADS"] = os.environ[_OUR_COUNT] = str(count)
-    if count < _physical_cores(set(range(os.cpu_count() or 1))):
+    count, allowed = default_thread_count(), _allowed_cpus()
+    if count < _physical_cores(_all_cpus()):
         # TVM pins its threads to the host's first CPUs, whoever those belong to.
         os.environ.setdefault("TVM_BIND_THREADS", "0")
-    running = tvm.runtime.num_threads()
+    if allowed == set(range(len(allowed))) < _all_cpus():
+        # Either the user chose these CPUs, or a running pool has pinned this thread to them.
+        # Only in the first case does a new size take effect.
+        if _start_pool(len(allowed) + 1) > len(allowed):
+            _use_only(count)
+        else:
+            count = default_thread_count(_all_cpus())
+    running = _start_pool(count)
+    os.environ[_OUR_COUNT] = str(count)
     if running < count:
         warnings.warn(
             f"TVM's thread pool is already running with {running} of {count} cores and cannot "
