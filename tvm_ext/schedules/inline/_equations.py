@@ -118,8 +118,8 @@ class Equations:
         if not rest:
             return whole, rest
         if rest.constant is not None and divisor.constant is not None:
-            quotient, remainder = divmod(rest.constant, divisor.constant)
-            return whole + quotient, Poly.of(remainder)
+            times, left = divmod(rest.constant, divisor.constant)
+            return whole + times, Poly.of(left)
         if divisor.constant is None:
             if self.nonnegative(rest) and self.nonnegative(divisor - rest - 1):
                 return whole, rest
