@@ -55,6 +55,16 @@ def test_epilogues(epilogues, blocks):
     assert names(inlined([a, d], epilogues=epilogues)) == blocks
 
 
+@pytest.mark.parametrize(
+    ("inner", "outer"),
+    [(lambda i: (i + 2) % 9, lambda i: (i + 3) % 9), (lambda i: i // 3, lambda i: 8 - i)],
+)
+def test_indices_that_lowering_gets_wrong_are_not_composed(inner, outer):
+    a = te.placeholder((9,), name="a")
+    b = te.compute((9,), lambda i: a[inner(i)] + 1, name="B")
+    inlined([a, te.compute((9,), lambda i: b[outer(i)] * 2, name="C")])
+
+
 def test_work_is_not_repeated():
     a = te.placeholder((4, 6), name="a")
     row = te.compute((4,), lambda i: tirx.sin(a[i, 0]), name="R")

@@ -176,6 +176,14 @@ def test_old_handles_take_more_primitives(kind):
     assert_same_results(func, sch.mod["main"])
 
 
+@pytest.mark.parametrize("kind", ["stride and offset", "butterfly", "reversed stride"])
+def test_cache_write_stays_inside_the_output(kind):
+    sch = s_tir.Schedule(func := elementwise(*READS[kind]))
+    sch.checked_reverse_compute_inline("C")
+    sch.cache_write("B", 0, "local")
+    assert_same_results(func, sch.mod["main"])
+
+
 def test_each_gpu_thread_has_its_own_accumulator():
     sch = s_tir.Schedule(matmul())
     sch.checked_reverse_compute_inline("C")

@@ -63,17 +63,15 @@ def aliased(a: T.Buffer((4,))):
             a[v] = B[3 - v]
 
 
-@T.prim_func(s_tir=True)
-def scatter(a: T.Buffer((4,)), where: T.Buffer((4,), "int32"), c: T.Buffer((4,))):
-    B = T.sblock_alloc_buffer((4,))
-    for i in range(4):
-        with T.sblock("B"):
-            v = T.axis.spatial(4, i)
-            B[v] = a[v] + 1.0
-    for i in range(4):
-        with T.sblock("C"):
-            v = T.axis.spatial(4, i)
-            c[where[v]] = B[3 - v]
+def overwriting():
+    """Two points of C store to each element, and they read B backwards."""
+
+    def halve(store):
+        halved = [store.indices[0] // 2] if store.buffer.name == "C" else store.indices
+        return tirx.BufferStore(store.buffer, store.value, halved)
+
+    func = elementwise((4,), (4,), lambda b, i: b[3 - i])
+    return tvm_ffi.structural_map(func, (tirx.BufferStore, halve))
 
 
 @T.prim_func(s_tir=True)
@@ -90,11 +88,18 @@ def late_scalar(a: T.Buffer((4,)), c: T.Buffer((4,))):
             c[v] = B[v] * scale
 
 
+def roll_in_rolled_loops():
+    sch = s_tir.Schedule(elementwise((5,), (5,), lambda b, i: b[(i + 3) % 5]))
+    sch.compute_at("B", sch.get_loops("C")[0])
+    return sch.mod["main"]
+
+
 def pad(b, i):
     return tirx.if_then_else(i < 4, b[i], 0)
 
 
 REFUSALS = [
+    (roll_in_rolled_loops, "C", "TVM would miscompile the index into buffer 'C'"),
     (lambda: sibling(False), "C", "'C'.*block 'D' also reads buffer 'B'"),
     (lambda: sibling(True), "C", "'C'.*block 'B' writes, is an output"),
     (lambda: elementwise((4,), (6,), pad), "C", "'C'.*may read no element.*block 'B'"),
@@ -109,7 +114,7 @@ REFUSALS = [
     (fused_reduction, "C", "of block 'B' is both spatial and a reduction"),
     (with_block_between, "C", "'c' in the loops of block 'B'.*by block 'M'"),
     (lambda: aliased, "C", "'a' in the loops of block 'B' would overtake"),
-    (lambda: scatter, "C", "block 'B' would change the order"),
+    (overwriting, "C", "block 'B' would change the order"),
     (lambda: late_scalar, "C", "'scale', which is not defined yet in block 'B'"),
 ]
 

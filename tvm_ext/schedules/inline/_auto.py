@@ -13,7 +13,8 @@ from tvm.s_tir.schedule import SBlockRV
 from . import _state
 from ._consumer import always_loads
 from ._errors import InlineError
-from ._expr import collect, reads_memory, same, static, variables
+from ._expr import collect, reads_memory, same, static, substitute, variables
+from ._lowering import is_miscompiled
 from ._nest import axes, is_injective
 from ._primitive import Step, commit, prepare
 from ._record import KEY
@@ -114,6 +115,7 @@ class _Inliner:
             and _fills_buffer(node)
             and self._inputs_are_final(node)
             and _forward_pays(store, loads)
+            and not any(is_miscompiled(load.node, _composed(store, load)) for load in loads)
         ):
             return False
         length = _state.trace_length(self.sch)
@@ -269,6 +271,14 @@ def _forward_pays(store: tirx.BufferStore, loads: list[Access]) -> bool:
     return not collect(value, ir.Call) or (
         isinstance(stmt, tirx.BufferStore | tirx.Bind) and always_loads(stmt.value, store.buffer)
     )
+
+
+def _composed(store: tirx.BufferStore, load: Access) -> list[Expr]:
+    """The indices that the stored value would use in the place of the load."""
+    pairs = zip(store.indices, load.indices or [], strict=True)
+    values = {var: index for var, index in pairs if isinstance(var, Var)}
+    inner = collect(store.value, ir.TensorLoad)
+    return [substitute(index, values) for source in inner for index in source.indices]
 
 
 def _reads_once(load: Access) -> bool:

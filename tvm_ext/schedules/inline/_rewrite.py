@@ -4,14 +4,18 @@ import functools
 from collections.abc import Iterable
 
 import tvm_ffi
-from tvm import s_tir, tirx
+from tvm import ir, s_tir, tirx
 from tvm.ir import Expr, Var
 
+from ._domain import Domain
 from ._equations import NotAffine
 from ._errors import Illegal
 from ._expr import (
+    cast,
+    collect,
     conjunction,
     conjuncts,
+    dtype_of,
     mentions,
     replace_loads,
     same,
@@ -21,6 +25,7 @@ from ._expr import (
 )
 from ._fence import fence
 from ._inverse import invert
+from ._lowering import is_miscompiled
 from ._nest import axes, placeholders
 from ._plan import Plan
 from ._tree import Access, Edit, Node, Tree, sequence, with_fields
@@ -29,10 +34,19 @@ from ._tree import Access, Edit, Node, Tree, sequence, with_fields
 def rewrite(plan: Plan) -> s_tir.SBlockRealize:
     """The function's new root. Blocks and loops keep their order and their variables."""
     try:
-        return _Rewriter(plan).root()
+        root = _Rewriter(plan).root()
     except NotAffine:
         name = plan.producer.buffer.name
         raise Illegal(f"a writer's index into buffer '{name}' is not quasi-affine") from None
+    if collect(list(plan.values.values()), (tirx.FloorDiv, tirx.FloorMod)):
+        moved = {access.buffer for access in plan.tree.within(plan.consumer.node)}
+        for access in Tree(root).accesses:
+            if access.buffer in moved and is_miscompiled(access.node, access.indices or []):
+                raise Illegal(
+                    f"TVM would miscompile the index into buffer '{access.buffer.name}' in the "
+                    f"loops of block '{plan.producer.node.name}'"
+                )
+    return root
 
 
 def epilogue_name(plan: Plan) -> str:
@@ -238,7 +252,23 @@ class _Rewriter:
             # As in a reduction block, the partial results in the output do not count as a read.
             # If they did, TVM would refuse to parallelize any loop around the block.
             reads = [region for region in reads if not region.source.same_as(self.output)]
+        if self.plan.guard:
+            domain = Domain({axis.var: axis.dom for axis in realize.block.iter_vars})
+            reads, writes = ([_clamped(r, domain) for r in side] for side in (reads, writes))
         return with_fields(realize, reads=reads, writes=writes)
+
+
+def _clamped(region: ir.TensorRegion, domain: Domain) -> ir.TensorRegion:
+    """The region, kept inside its buffer where the guard is false. `cache_write` copies it all."""
+    spans = []
+    for span, size in zip(region.region, region.source.shape, strict=True):
+        start, last = span.min, cast(size, dtype_of(span.min)) - span.extent
+        if not domain.holds(span.min >= 0):
+            start = tirx.max(start, 0)
+        if not domain.holds(span.min <= last):
+            start = tirx.min(start, last)
+        spans.append(ir.Range.from_min_extent(start, span.extent))
+    return tirx.BufferRegion(region.source, spans)
 
 
 def _guarded(conditions: list[Expr], stmt: tirx.Stmt) -> tirx.Stmt:
