@@ -71,7 +71,12 @@ def run_seed(seed, thorough=True):
     if mine == "refuses" and theirs == "right":
         labels.append("ours refuses what stock gets right")
     if mine == "refuses" and program.must_inline:
-        labels.append("ours refuses a kind that it promises")
+        try:
+            ours.checked_reverse_compute_inline("C")
+        except s_tir.ScheduleError as refusal:
+            excused = "TVM would miscompile" in str(refusal)
+            what = "an index that lowering gets wrong" if excused else "a kind that it promises"
+            labels.append(f"ours refuses {what}")
     if mine == theirs == "right":
         stores = [count_stores(sch.mod["main"], arrays, program.sizes) for sch in (ours, stock)]
         if tvm_ffi.structural_equal(ours.mod, stock.mod):
