@@ -7,7 +7,7 @@ from . import _tvm  # noqa: F401  (first: it refuses an unsupported TVM before a
 
 # isort: split
 
-from . import _register, _register_ops, errors, ops, schedules  # noqa: F401
+from . import _register, errors, ops, relax, schedules
 from .errors import Error
 from .pipeline import get_pipeline
 from .runtime import build, jit
@@ -28,6 +28,7 @@ __all__ = [
     "ops",
     "override_reverse_compute_inline",
     "paddle",
+    "relax",
     "schedule",
     "schedules",
     "testing",

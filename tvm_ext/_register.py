@@ -1,9 +1,21 @@
 """Everything that `import tvm_ext` adds to TVM. Nothing here replaces a name that TVM has."""
 
-from tvm import s_tir, topi
+from types import SimpleNamespace
 
-from . import ops
+import tvm
+import tvm_ffi
+from tvm import relax, s_tir, tirx, topi
+from tvm.script import relax as relax_script
+from tvm.tirx.script.builder.ir import register_script_namespace
+
+from .errors import InvalidValueError
+from .ops._guards import ERROR_KIND
+from .ops._intrinsic import INTRINSICS
+from .ops._table import OPERATORS
+from .relax._table import BACKWARD, FORWARD, gradient_rule
 from .schedules import inline
+
+_NAMESPACE = "tvm_ext"  # in TVMScript: T.tvm_ext.cbrt and R.tvm_ext.cbrt
 
 
 def _add_missing(owner: object, name: str, value: object) -> None:
@@ -12,8 +24,31 @@ def _add_missing(owner: object, name: str, value: object) -> None:
 
 
 def _add_computes() -> None:
-    for name, info in ops.registry.OPERATORS.items():
-        _add_missing(topi.vision if info.vision else topi, name, info.compute)
+    for name, entry in OPERATORS.items():
+        _add_missing(topi.vision if entry.vision else topi, name, entry.compute)
+
+
+def _add_intrinsics(known: set[str]) -> None:
+    for name, intrinsic in INTRINSICS.items():
+        if (op := intrinsic.op_name) not in known:
+            tvm.ir.register_op_attr(op, "TCallEffectKind", tirx.CallEffectKind.Pure.value)
+            tvm.ir.register_op_attr(op, "TVectorizable", True)
+            tvm.ir.register_op_attr(op, "TScriptPrinterName", f"{_NAMESPACE}.{name}")
+            tirx.register_intrin_lowering(op, "default", f=intrinsic.lower)
+    register_script_namespace(_NAMESPACE, SimpleNamespace(**INTRINSICS))
+
+
+def _add_relax_operators(known: set[str]) -> None:
+    operators = [*FORWARD.values(), *BACKWARD.values()]
+    for operator in operators:
+        if (op := operator.op_name) not in known:
+            tvm.ir.register_op_attr(op, "FPurity", True)
+            tvm.ir.register_op_attr(op, "FInferType", operator.infer_type)
+            tvm.ir.register_op_attr(op, "FLegalize", operator.legalize)
+            if operator.name in BACKWARD:
+                relax.op.register_gradient(op, gradient_rule(operator.name))
+    calls = {operator.name: operator.call for operator in operators}
+    _add_missing(relax_script, _NAMESPACE, SimpleNamespace(**calls))
 
 
 def _add_primitives() -> None:
@@ -23,5 +58,9 @@ def _add_primitives() -> None:
 
 def register() -> None:
     """Add our names to TVM. A second call changes nothing."""
+    known = set(tvm.ir.Op.list_op_names())
+    tvm_ffi.register_error(ERROR_KIND, InvalidValueError)
     _add_computes()
+    _add_intrinsics(known)
+    _add_relax_operators(known)
     _add_primitives()

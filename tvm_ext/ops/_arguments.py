@@ -73,6 +73,18 @@ class Arguments:
             raise self.bad_value(name, f"is out of the range of float32: {value}")
         return float(np.float32(float(value)))
 
+    def reals(self, name: str, value: Any, count: int | None = None) -> list[float]:
+        values = [self.real(name, item) for item in self.sequence(name, value)]
+        if count is not None and len(values) != count:
+            raise self.bad_value(name, f"must hold {count} numbers, not {len(values)}")
+        return values
+
+    def flag(self, name: str, value: Any) -> bool:
+        value = plain(value)
+        if not isinstance(value, int) or value not in (0, 1):
+            raise self.bad_type(name, f"must be True or False, not {value!r}")
+        return bool(value)
+
     def integer(self, name: str, value: Any, minimum: int, maximum: int = 2**31 - 1) -> int:
         value = plain(value)
         if isinstance(value, bool) or not isinstance(value, int):
@@ -89,6 +101,16 @@ class Arguments:
         if isinstance(value, str | bytes) or not isinstance(value, Sequence):
             raise self.bad_type(name, f"must be a list, not {type(value).__name__}")
         return list(value)
+
+    def extents(self, name: str, value: Any) -> list[tirx.Expr]:
+        """A shape given as a list of integers and symbolic extents."""
+        extents = []
+        for axis, extent in enumerate(self.sequence(name, value)):
+            symbolic = tvm.ir.is_prim_expr(extent) and static(extent) is None
+            if not (symbolic and dtype_of(extent) in INTEGERS):
+                extent = tirx.const(self.integer(f"{name}[{axis}]", extent, 0, 2**63 - 1), "int64")
+            extents.append(extent)
+        return extents
 
     def dtype(self, name: str, value: Any) -> str:
         """The name of a dtype given as a string, or as NumPy's or TVM's object for it."""

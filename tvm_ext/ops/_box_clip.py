@@ -6,7 +6,9 @@ from tvm import te, tirx
 from tvm.script.ir_builder import tirx as T
 
 from ._arguments import WIDE_FLOATS, Arguments, dtype_of
-from ._guards import Requirement, equal, guarded, image_count, row_offsets
+from ._boxes import by_axis
+from ._guards import Requirement, guarded, image_count, row_offsets
+from ._math import at_least, at_most, real
 from ._serial import (
     LANES,
     TASKS,
@@ -67,11 +69,7 @@ def _limits(im_info: te.Tensor | Buffer, image: tirx.Expr | int) -> list[tirx.Ex
 
 
 def _clip(value: tirx.Expr, column: tirx.Expr, limits: Sequence[tirx.Expr]) -> tirx.Expr:
-    # Not tirx.min and tirx.max, which treat NaN differently on each target.
-    limit = tirx.Select(equal(column % 2, 0), *limits)
-    value = tirx.Select(limit < value, limit, value)
-    zero = tirx.const(0, dtype_of(value))
-    return tirx.Select(value < zero, zero, value)
+    return at_least(at_most(value, by_axis(column, *limits)), real(0, value))
 
 
 def _clip_ragged(boxes: te.Tensor, im_info: te.Tensor, offsets: te.Tensor) -> te.Tensor:

@@ -6,12 +6,11 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
-import tvm
 from tvm import te, tirx
 
 from ._arguments import ALL_DTYPES, FLOATS, INTEGERS, Arguments, dtype_of, plain, show_shape, static
 from ._guards import CHECK, require
-from ._serial import Buffer, int64, serial_kernel, store
+from ._serial import Buffer, serial_kernel, store
 from ._table import operator
 
 _check = Arguments("fill_constant")
@@ -34,12 +33,7 @@ def fill_constant(shape: Any, dtype: Any, value: Any) -> te.Tensor:
 
 
 def _extents(shape: Any, dtype: str) -> list[tirx.Expr]:
-    extents = []
-    for axis, extent in enumerate(_check.sequence("shape", shape)):
-        symbolic = tvm.ir.is_prim_expr(extent) and static(extent) is None
-        if not (symbolic and dtype_of(extent) in INTEGERS):
-            extent = int64(_check.integer(f"shape[{axis}]", extent, 0, _MAX_BYTES))
-        extents.append(extent)
+    extents = _check.extents("shape", shape)
     if math.prod(static(extent) or 1 for extent in extents) * np.dtype(dtype).itemsize > _MAX_BYTES:
         raise _check.bad_value("shape", f"{show_shape(extents)} takes 2**63 bytes or more")
     return extents

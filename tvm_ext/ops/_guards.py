@@ -13,7 +13,7 @@ from tvm import te, tirx
 from tvm.script.ir_builder import tirx as T
 
 from ._arguments import INTEGERS, Arguments, dtype_of
-from ._serial import TASKS, Buffer, Variable, int64, loop, serial_kernel, size, store, unravel
+from ._serial import Buffer, Variable, each_element, int64, loop, serial_kernel, store
 
 CHECK = "check"
 ERROR_KIND = "tvm_ext.InvalidValueError"  # the name under which TVM knows that exception
@@ -59,10 +59,32 @@ def guarded(check: Arguments, x: te.Tensor, requirements: Sequence[Requirement])
     def body(source: Buffer, copy: Buffer) -> None:
         for requirement in left:
             require(check, *requirement)
-        with loop(size(x.shape), TASKS) as i:
-            store(copy, unravel(i, x.shape), source[tuple(unravel(i, x.shape))])
+        with each_element(x.shape) as at:
+            store(copy, at, source[at])
 
     return serial_kernel(CHECK, body, {"x": x}, {"checked": (x.shape, dtype_of(x))})[0]
+
+
+def checked_indices(
+    check: Arguments, name: str, x: te.Tensor, bound: tirx.Expr, requirements: Sequence[Requirement]
+) -> te.Tensor:
+    """`x` as int32, once each element is known to lie in `[0, bound)`."""
+    left = undecided(check, requirements)
+
+    def body(source: Buffer, copy: Buffer) -> None:
+        for requirement in left:
+            require(check, *requirement)
+        with each_element(x.shape) as at:
+            value = int64(source[at])
+            cause = f"is out of range: it must be at least 0 and below {_describe(bound)}"
+            require(check, tirx.all(value >= 0, value < bound), name, cause)
+            store(copy, at, tirx.max(tirx.min(value, bound - 1), 0))
+
+    return serial_kernel(CHECK, body, {name: x}, {"checked": (x.shape, "int32")})[0]
+
+
+def _describe(bound: tirx.Expr) -> str:
+    return str(bound.value) if isinstance(bound, tirx.IntImm) else "the extent that it indexes"
 
 
 def image_count(check: Arguments, lod: te.Tensor | None) -> tirx.Expr:

@@ -7,7 +7,7 @@ whole body, and a loop's `LOOP` says that its iterations are independent.
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, TypeAlias
 
 from tvm import te, tirx
@@ -86,6 +86,13 @@ def unravel(flat: tirx.Expr, shape: Sequence[Index]) -> list[tirx.Expr]:
 def loop(count: Index, kind: str | None = None) -> Any:
     """A `with` frame that yields an int64 from 0 to `count`. `kind` is `TASKS` or `LANES`."""
     return T.serial(int64(0), int64(count), annotations={LOOP: kind} if kind else None)
+
+
+@contextmanager
+def each_element(shape: Sequence[Index]) -> Iterator[tuple[tirx.Var, ...]]:
+    """A loop for each axis of `shape`."""
+    with ExitStack() as loops:
+        yield tuple(loops.enter_context(loop(extent)) for extent in shape)
 
 
 @contextmanager

@@ -10,16 +10,21 @@ class Operator(NamedTuple):
     compute: Callable[..., Any]
     dtypes: tuple[str, ...]
     vision: bool  # belongs in `topi.vision`
+    # A compute for the gradient of the first argument, from the result's gradient, the result and
+    # the operator's own arguments.
+    gradient: Callable[..., Any] | None
 
 
 OPERATORS: dict[str, Operator] = {}
 
 
-def operator(dtypes: tuple[str, ...], *, vision: bool = False) -> Callable[[Compute], Compute]:
+def operator(
+    dtypes: tuple[str, ...], *, vision: bool = False, gradient: Callable[..., Any] | None = None
+) -> Callable[[Compute], Compute]:
     """Enter a compute in the table, under its own name."""
 
     def enter(compute: Compute) -> Compute:
-        OPERATORS[compute.__name__] = Operator(compute, dtypes, vision)
+        OPERATORS[compute.__name__] = Operator(compute, dtypes, vision, gradient)
         return compute
 
     return enter

@@ -43,14 +43,14 @@ def describe(name: str, value: Any, arrays: list[np.ndarray]) -> Any:
     return kind, value
 
 
-def with_tensors(value: Any, tensors: Iterator[te.Tensor]) -> Any:
-    """`value` with the next of `tensors` for each array, in the order of `describe`."""
+def replace_arrays(value: Any, replacements: Iterator[Any]) -> Any:
+    """`value` with the next of `replacements` for each array, in the order of `describe`."""
     if isinstance(value, list | tuple):
-        items = [with_tensors(item, tensors) for item in value]
+        items = [replace_arrays(item, replacements) for item in value]
         return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
     if isinstance(value, dict):
-        return {key: with_tensors(item, tensors) for key, item in value.items()}
-    return next(tensors) if is_array(value) else value
+        return {key: replace_arrays(item, replacements) for key, item in value.items()}
+    return next(replacements) if is_array(value) else value
 
 
 @functools.lru_cache(256)

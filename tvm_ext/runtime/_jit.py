@@ -2,21 +2,20 @@
 
 import contextlib
 import functools
-import inspect
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from tvm import te
 
 from ..errors import InvalidTypeError, UnsupportedError
-from ..ops._arguments import dtype_of, show_shape
+from ..ops._arguments import show_shape
 from ..schedules._targets import TargetLike, is_cpu, resolve_target
-from ._arguments import PLAIN, all_ints, describe, float_bits, is_lod, lod_array, with_tensors
+from ._arguments import PLAIN, all_ints, describe, float_bits, is_lod, lod_array
 from ._arrays import DTYPE_NAMES, is_array, taking_numpy, to_numpy
 from ._build import build
-from ._shapes import History, Pattern, Shapes, evaluate
+from ._shapes import History, Pattern, Shapes
+from ._trace import ArrayType, Trace, signature_of, trace
 
 # Bounds on the cache. Past them the oldest entry goes, and is compiled again if it is needed.
 _MAX_SIGNATURES = 64
@@ -24,43 +23,21 @@ _MAX_PLANS = 128
 _MAX_PATTERNS = 32  # for each signature
 
 
-class _Trace(NamedTuple):
-    inputs: list[te.Tensor]
-    outputs: list[te.Tensor]
-    several: bool
-
-
 class _Plan(NamedTuple):
     """How to run one call."""
 
     kernel: Callable[..., None]
-    outputs: list[tuple[tuple[int, ...], np.dtype]]
+    outputs: list[ArrayType]
     several: bool
 
 
 class _Compiled(NamedTuple):
-    pattern: Pattern
-    trace: _Trace
+    trace: Trace
     kernel: Callable[..., None]
 
     def plan(self, shapes: Shapes) -> _Plan | None:
-        outputs = _output_types(self.pattern, self.trace, shapes)
+        outputs = self.trace.output_types(shapes)
         return None if outputs is None else _Plan(self.kernel, outputs, self.trace.several)
-
-
-def _output_types(
-    pattern: Pattern, trace: _Trace, shapes: Shapes
-) -> list[tuple[tuple[int, ...], np.dtype]] | None:
-    values = pattern.match(shapes)
-    if values is None:
-        return None
-    types = []
-    for output in trace.outputs:
-        shape = evaluate(output.shape, values)
-        if shape is None:
-            return None
-        types.append((shape, np.dtype(dtype_of(output))))
-    return types
 
 
 class _Signature:
@@ -84,12 +61,9 @@ class _Jitted:
         self._target = resolve_target(target)
         if not is_cpu(self._target):
             raise UnsupportedError(f"target must be llvm for jit, not {self._target.kind.name}")
-        self._names: list[str] = []
-        self._signature = None
-        with contextlib.suppress(TypeError, ValueError):  # some callables have no signature
-            self._signature = inspect.signature(function)
-            named = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
-            self._names = [p.name for p in self._signature.parameters.values() if p.kind in named]
+        signature = signature_of(function)
+        parameters = signature.parameters.values() if signature else ()
+        self._names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
         self._plans: dict[Hashable, _Plan] = {}
         self._signatures: dict[Hashable, _Signature] = {}
         self._lock = threading.Lock()
@@ -165,65 +139,29 @@ class _Jitted:
             return plan
 
     def _compile(
-        self, signature: _Signature, shapes: Shapes, dtypes: list[str], call: Any
+        self, signature: _Signature, shapes: Shapes, dtypes: list[str], call: tuple[Any, Any]
     ) -> _Plan:
         # Only exact shapes meet all of a function's checks, so they are traced first in any case.
-        exact = Pattern(shapes, set())
-        trace = self._trace(exact, dtypes, call)
-        outputs = _output_types(exact, trace, shapes)
+        exact = trace(self._function, *call, Pattern(shapes, set()), dtypes)
+        outputs = exact.output_types(shapes)
         if outputs is None:
-            found = ", ".join(show_shape(output.shape) for output in trace.outputs)
+            found = ", ".join(show_shape(output.shape) for output in exact.outputs)
             raise UnsupportedError(f"function must return tensors of known shapes, not {found}")
         signature.history.record(shapes)
         pattern = signature.history.pattern(shapes)
         if not pattern.is_exact:
             # A function that needs static shapes may fail on symbolic ones in any way.
             with contextlib.suppress(Exception):
-                general = self._trace(pattern, dtypes, call)
-                if _output_types(pattern, general, shapes) == outputs:
+                general = trace(self._function, *call, pattern, dtypes)
+                if general.output_types(shapes) == outputs:
                     kernel = self._build(general)
-                    signature.symbolic.append(_Compiled(pattern, general, kernel))
+                    signature.symbolic.append(_Compiled(general, kernel))
                     del signature.symbolic[:-_MAX_PATTERNS]
-                    return _Plan(kernel, outputs, trace.several)
-        return _Plan(self._build(trace), outputs, trace.several)
+                    return _Plan(kernel, outputs, exact.several)
+        return _Plan(self._build(exact), outputs, exact.several)
 
-    def _trace(self, pattern: Pattern, dtypes: list[str], call: Any) -> _Trace:
-        inputs = [
-            te.placeholder(shape, dtype, f"input{i}")
-            for i, (shape, dtype) in enumerate(zip(pattern.shapes(), dtypes, strict=True))
-        ]
-        args, kwargs = with_tensors(call, iter(inputs))
-        if self._signature is not None:
-            try:
-                self._signature.bind(*args, **kwargs)
-            except TypeError as error:
-                raise InvalidTypeError(
-                    f"{getattr(self, '__name__', 'function')}: {error}"
-                ) from None
-        result = self._function(*args, **kwargs)
-        several = isinstance(result, Sequence) and len(result) > 0
-        outputs: list[te.Tensor] = []
-        for output in result if several else [result]:
-            if not isinstance(output, te.Tensor):
-                kind = type(output).__name__
-                raise InvalidTypeError(f"function must return a te.Tensor or several, not {kind}")
-            if dtype_of(output) not in DTYPE_NAMES.values():
-                raise InvalidTypeError(f"function returns {dtype_of(output)}, which NumPy lacks")
-            # A tensor can be only one of a kernel's arguments.
-            repeated = any(
-                other.op.same_as(output.op) and other.value_index == output.value_index
-                for other in inputs + outputs
-            )
-            outputs.append(_copy(output) if repeated else output)
-        return _Trace(inputs, outputs, several)
-
-    def _build(self, trace: _Trace) -> Callable[..., None]:
-        module = build(trace.inputs + trace.outputs, self._target).jit()
-        return module["main"]
-
-
-def _copy(x: te.Tensor) -> te.Tensor:
-    return te.compute(x.shape, lambda *i: x[i], name="copy")
+    def _build(self, traced: Trace) -> Callable[..., None]:
+        return build(traced.inputs + traced.outputs, self._target).jit()["main"]
 
 
 def jit(function: Callable[..., Any], target: TargetLike = "llvm") -> Callable[..., Any]:

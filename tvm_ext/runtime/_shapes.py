@@ -31,15 +31,20 @@ class Pattern:
             for dims in self._dims
         ]
 
-    def match(self, shapes: Shapes) -> dict[tirx.Var, int] | None:
-        """The variables' values in `shapes`, or None if they do not fit."""
+    def match(self, shapes: Shapes, special: bool = False) -> dict[tirx.Var, int] | None:
+        """The variables' values in `shapes`, or None if they do not fit.
+
+        A variable stands for 0 or 1 only if `special`.
+        """
         values: dict[tirx.Var, int] = {}
         for dims, shape in zip(self._dims, shapes, strict=True):
             for dim, extent in zip(dims, shape, strict=True):
                 if isinstance(dim, int):
                     if dim != extent:
                         return None
-                elif extent in _SPECIAL_EXTENTS or values.setdefault(dim, extent) != extent:
+                elif (extent in _SPECIAL_EXTENTS and not special) or values.setdefault(
+                    dim, extent
+                ) != extent:
                     return None
         return values
 

@@ -179,6 +179,14 @@ class Stage:
             renewed(block),
         )
 
+    def split(self, factor: int) -> "Stage":
+        """The same stage with its last spatial axis, a multiple of `factor`, as two."""
+        *outer, (var, extent) = self.spatial
+        high = Axis(tirx.Var(var.name, var.ty), simplify(extent // factor))
+        low = Axis(tirx.Var(f"{var.name}_part", var.ty), tirx.const(factor, str(var.ty)))
+        realize = self.at({var: high.var * factor + low.var})
+        return Stage(realize, (*outer, high, low), self.reduction)
+
     def split_reduction(self) -> tuple[s_tir.SBlock, s_tir.SBlock]:
         """The block that starts a reduction and the block that takes one step of it.
 

@@ -54,3 +54,174 @@ def bipartite_match(
             take = (indices[image] < 0) & (best > 0) & (best >= np.float32(dist_threshold))
             indices[image, take], distance[image, take] = usable.argmax(axis=0)[take], best[take]
     return indices, distance
+
+
+def _float32(value: Any) -> Any:
+    """An attribute as Paddle keeps it, in float64."""
+    return np.asarray(value, np.float32).astype(np.float64)
+
+
+def _decode(prior: Array, shift: Array, growth: Array, pixel: int) -> Array:
+    size = prior[..., 2:] - prior[..., :2] + pixel
+    centre, half = prior[..., :2] + size / 2 + shift * size, np.exp(growth) * size / 2
+    return np.concatenate([centre - half, centre + half - pixel], axis=-1)
+
+
+def box_decoder_and_assign(
+    prior_box: Array,
+    prior_box_var: Array,
+    target_box: Array,
+    box_score: Array,
+    box_clip: float = 4.135,
+) -> tuple[Array, Array]:
+    deltas = target_box.astype(np.float64).reshape(*box_score.shape, 4) * prior_box_var
+    growth = np.minimum(deltas[..., 2:], _float32(box_clip))
+    decoded = _decode(prior_box[:, None].astype(np.float64), deltas[..., :2], growth, 1)
+    score = np.where(box_score > -1, box_score, -np.inf)
+    score[:, 0] = -np.inf
+    best = score.argmax(axis=1)
+    assigned = np.where(best[:, None] > 0, decoded[np.arange(len(best)), best], prior_box)
+    return decoded.reshape(target_box.shape), assigned
+
+
+def bpr_loss(x: Array, label: Array) -> Array:
+    wide = x.astype(np.float64)
+    terms = np.logaddexp(0, wide - np.take_along_axis(wide, label, axis=-1))
+    np.put_along_axis(terms, label, 0, axis=-1)
+    return terms.sum(axis=-1, keepdims=True) / (x.shape[-1] - 1)
+
+
+def iou_similarity(x: Array, y: Array, box_normalized: bool = True) -> Array:
+    a, b, pixel = x[:, None].astype(np.float64), y[None].astype(np.float64), int(not box_normalized)
+    sides = np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2]) + pixel
+    common = np.maximum(sides, 0).prod(axis=-1)
+    areas = sum((box[..., 2:] - box[..., :2] + pixel).prod(axis=-1) for box in (a, b))
+    return common / (areas - common + 1e-10)
+
+
+def box_coder(
+    prior_box: Array,
+    prior_box_var: Any,
+    target_box: Array,
+    code_type: str = "encode_center_size",
+    box_normalized: bool = True,
+    axis: int = 0,
+) -> Array:
+    prior, target = prior_box.astype(np.float64), target_box.astype(np.float64)
+    if not isinstance(prior_box_var, np.ndarray):
+        prior_box_var = np.broadcast_to(_float32(prior_box_var or 1), prior.shape)
+    pixel = int(not box_normalized)
+    if code_type == "decode_center_size":
+        deltas = target * np.expand_dims(prior_box_var, axis)
+        return _decode(np.expand_dims(prior, axis), deltas[..., :2], deltas[..., 2:], pixel)
+    low, high, size = target[:, None, :2], target[:, None, 2:], prior[:, 2:] - prior[:, :2] + pixel
+    shift = ((low + high) / 2 - (prior[:, :2] + size / 2)) / size
+    growth = np.log(np.abs((high - low + pixel) / size))
+    return np.concatenate([shift, growth], axis=-1) / prior_box_var
+
+
+def prior_box(
+    input: Array,
+    image: Array,
+    min_sizes: Any,
+    max_sizes: Any = None,
+    aspect_ratios: Any = (1,),
+    variance: Any = (0.1, 0.1, 0.2, 0.2),
+    flip: bool = False,
+    clip: bool = False,
+    steps: Any = (0, 0),
+    offset: float = 0.5,
+    min_max_aspect_ratios_order: bool = False,
+) -> tuple[Array, Array]:
+    ratios = [1.0]
+    for ratio in _float32(aspect_ratios):
+        if np.abs(ratio - np.array(ratios)).min() >= 1e-6:
+            ratios += [ratio, *[_float32(1 / ratio)] * flip]
+    roots, sizes = np.sqrt(ratios), []
+    for i, small in enumerate(_float32(min_sizes)):
+        own = list(np.stack([small * roots, small / roots], axis=1))
+        square = [np.sqrt([_float32(small * _float32(max_sizes[i]))] * 2)] if max_sizes else []
+        sizes += own[:1] + square + own[1:] if min_max_aspect_ratios_order else own + square
+    pixels, half = np.array(image.shape[:1:-1]), np.array(sizes) / 2
+    step = _float32(steps) if all(steps) else pixels / np.array(input.shape[:1:-1])
+    cells = np.stack(np.indices(input.shape[2:])[::-1], axis=-1)[:, :, None]
+    centre = (cells + _float32(offset)) * step
+    boxes = np.concatenate([(centre - half) / pixels, (centre + half) / pixels], axis=-1)
+    return boxes.clip(0, 1) if clip else boxes, np.broadcast_to(_float32(variance), boxes.shape)
+
+
+def yolo_box(
+    x: Array,
+    img_size: Array,
+    anchors: Any,
+    class_num: int,
+    conf_thresh: float,
+    downsample_ratio: int,
+    clip_bbox: bool = True,
+    scale_x_y: float = 1.0,
+    iou_aware: bool = False,
+    iou_aware_factor: float = 0.5,
+) -> tuple[Array, Array]:
+    (n, _, h, w), count = x.shape, len(anchors) // 2
+    wide = x.astype(np.float64)
+    logits = np.moveaxis(wide[:, count * iou_aware :].reshape(n, count, 5 + class_num, h, w), 2, -1)
+    odds = scipy.special.expit(logits)
+    conf = odds[..., 4:5]
+    if iou_aware:
+        iou, factor = scipy.special.expit(wide[:, :count, ..., None]), _float32(iou_aware_factor)
+        conf = conf ** (1 - factor) * iou**factor
+    pixels, scale = img_size[:, None, None, None, ::-1], _float32(scale_x_y)
+    cells, cell_size = np.stack(np.indices((h, w))[::-1], axis=-1), pixels / np.array([w, h])
+    centre = (cells + scale * odds[..., :2] - _float32(scale - 1) / 2) * cell_size
+    half = np.exp(logits[..., 2:4]) * np.reshape(anchors, (count, 1, 1, 2)) * cell_size
+    low, high = centre - half / downsample_ratio / 2, centre + half / downsample_ratio / 2
+    if clip_bbox:
+        low, high = np.fmax(low, 0), np.fmin(high, pixels - 1)
+    dropped = conf < _float32(conf_thresh)
+    boxes = np.where(dropped, 0, np.concatenate([low, high], axis=-1))
+    scores = np.where(dropped, 0, conf * odds[..., 5:])
+    return boxes.reshape(n, count * h * w, 4), scores.reshape(n, count * h * w, class_num)
+
+
+def _nms_overlaps(box: Array, others: Array, pixel: int) -> Array:
+    def area(b: Array) -> Array:
+        inverted = (b[..., 2:] < b[..., :2]).any(axis=-1)
+        return np.where(inverted, 0, (b[..., 2:] - b[..., :2] + pixel).prod(axis=-1))
+
+    low, high = np.maximum(box[:2], others[:, :2]), np.minimum(box[2:], others[:, 2:])
+    common = (high - low + pixel).prod(axis=-1)
+    apart = ((others[:, :2] > box[2:]) | (others[:, 2:] < box[:2])).any(axis=-1)
+    return np.where(apart, 0, common / (area(box) + area(others) - common))
+
+
+def multiclass_nms(
+    boxes: Array,
+    scores: Array,
+    score_threshold: float,
+    nms_top_k: int,
+    keep_top_k: int,
+    nms_threshold: float = 0.3,
+    normalized: bool = True,
+    nms_eta: float = 1.0,
+    background_label: int = 0,
+) -> tuple[Array, Array, Array]:
+    images, classes, count = scores.shape
+    each = count if nms_top_k < 0 else min(count, nms_top_k)
+    rows = keep_top_k if keep_top_k >= 0 else classes * each
+    out, index = np.full((images, rows, 6), -1, boxes.dtype), np.full((images, rows), -1, np.int32)
+    for image in range(images):
+        found = []
+        for label in (label for label in range(classes) if label != background_label):
+            score, threshold = scores[image, label], boxes.dtype.type(np.float32(nms_threshold))
+            order = np.argsort(-score, kind="stable")
+            kept: list[int] = []
+            for i in order[score[order] > np.float32(score_threshold)][:each]:
+                overlaps = _nms_overlaps(boxes[image, i], boxes[image, kept], int(not normalized))
+                if (overlaps <= threshold).all():
+                    kept.append(i)
+                    threshold *= np.float32(nms_eta) if nms_eta < 1 and threshold > 0.5 else 1
+            found += [(label, score[i], i) for i in kept]
+        best = sorted(found, key=lambda entry: -np.float32(entry[1]))[:rows]
+        for row, (label, value, i) in enumerate(sorted(best, key=lambda entry: entry[0])):
+            out[image, row], index[image, row] = (label, value, *boxes[image, i]), image * count + i
+    return out, index, (index >= 0).sum(axis=1, dtype=np.int32)

@@ -26,6 +26,10 @@ def _call_steps(call: tvm.ir.Call) -> int:
     return 1 if name.rpartition(".")[2] in _INSTRUCTIONS else _LIBRARY_STEPS
 
 
+def has_formula(body: tirx.Stmt) -> bool:
+    return any(getattr(call.op, "name", "") in _FORMULAS for call in find(body, tvm.ir.Call))
+
+
 def steps(body: tirx.Stmt) -> int:
     """A rough cost of one run of `body`."""
     calls = sum(map(_call_steps, find(body, tvm.ir.Call)))

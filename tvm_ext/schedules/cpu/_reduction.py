@@ -102,15 +102,20 @@ def _along_reduction(stage: Stage, lanes: int, pays: tirx.Expr) -> tirx.Stmt:
             block.name_hint,
             tirx.BufferStore(partial, combine(partial[lane.var], store.value.b), [lane.var]),
         )
-        add_lane = s_tir.SBlock(
-            [*start.iter_vars, tirx.IterVar(lane.dom, lane.var, tirx.IterVar.CommReduce)],
-            [*block.writes, cell],
+        total = tirx.BufferRegion(partial, [tvm.ir.Range.from_min_extent(zero, zero + 1)])
+        finish = s_tir.SBlock(
+            start.iter_vars,
+            [total],
             block.writes,
-            f"{block.name_hint}_lanes",
-            tirx.BufferStore(
-                store.buffer, combine(store.value.a, partial[lane.var]), store.indices
-            ),
+            f"{block.name_hint}_result",
+            tirx.BufferStore(store.buffer, combine(block.init.value, partial[zero]), store.indices),
         )
+
+        def halve(width: int) -> tirx.Stmt:
+            def fold(i: tirx.Expr) -> tirx.Stmt:
+                return tirx.BufferStore(partial, combine(partial[i], partial[i + width]), [i])
+
+            return vector(zero, width, fold)
 
         def terms(here: Bindings) -> tirx.Stmt:
             def term(first: tirx.Expr, i: tirx.Expr) -> tirx.Stmt:
@@ -125,8 +130,8 @@ def _along_reduction(stage: Stage, lanes: int, pays: tirx.Expr) -> tirx.Stmt:
                 tirx.AllocBuffer(partial, ON_STACK),
                 vector(zero, lanes, lambda i: tirx.BufferStore(partial, neutral, [i])),
                 nest(stage.reduction[: -len(run)], at, terms),
-                stage.at(at, start),
-                loop("lane", zero + lanes, lambda i: stage.at({**at, lane.var: i}, add_lane)),
+                *(halve(lanes >> step) for step in range(1, lanes.bit_length())),
+                stage.at(at, finish),
             ]
         )
 

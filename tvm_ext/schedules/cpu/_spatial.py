@@ -4,7 +4,7 @@ from tvm import tirx
 
 from ...ops._arguments import static
 from .._loops import loop, nest, positions, vector, vectors_and_tail
-from .._stages import Bindings, Stage, find, is_constant, product
+from .._stages import Axis, Bindings, Stage, find, is_constant, product, simplify
 from . import _cost
 from ._threads import share
 
@@ -23,17 +23,43 @@ def can_vectorize(stage: Stage) -> bool:
     )
 
 
+def _with_records_apart(stage: Stage) -> Stage:
+    """Where the last axis runs over short records, such as boxes, make their fields an axis."""
+    var, extent = stage.spatial[-1]
+    if not stage.is_contiguous(stage.spatial[-1]) and not _is_short(stage.spatial[-1]):
+        for remainder in find(stage.body, tirx.FloorMod):
+            period = static(remainder.b)
+            fits = remainder.a.same_as(var) and period and 1 < period <= _UNROLLED_EXTENT
+            if fits and period and is_constant(simplify(extent % period), 0):
+                return stage.split(period)
+    return stage
+
+
+def _is_short(axis: Axis) -> bool:
+    return isinstance(axis.extent, tirx.IntImm) and axis.extent.value <= _UNROLLED_EXTENT
+
+
+def _suits_vectors(stage: Stage, lanes: int) -> bool:
+    last, run = stage.spatial[-1], stage.run(stage.spatial)
+    known = static(product(run))
+    if not can_vectorize(stage) or (known and known < lanes and len(run) < len(stage.spatial)):
+        return False
+    if stage.is_contiguous(last):
+        return True
+    # Loading lane by lane is worth it if much arithmetic follows.
+    stored = stage.strides(last)[0]
+    return is_constant(stored, 1) and not _is_short(last) and _cost.has_formula(stage.body)
+
+
 def schedule_spatial(stage: Stage, vector_bits: int) -> tirx.Stmt:
-    axes = stage.spatial
-    if not axes:
+    if not stage.spatial:
         return stage.at({})
+    stage = _with_records_apart(stage)
+    axes = stage.spatial
     pays = _cost.threads_pay(product(axes), _cost.steps(stage.body))
     lanes = _cost.lanes(stage.body, vector_bits)
-    run = stage.run(axes)
-    known = static(product(run))
-    short = known is not None and known < lanes and len(run) < len(axes)
-
-    if can_vectorize(stage) and stage.is_contiguous(axes[-1]) and not short:
+    if _suits_vectors(stage, lanes):
+        run = stage.run(axes)
 
         def vectors(at: Bindings, first: tirx.Expr, count: tirx.Expr) -> tirx.Stmt:
             def element(i: tirx.Expr) -> tirx.Stmt:
@@ -47,8 +73,7 @@ def schedule_spatial(stage: Stage, vector_bits: int) -> tirx.Stmt:
 
     # TVM would gather strided elements one by one. LLVM does better with a plain loop, if a short
     # last axis (the corners of a box, the channels of a pixel) is unrolled inside it.
-    known = static(axes[-1].extent)
-    unrolled = axes[-1:] if len(axes) > 1 and known and known <= _UNROLLED_EXTENT else ()
+    unrolled = axes[-1:] if len(axes) > 1 and _is_short(axes[-1]) else ()
     *outer, inner = axes[: len(axes) - len(unrolled)]
 
     def scalars(at: Bindings, first: tirx.Expr, count: tirx.Expr) -> tirx.Stmt:

@@ -1,0 +1,40 @@
+"""What the box operators share. A box is `x1, y1, x2, y2`, so `k % 2` is the axis of element k."""
+
+from collections.abc import Sequence
+
+from tvm import te, tirx
+
+from ._guards import equal
+from ._math import real
+
+
+def pick(index: tirx.Expr, values: Sequence[tirx.Expr]) -> tirx.Expr:
+    """`values[index]`. Once a loop over `index` is unrolled, nothing of the choice is left."""
+    if len(values) == 1:
+        return values[0]
+    half = len(values) // 2
+    return tirx.Select(index < half, pick(index, values[:half]), pick(index - half, values[half:]))
+
+
+def constants(index: tirx.Expr, values: Sequence[float], dtype: str) -> tirx.Expr:
+    return pick(index, [tirx.const(value, dtype) for value in values])
+
+
+def by_axis(k: tirx.Expr, along_x: tirx.Expr, along_y: tirx.Expr) -> tirx.Expr:
+    return tirx.Select(equal(k % 2, 0), along_x, along_y)
+
+
+def side(boxes: te.Tensor, row: tirx.Expr, axis: tirx.Expr | int, pixel: int) -> tirx.Expr:
+    """A box's length along `axis`. `pixel` is 1 if the far corner is itself a pixel of the box."""
+    length = boxes[row, axis + 2] - boxes[row, axis]
+    return length + real(pixel, length) if pixel else length
+
+
+def decoded_corner(
+    prior: te.Tensor, row: tirx.Expr, k: tirx.Expr, shift: tirx.Expr, growth: tirx.Expr, pixel: int
+) -> tirx.Expr:
+    """Element k of a prior box that is moved by `shift` of its length, and scaled by `growth`."""
+    length = side(prior, row, k % 2, pixel)
+    centre = shift * length + (length * 0.5 + prior[row, k % 2])
+    half = growth * length * 0.5
+    return tirx.Select(k < 2, centre - half, centre + half - real(pixel, half))

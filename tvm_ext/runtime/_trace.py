@@ -1,0 +1,82 @@
+"""Calling a function of tensors on placeholders."""
+
+import contextlib
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from tvm import te
+
+from ..errors import InvalidTypeError
+from ..ops._arguments import ALL_DTYPES, dtype_of
+from ._arguments import replace_arrays
+from ._shapes import Pattern, Shapes, evaluate
+
+ArrayType = tuple[tuple[int, ...], np.dtype]
+
+
+class Trace(NamedTuple):
+    pattern: Pattern
+    inputs: list[te.Tensor]
+    outputs: list[te.Tensor]
+    several: bool
+
+    def output_types(self, shapes: Shapes, special: bool = False) -> list[ArrayType] | None:
+        """The results' shapes and dtypes, or None if inputs of `shapes` do not fit the pattern."""
+        values = self.pattern.match(shapes, special)
+        if values is None:
+            return None
+        types = []
+        for output in self.outputs:
+            shape = evaluate(output.shape, values)
+            if shape is None:
+                return None
+            types.append((shape, np.dtype(dtype_of(output))))
+        return types
+
+
+def signature_of(function: Callable[..., Any]) -> inspect.Signature | None:
+    with contextlib.suppress(TypeError, ValueError):  # some callables have none
+        return inspect.signature(function)
+    return None
+
+
+def trace(
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    pattern: Pattern,
+    dtypes: Sequence[str],
+) -> Trace:
+    """Call `function` with a placeholder, of the next shape and dtype, for each array."""
+    inputs = [
+        te.placeholder(shape, dtype, f"input{i}")
+        for i, (shape, dtype) in enumerate(zip(pattern.shapes(), dtypes, strict=True))
+    ]
+    args, kwargs = replace_arrays((args, kwargs), iter(inputs))
+    try:
+        if (signature := signature_of(function)) is not None:
+            signature.bind(*args, **kwargs)
+    except TypeError as error:
+        raise InvalidTypeError(f"{getattr(function, '__name__', 'function')}: {error}") from None
+    result = function(*args, **kwargs)
+    several = isinstance(result, Sequence) and len(result) > 0
+    outputs: list[te.Tensor] = []
+    for output in result if several else [result]:
+        if not isinstance(output, te.Tensor):
+            kind = type(output).__name__
+            raise InvalidTypeError(f"function must return a te.Tensor or several, not {kind}")
+        if dtype_of(output) not in ALL_DTYPES:
+            raise InvalidTypeError(f"function returns {dtype_of(output)}, which NumPy lacks")
+        # A tensor can be only one of a kernel's arguments.
+        repeated = any(
+            other.op.same_as(output.op) and other.value_index == output.value_index
+            for other in inputs + outputs
+        )
+        outputs.append(_copy(output) if repeated else output)
+    return Trace(pattern, inputs, outputs, several)
+
+
+def _copy(x: te.Tensor) -> te.Tensor:
+    return te.compute(x.shape, lambda *i: x[i], name="copy")

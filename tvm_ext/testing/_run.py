@@ -1,0 +1,78 @@
+"""Running a function so that a missed or a stray store shows."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import tvm
+from tvm import tirx
+from tvm.target import Target
+
+from ..errors import UnsupportedError
+from ..runtime._arrays import taking_numpy
+from ..runtime._threads import configure_threads
+from ..runtime._trace import ArrayType
+from ..schedules._targets import is_cpu
+
+# Writes the second list of arrays from the first.
+Kernel = Callable[[Sequence[np.ndarray], Sequence[np.ndarray]], None]
+
+_GUARD_BYTES = 4096  # on each side of each array
+_FILLER = 0xA5
+_ALIGNMENT = 64  # which a kernel that we did not schedule assumes
+
+
+class StrayStoreError(Exception):
+    """A kernel wrote outside its results."""
+
+
+def available_targets() -> list[str]:
+    """The targets that `check_op` can run on this machine."""
+    return ["llvm"]
+
+
+def compile_kernel(func: tirx.PrimFunc, target: Target) -> Kernel:
+    """Compile `func` as it stands."""
+    if not is_cpu(target):
+        raise UnsupportedError(
+            f"target must be one of {available_targets()}, not {target.kind.name}"
+        )
+    configure_threads()
+    main = tvm.compile(func.with_attr("global_symbol", "main"), target).jit()["main"]
+
+    def kernel(inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> None:
+        arrays = [*inputs, *outputs]
+        taking_numpy(main, [(array.shape, array.dtype) for array in arrays])(*arrays)
+
+    return kernel
+
+
+class _Guarded:
+    """An array of filler, with more filler on both sides."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype) -> None:
+        size = int(np.prod(shape)) * dtype.itemsize
+        raw = np.full(size + 2 * _GUARD_BYTES + _ALIGNMENT, _FILLER, np.uint8)
+        start = _GUARD_BYTES + -raw.ctypes.data % _ALIGNMENT
+        self.array = raw[start : start + size].view(dtype).reshape(shape)
+        self._guards = raw[:start], raw[start + size :]
+
+    def is_intact(self) -> bool:
+        return all((guard == _FILLER).all() for guard in self._guards)
+
+
+def run(
+    kernel: Kernel, inputs: Sequence[np.ndarray], outputs: Sequence[ArrayType]
+) -> list[np.ndarray]:
+    given = [_Guarded(array.shape, array.dtype) for array in inputs]
+    for guarded, array in zip(given, inputs, strict=True):
+        guarded.array[...] = array
+    results = [_Guarded(*output) for output in outputs]
+    for guarded in results:
+        if "float" in guarded.array.dtype.name:
+            guarded.array[...] = -12345  # as a float the filler is tiny, and would pass for 0
+    kernel([guarded.array for guarded in given], [guarded.array for guarded in results])
+    if not all(guarded.is_intact() for guarded in given + results):
+        raise StrayStoreError("the kernel stores outside its arguments")
+    if any(a.array.tobytes() != b.tobytes() for a, b in zip(given, inputs, strict=True)):
+        raise StrayStoreError("the kernel changes an input")
+    return [guarded.array for guarded in results]
