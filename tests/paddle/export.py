@@ -1,14 +1,17 @@
-"""Run by an interpreter that has Paddle: `export.py FOLDER [NETWORK...]`.
+"""Run by an interpreter that has Paddle: `export.py FOLDER [NAME [SOURCE]]`.
 
-It saves each of `cases.py`, or else each named network of `paddle.vision.models`, in a folder of
-its own, with `run_N.npz` (inputs, and Paddle's outputs) and `printed.txt` (Paddle's listing).
+It saves each of `cases.py`, or the network NAME of `networks.py`, in a folder of its own, with
+`run_N.npz` (inputs, and Paddle's outputs) and `printed.txt` (Paddle's listing). With SOURCE, it
+runs that PaddleOCR model on the arrays in `FOLDER/images.npz`.
 """
 
+import shutil
 import sys
 import traceback
 from pathlib import Path
 
 import cases
+import networks
 import numpy as np
 import paddle
 
@@ -70,25 +73,63 @@ def export_unrun(folder, build):
 
 def export_network(folder, name):
     paddle.disable_static()
-    network = getattr(paddle.vision.models, name)()
+    make, declared, shapes, dtype = networks.NETWORKS[name]
+    network = make(paddle)
     for layer in network.sublayers():
-        if isinstance(layer, paddle.nn.BatchNorm2D):
+        if isinstance(layer, paddle.nn.BatchNorm2D | paddle.nn.BatchNorm):
             ranges = [(-0.3, 0.3), (0.6, 1.6), (0.4, 1.0), (-0.3, 0.3)]
             tensors = [layer._mean, layer._variance, layer.weight, layer.bias]
             for tensor, bounds in zip(tensors, ranges, strict=True):
                 tensor.set_value(np.random.uniform(*bounds, tensor.shape).astype("float32"))
     network.eval()
-    spec = paddle.static.InputSpec([None, 3, None, None], "float32", "x0")
+    spec = paddle.static.InputSpec(declared, dtype, "x")
     paddle.jit.save(network, str(folder / "inference"), input_spec=[spec])
-    shapes = [(2, 3, 33, 47), (1, 3, 64, 64), (1, 3, 224, 224)]
-    record(folder, [{"x0": np.random.standard_normal(s).astype("float32")} for s in shapes])
+    if dtype == "int64":
+        samples = [np.random.randint(0, networks.VOCABULARY, shape, dtype) for shape in shapes]
+    else:
+        samples = [np.random.standard_normal(shape).astype(dtype) for shape in shapes]
+    record(folder, [{"x": sample} for sample in samples])
 
 
-def main(root, *networks):
-    jobs = [(export_network, name, name) for name in networks or ["resnet18"]]
-    if not networks:
-        jobs += [(export_case, n, c) for n, c in cases.CASES.items() if VERSION in c.versions]
+def export_ocr(folder, source):
+    """Paddle 2 runs the published files, and Paddle 3 first saves them again as .json."""
+    paddle.enable_static()
+    if VERSION == 2:
+        for suffix in (".pdmodel", ".pdiparams"):
+            shutil.copy(source / f"inference{suffix}", folder)
+    else:
+        with paddle.static.scope_guard(paddle.static.Scope()):
+            save_as_json(folder, source)
+    with np.load(folder.parent / "images.npz") as images:
+        record(folder, [{"x": images[name]} for name in sorted(images)])
+
+
+def save_as_json(folder, source):
+    with paddle.pir_utils.OldIrGuard():
+        executor = paddle.static.Executor(paddle.CPUPlace())
+        old, _, _ = paddle.static.load_inference_model(str(source / "inference"), executor)
+    program = paddle.pir.translate_to_pir(old.desc)
+    block = program.global_block()
+    feeds = [op.result(0) for op in block.ops if op.name() == "pd_op.feed"]
+    fetches = [op for op in block.ops if op.name() == "pd_op.fetch"]
+    outputs = [op.operand_source(0) for op in fetches]
+    for op in fetches:
+        block.remove_op(op)
+    executor = paddle.static.Executor(paddle.CPUPlace())
+    paddle.static.save_inference_model(
+        str(folder / "inference"), feeds, outputs, executor, program=program
+    )
+
+
+def main(root, name=None, source=None):
+    if source:
+        jobs = [(export_ocr, name, Path(source))]
+    elif name:
+        jobs = [(export_network, name, name)]
+    else:
+        jobs = [(export_case, n, c) for n, c in cases.CASES.items() if VERSION in c.versions]
         jobs += [(export_unrun, name, build) for name, build in cases.UNRUN.items()]
+        jobs.append((export_network, "resnet18", "resnet18"))
     for export, name, what in jobs:
         folder = Path(root, name)
         folder.mkdir()

@@ -98,7 +98,7 @@ CONV |= {"padding_algorithm": "EXPLICIT", "data_format": "NCHW"}
     ("change", "builtin", "cause"),
     [
         ({"padding_algorithm": "CAUSAL"}, NotImplementedError, "padding_algorithm must be one of"),
-        ({"strides": (0, 1)}, ValueError, "strides must be two positive"),
+        ({"strides": (0, 1)}, ValueError, "strides must be 2 positive"),
         ({"strides": "11"}, ValueError, "strides must be a list of integers"),
         ({"paddings": (1, 1, 1)}, ValueError, "paddings must be 2 or 4"),
         ({"groups": 2}, ValueError, r"x has shape \[1, 2, 4, 4\]"),
@@ -134,7 +134,9 @@ def test_adaptive_maximum_over_bins_that_overlap():
 def test_open_sizes_that_do_not_fit_fail_when_run(program, good, bad):
     run = compile_program(program)
     assert run(**{f"x{i}": ones(*shape) for i, shape in enumerate(good)})[0].all()
-    with pytest.raises((ValueError, RuntimeError), match=r"match_cast|Mismatched"):
+    with pytest.raises(
+        (ValueError, RuntimeError), match=r"pd_op.\w+ \(%2\): (the extent|cannot reshape)"
+    ):
         run(**{f"x{i}": ones(*shape) for i, shape in enumerate(bad)})
 
 

@@ -1,7 +1,19 @@
 """From `ir` to Relax, one family of operators a file."""
 
 # Importing a family registers its converters.
-from . import convolution, elementwise, linalg, normalization, pooling, tensors  # noqa: F401
+from . import (  # noqa: F401
+    activations,
+    convolution,
+    creation,
+    elementwise,
+    indexing,
+    linalg,
+    normalization,
+    pooling,
+    reduction,
+    resize,
+    tensors,
+)
 from .context import Context
 from .function import from_paddle
 from .registry import register_converter

@@ -1,18 +1,37 @@
 """What a converter can ask of the conversion that it is part of."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
 
 import numpy as np
 import tvm
-from tvm import relax
+import tvm_ffi
+from tvm import relax, te
 
 from ...errors import InvalidValueError, UnsupportedError
 from ..ir import Operation, Value
-from ..ir.types import DTYPES
+from ..ir.printer import escape
+from ..ir.types import DTYPES, check_extents
+from . import guards
+from .extents import Condition, Extent, equal, holds, is_plain, same_extent, simplified
+from .folding import Folder
 
-# A Python int, or an int64 expression of the open dimensions.
-Extent = Any
+# A shape, or a list of axes or bounds: one tensor, or a list of tensors of one element.
+Operand: TypeAlias = relax.Expr | list[relax.Expr]
+
+
+@dataclass
+class Shared:
+    """What the conversion of one program keeps from one operation to the next."""
+
+    builder: relax.BlockBuilder
+    folder: Folder
+    lods: dict[Value, relax.Expr] = field(default_factory=dict)
+    # The conditions that are checked when the model runs, by their hash.
+    required: dict[int, Condition] = field(default_factory=dict)
+    symbols: int = 0
 
 
 class Context:
@@ -21,12 +40,14 @@ class Context:
     `builder` is the `relax.BlockBuilder`, and `operation` the `Operation` being converted.
     """
 
-    def __init__(
-        self, builder: relax.BlockBuilder, operation: Operation, lods: Mapping[Value, relax.Expr]
-    ) -> None:
-        self.builder = builder
+    def __init__(self, shared: Shared, operation: Operation) -> None:
+        self.builder = shared.builder
         self.operation = operation
-        self._lods = lods
+        self._shared = shared
+
+    def emit(self, x: relax.Expr) -> relax.Expr:
+        """Bind `x` to a variable, or fold it to a constant. What a converter returns is so bound."""
+        return self._shared.folder.emit(x)
 
     def shape(self, x: relax.Expr) -> list[Extent]:
         """The extents of `x`: an `int` where known, and a symbolic expression where open."""
@@ -43,22 +64,87 @@ class Context:
         """The value of `x` if it is a weight or a constant, and otherwise `None`."""
         return x.value.numpy() if isinstance(x, tvm.ir.GenericConst) else None
 
-    def integers(self, x: relax.Expr | list[relax.Expr], name: str) -> list[int]:
-        """The numbers in an operand such as a shape or axes. `name` is for the refusal."""
+    def extents(self, x: Operand, name: str) -> list[Extent]:
+        """The numbers in an operand such as a shape, symbolic where they are not constant.
+
+        Those that come from data are read when the model runs, and may have either sign.
+        `name` is for the refusal.
+        """
         numbers = []
         for item in x if isinstance(x, list) else [x]:
-            array = self.constant(item)
-            if array is None:
-                raise UnsupportedError(f"{name} must be a constant, but is computed at run time")
-            if array.dtype.kind not in "iu":
-                raise InvalidValueError(f"{name} must hold integers, not {array.dtype}")
-            numbers += array.ravel().tolist()
+            if "int" not in self.dtype(item):
+                raise InvalidValueError(f"{name} must hold integers, not {self.dtype(item)}")
+            array = self._shared.folder.value(item)
+            numbers += self._read(item, name) if array is None else array.ravel().tolist()
+        return numbers
+
+    def _read(self, x: relax.Expr, name: str) -> list[Extent]:
+        count = math.prod(self.shape(x))
+        if not isinstance(count, int):
+            raise UnsupportedError(f"the length of {name} must be known")
+        flat = self.emit(relax.op.astype(relax.op.reshape(x, [count]), "int64"))
+        # TVM takes every variable in a shape to be 0 or more, so each sign gets one of its own.
+        signed = relax.op.concat([flat, relax.op.negative(flat)])
+        parts = self.emit(relax.op.maximum(signed, relax.const(0, "int64")))
+        variables = self._match(self.emit(relax.op.tensor_to_shape(parts)), 2 * count)
+        return [variables[i] - variables[count + i] for i in range(count)]
+
+    def _match(self, shape: relax.Expr, count: int) -> list[Extent]:
+        start, self._shared.symbols = self._shared.symbols, self._shared.symbols + count
+        variables = [te.var(f"size_{start + i}", "int64") for i in range(count)]
+        self.builder.match_cast(shape, relax.ShapeType(variables))
+        return variables
+
+    def new_shape(self, extents: Sequence[Extent], name: str) -> list[Extent]:
+        """`extents`, checked not to be negative, in a form that any operator can work with."""
+        shape = [simplified(n) for n in extents]
+        for axis, n in enumerate(shape):
+            self.require(n >= 0, f"{name} has a negative extent")
+            if not is_plain(n):
+                [shape[axis]] = self._match(relax.ShapeExpr([n]), 1)
+        check_extents([n if isinstance(n, int) else -1 for n in shape])
+        return shape
+
+    def integers(self, x: Operand, name: str) -> list[int]:
+        """As `extents`, for an operand such as axes, which must be constant."""
+        numbers = self.extents(x, name)
+        if not all(isinstance(n, int) for n in numbers):
+            raise UnsupportedError(f"{name} must be a constant, but is computed at run time")
         return numbers
 
     def lod(self, index: int) -> relax.Expr | None:
         """The row offsets (int64, 1-D) of operand number `index`, or `None` if it has no LoD."""
         operand = self.operation.operands[index]
-        return None if operand is None else self._lods.get(operand)
+        return None if operand is None else self._shared.lods.get(operand)
+
+    def require(self, condition: Condition, complaint: str) -> None:
+        """Refuse with `complaint` unless a condition on extents holds: now, or at run time."""
+        if holds(condition):
+            return
+        if condition is False or holds(tvm.tirx.Not(condition)):
+            raise InvalidValueError(complaint)
+        condition = tvm.sym.Analyzer().simplify(condition)
+        key, required = tvm_ffi.structural_hash(condition), self._shared.required
+        if key not in required or not tvm_ffi.structural_equal(required[key], condition):
+            required[key] = condition
+            guards.check_extents(self.builder, condition, f"{label(self.operation)}: {complaint}")
+
+    def require_elements(
+        self,
+        x: relax.Expr,
+        conditions: Callable[..., list[Condition]],
+        complaint: str,
+        *bounds: Extent,
+    ) -> relax.Expr:
+        """`x`, once each of its integers meets all of `conditions(integer, *bounds)`."""
+        array = self._shared.folder.value(x)
+        if array is None:
+            complaint = f"{label(self.operation)}: {complaint}"
+            return guards.check_elements(self.builder, x, conditions, list(bounds), complaint)
+        for n in (array if array.dtype == object else np.unique(array)).ravel().tolist():
+            for condition in conditions(n, *bounds):
+                self.require(condition, complaint)
+        return x
 
     def require_shape(self, x: relax.Expr, shape: Sequence[Extent], name: str) -> relax.Expr:
         """`x`, known to have `shape`. What cannot be checked now is checked when the model runs."""
@@ -70,14 +156,15 @@ class Context:
             raise InvalidValueError(f"{name} has shape {actual}, but must have {list(shape)}")
         if all(same_extent(a, b) for a, b in pairs):
             return x
+        for axis, (a, b) in enumerate(pairs):
+            wanted = b if isinstance(b, int) else "that of its partner"
+            self.require(equal(a, b), f"the extent of axis {axis} of {name} must be {wanted}")
         return self.builder.match_cast(x, relax.TensorType(list(shape), self.dtype(x)))
 
 
-def same_extent(a: Extent, b: Extent) -> bool:
-    """Whether two extents are equal whatever the open dimensions turn out to be."""
-    if isinstance(a, int) or isinstance(b, int):
-        return isinstance(a, int) and isinstance(b, int) and a == b
-    return bool(tvm.sym.Analyzer().can_prove_equal(a, b))
+def label(op: Operation) -> str:
+    """How a refusal names an operation."""
+    return escape(f"{op.name} ({', '.join(result.name for result in op.results)})")
 
 
 def check_dtype(dtype: str) -> str:

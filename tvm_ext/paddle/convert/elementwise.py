@@ -7,6 +7,7 @@ from tvm import relax
 
 from ...errors import UnsupportedError
 from .context import Context, check_choice, check_dtype
+from .extents import differ
 from .registry import register_converter
 
 
@@ -26,33 +27,80 @@ def broadcast(
 
 
 def _register_binary(
-    name: str, arithmetic: Callable[..., relax.Expr], logical: Callable[..., relax.Expr]
+    name: str, arithmetic: Callable[..., relax.Expr], logical: Callable[..., relax.Expr] | None
 ) -> None:
-    @register_converter(name)
+    @register_converter(f"pd_op.{name}")
     def binary(ctx: Context, x: relax.Expr, y: relax.Expr) -> relax.Expr:
-        return (logical if ctx.dtype(x) == "bool" else arithmetic)(*broadcast(ctx, x, y))
+        operator = logical if logical and ctx.dtype(x) == "bool" else arithmetic
+        return operator(*broadcast(ctx, x, y))
 
 
-_register_binary("pd_op.add", relax.op.add, relax.op.logical_or)
-_register_binary("pd_op.subtract", relax.op.subtract, relax.op.logical_xor)
-_register_binary("pd_op.multiply", relax.op.multiply, relax.op.logical_and)
+def _register_logical(name: str) -> None:
+    @register_converter(f"pd_op.logical_{name}", f"pd_op.bitwise_{name}")
+    def logical(ctx: Context, x: relax.Expr, y: relax.Expr) -> relax.Expr:
+        operands = broadcast(ctx, x, y)
+        if "bitwise" in ctx.operation.name and ctx.dtype(x) != "bool":
+            return getattr(relax.op, f"bitwise_{name}")(*operands)
+        return getattr(relax.op, f"logical_{name}")(*(z.astype("bool") for z in operands))
 
 
-@register_converter("pd_op.relu")
-def relu(ctx: Context, x: relax.Expr) -> relax.Expr:
-    return relax.op.nn.relu(x)
+def _register_division(name: str, divide: Callable[..., relax.Expr]) -> None:
+    @register_converter(f"pd_op.{name}")
+    def division(ctx: Context, x: relax.Expr, y: relax.Expr) -> relax.Expr:
+        if "int" in ctx.dtype(y):  # the processor would trap
+            y = ctx.require_elements(y, lambda n: [differ(n, 0)], "an integer is divided by zero")
+        return divide(*broadcast(ctx, x, y))
+
+
+def _register_unary(name: str, operator: Callable[..., relax.Expr]) -> None:
+    @register_converter(f"pd_op.{name}")
+    def unary(ctx: Context, x: relax.Expr) -> relax.Expr:
+        return operator(x)
+
+
+_register_binary("add", relax.op.add, relax.op.logical_or)
+_register_binary("subtract", relax.op.subtract, relax.op.logical_xor)
+_register_binary("multiply", relax.op.multiply, relax.op.logical_and)
+_register_binary("maximum", relax.op.maximum, None)
+_register_binary("minimum", relax.op.minimum, None)
+_register_binary("less_than", relax.op.less, None)
+_register_binary("greater_than", relax.op.greater, None)
+for _name in ("equal", "less_equal", "greater_equal"):
+    _register_binary(_name, getattr(relax.op, _name), None)
+# TVM's own not_equal is false for NaN.
+_register_binary("not_equal", lambda x, y: relax.op.logical_not(relax.op.equal(x, y)), None)
+for _name in ("and", "or", "xor"):
+    _register_logical(_name)
+_register_division("divide", relax.op.divide)
+_register_division("floor_divide", relax.op.floor_divide)
+_register_division("remainder", relax.op.floor_mod)
+for _name in ("abs", "ceil", "cos", "erf", "exp", "floor", "log", "rsqrt", "sigmoid", "sin"):
+    _register_unary(_name, getattr(relax.op, _name))
+for _name in ("sqrt", "square", "tanh"):
+    _register_unary(_name, getattr(relax.op, _name))
+_register_unary("logical_not", lambda x: relax.op.logical_not(x.astype("bool")))
+_register_unary("relu", relax.op.nn.relu)
+_register_unary("silu", relax.op.nn.silu)
+
+
+@register_converter("pd_op.where")
+def where(ctx: Context, condition: relax.Expr, x: relax.Expr, y: relax.Expr) -> relax.Expr:
+    x, y = broadcast(ctx, x, y)
+    x, condition = broadcast(ctx, x, condition)
+    x, y = broadcast(ctx, x, y)
+    y, condition = broadcast(ctx, y, condition)
+    return relax.op.where(condition, x, y)
 
 
 @register_converter("pd_op.cast")
 def cast(ctx: Context, x: relax.Expr, *, dtype: str) -> relax.Expr:
-    return relax.op.astype(x, check_dtype(dtype))
+    return x if ctx.dtype(x) == dtype else relax.op.astype(x, check_dtype(dtype))
 
 
-def _scalar(ctx: Context, value: relax.Expr, dtype: str) -> relax.Expr:
+def scalar(ctx: Context, value: relax.Expr, dtype: str) -> relax.Expr:
     """A tensor of one element as a 0-D one of `dtype`, and a constant if it was one."""
-    if (array := ctx.constant(value)) is not None:
-        return relax.const(array.reshape(()), dtype)
-    return relax.op.astype(relax.op.reshape(value, []), dtype)
+    value = ctx.require_shape(value, [1] * len(ctx.shape(value)), "a scalar operand")
+    return ctx.emit(cast(ctx, ctx.emit(relax.op.reshape(value, [])), dtype=dtype))
 
 
 @register_converter("pd_op.scale")
@@ -60,7 +108,7 @@ def scale(
     ctx: Context, x: relax.Expr, factor: relax.Expr, *, bias: float, bias_after_scale: bool
 ) -> relax.Expr:
     dtype = ctx.dtype(x)
-    factor, offset = _scalar(ctx, factor, dtype), relax.const(np.array(bias), dtype)
+    factor, offset = scalar(ctx, factor, dtype), relax.const(np.array(bias), dtype)
     if bias and not bias_after_scale:
         x = relax.op.add(x, offset)
     # Paddle 2 puts a scale by 1 before every output.
@@ -89,5 +137,5 @@ def dropout(
     if mode == "upscale_in_train":
         return x
     dtype = ctx.dtype(x)
-    dropped = relax.const(p, dtype) if rate is None else _scalar(ctx, rate, dtype)
+    dropped = relax.const(p, dtype) if rate is None else scalar(ctx, rate, dtype)
     return relax.op.multiply(x, relax.op.subtract(relax.const(1, dtype), dropped))

@@ -12,7 +12,8 @@ from ..formats import load
 from ..ir import Operation, Program, TensorType, Value
 from ..ir.printer import escape
 from . import inputs, registry
-from .context import Context, check_dtype
+from .context import Context, Shared, check_dtype, label
+from .folding import Folder, constant
 
 
 def from_paddle(
@@ -25,7 +26,8 @@ def from_paddle(
     `input_names` and `output_names` hold Paddle's names. Weights become constants.
 
     `shapes` fixes open dimensions, by input name. One that it omits, or gives as `None` or -1,
-    stays symbolic.
+    stays symbolic. A `.json` does not say which inputs have a LoD: name `<name>_lod` in `shapes`
+    to give one to an input whose rows reach an operator that reads it.
     """
     program = model if isinstance(model, Program) else load(model)
     if missing := registry.unsupported(program):
@@ -54,7 +56,8 @@ def from_paddle(
         finally:
             # After a refusal too, or TVM logs a warning about the unfinished function.
             builder.emit_func_output(result)
-    return builder.finalize()
+    # Most arithmetic on shapes has been folded, and nothing reads its tensors.
+    return relax.transform.DeadCodeElimination()(builder.finalize())
 
 
 class _Conversion:
@@ -63,13 +66,17 @@ class _Conversion:
     def __init__(
         self, builder: relax.BlockBuilder, program: Program, parameters: Mapping[str, relax.Var]
     ) -> None:
-        self._builder = builder
+        self._shared = Shared(builder, Folder(builder))
+        self._emit = self._shared.folder.emit
         self._weights = program.weights
         self._values: dict[Value, Any] = {}
-        self._lods: dict[Value, relax.Expr] = {}
+        self._lods = self._shared.lods
         for name, value in program.inputs.items():
             self._values[value] = parameters[name]
             if _has_lod(value):
+                self._lods[value] = parameters[inputs.lod_name(name)]
+        for value, name in inputs.undeclared_lods(program).items():
+            if inputs.lod_name(name) in parameters:
                 self._lods[value] = parameters[inputs.lod_name(name)]
 
     def tensor(self, name: str, value: Value) -> relax.Expr:
@@ -81,7 +88,7 @@ class _Conversion:
 
     def add(self, op: Operation) -> None:
         """Convert one operation. A refusal names it."""
-        where = escape(f"{op.name} ({', '.join(result.name for result in op.results)})")
+        where = label(op)
         try:
             self._convert(op)
         except Error as error:
@@ -102,11 +109,11 @@ class _Conversion:
                 raise InvalidValueError(f"weight {name!r} was not loaded")
             array = self._weights[name]
             check_dtype(array.dtype.name)
-            self._values[op.results[0]] = relax.const(tvm.runtime.tensor(array), array.dtype.name)
+            self._values[op.results[0]] = constant(array, array.dtype.name)
             return
         if op.name in registry.STRUCTURAL:
             return
-        context = Context(self._builder, op, self._lods)
+        context = Context(self._shared, op)
         operands = [None if value is None else self._lookup(value) for value in op.operands]
         returned = registry.CONVERTERS[op.name](context, op, operands)
         results = returned if isinstance(returned, tuple) else (returned,)
@@ -126,12 +133,6 @@ class _Conversion:
         if isinstance(value.type, TensorType) and value.type.shape == (1,) and result.ty.ndim == 0:
             return self._emit(relax.op.reshape(result, [1]))
         return result
-
-    def _emit(self, expr: relax.Expr) -> relax.Expr:
-        # Constants stay unbound, so that later converters can read them.
-        if isinstance(expr, relax.Var | tvm.ir.GenericConst):
-            return expr
-        return self._builder.emit(expr)
 
 
 def _has_lod(value: Value) -> bool:

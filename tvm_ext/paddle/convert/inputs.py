@@ -7,11 +7,18 @@ from collections.abc import Mapping, Sequence
 from tvm import relax, te
 
 from ...errors import InvalidTypeError, InvalidValueError, UnsupportedError
-from ..ir import Program, TensorType
+from ..ir import Program, TensorType, Value
 from ..ir.types import check_extents
 from .context import check_dtype
 
 Shapes = Mapping[str, Sequence[int | None]]
+
+_READS_LOD = ("bipartite_match", "box_clip")
+# Operators whose result has the rows, and so the LoD, of their first operand.
+_KEEPS_ROWS = (
+    *("assign", "cast", "scale", "clip", "abs", "exp", "sqrt", "relu", "sigmoid", "softmax"),
+    *("add", "subtract", "multiply", "divide", "maximum", "minimum", "box_clip", "iou_similarity"),
+)
 
 
 def lod_name(name: str) -> str:
@@ -19,9 +26,47 @@ def lod_name(name: str) -> str:
     return f"{name}_lod"
 
 
-def input_types(program: Program) -> dict[str, TensorType]:
-    """Everything that the caller passes, in order. A LoD follows the input that it splits."""
+def undeclared_lods(program: Program) -> dict[Value, str]:
+    """The operands whose LoD is read, and the input, declared without one, whose rows each has.
+
+    Paddle 3 saves no LoD levels, and yet lets a caller attach a LoD to any input.
+    """
+    inputs = program.inputs
+    sources = {
+        value: name
+        for name, value in inputs.items()
+        if isinstance(value.type, TensorType)
+        and value.type.shape
+        and not value.type.lod_level
+        and lod_name(name) not in inputs
+    }
+    found = {}
+    for op in program.block.operations:
+        first, kind = next(iter(op.operands), None), op.name.removeprefix("pd_op.")
+        if first is None or first not in sources:
+            continue
+        if kind in _READS_LOD:
+            found[first] = sources[first]
+        if kind in _KEEPS_ROWS and op.results and _rows(op.results[0]) == _rows(first):
+            sources[op.results[0]] = sources[first]
+    return found
+
+
+def _rows(value: Value) -> object:
+    return isinstance(value.type, TensorType) and (len(value.type.shape), value.type.shape[:1])
+
+
+def input_types(program: Program, shapes: Shapes) -> dict[str, TensorType]:
+    """Everything that the caller passes, in order, with the dimensions that `shapes` fixes.
+
+    A LoD follows the input that it splits. An undeclared one is there if `shapes` names it.
+    """
+    if not isinstance(shapes, Mapping):
+        raise InvalidTypeError(
+            f"shapes must map input names to shapes, not be a {type(shapes).__name__}"
+        )
     inputs, types = program.inputs, {}
+    asked = {name for name in undeclared_lods(program).values() if lod_name(name) in shapes}
     for name, value in inputs.items():
         if not isinstance(value.type, TensorType):
             raise UnsupportedError(f"input {name!r} is not a dense tensor")
@@ -30,10 +75,14 @@ def input_types(program: Program) -> dict[str, TensorType]:
             raise UnsupportedError(
                 f"input {name!r} has {value.type.lod_level} levels of LoD; only one is supported"
             )
-        if value.type.lod_level:
+        if value.type.lod_level or name in asked:
             if lod_name(name) in inputs:
                 raise UnsupportedError(f"{lod_name(name)!r} names both an input and a LoD")
             types[lod_name(name)] = TensorType((-1,), "int64")
+    for name, shape in shapes.items():
+        if name not in types:
+            raise InvalidValueError(f"shapes names {name!r}, but the inputs are {list(types)}")
+        types[name] = TensorType(_refine(name, types[name], shape), types[name].dtype)
     return types
 
 
@@ -59,17 +108,9 @@ def _refine(name: str, declared: TensorType, given: Sequence[int | None]) -> tup
 
 def parameters(program: Program, shapes: Shapes) -> dict[str, relax.Var]:
     """A variable for each of `input_types`, with a symbol for each dimension still open."""
-    if not isinstance(shapes, Mapping):
-        raise InvalidTypeError(
-            f"shapes must map input names to shapes, not be a {type(shapes).__name__}"
-        )
-    types = input_types(program)
-    for name in shapes:
-        if name not in types:
-            raise InvalidValueError(f"shapes names {name!r}, but the inputs are {list(types)}")
     variables = {}
-    for name, declared in types.items():
-        shape = _refine(name, declared, shapes[name]) if name in shapes else declared.shape
+    for name, declared in input_types(program, shapes).items():
+        shape = declared.shape
         # TVM carries a variable's name into generated source.
         hint = re.sub(r"^(?![A-Za-z])|\W", "_", name, flags=re.ASCII)
         extents = [te.var(f"{hint}_{i}", "int64") if n == -1 else n for i, n in enumerate(shape)]

@@ -12,7 +12,7 @@ def _transposed(ctx: Context, x: relax.Expr) -> relax.Expr:
     rank = len(ctx.shape(x))
     if rank < 2:
         return x
-    return ctx.builder.emit(relax.op.permute_dims(x, [*range(rank - 2), rank - 1, rank - 2]))
+    return ctx.emit(relax.op.permute_dims(x, [*range(rank - 2), rank - 1, rank - 2]))
 
 
 @register_converter("pd_op.matmul")

@@ -1,10 +1,14 @@
-"""Batch normalization and softmax."""
+"""Batch and layer normalization, and softmax."""
+
+import math
 
 import numpy as np
 from tvm import relax
 
 from ...errors import InvalidValueError
 from .context import Context, check_choice, normalize_axis
+from .creation import filled
+from .folding import constant
 from .registry import register_converter
 
 
@@ -57,6 +61,42 @@ def batch_norm(
 
     y = y if wide == dtype else relax.op.astype(y, dtype)
     return (y, mean, variance) if saved_statistics else (y,)
+
+
+@register_converter("pd_op.layer_norm")
+def layer_norm(
+    ctx: Context,
+    x: relax.Expr,
+    scale: relax.Expr | None,
+    bias: relax.Expr | None,
+    *,
+    epsilon: float,
+    begin_norm_axis: int,
+) -> relax.Expr:
+    shape, dtype = ctx.shape(x), ctx.dtype(x)
+    first = normalize_axis(begin_norm_axis, len(shape), "begin_norm_axis")
+    wide = "float64" if dtype == "float64" else "float32"
+    axes, inner = list(range(first, len(shape))), shape[first:]
+    y = x if wide == dtype else relax.op.astype(x, wide)
+
+    def parameter(given: relax.Expr | None, name: str, neutral: float) -> relax.Expr:
+        if given is None:
+            return filled(inner, constant(neutral, wide))
+        flat = relax.op.reshape(given, [math.prod(ctx.shape(given))])
+        flat = ctx.require_shape(ctx.emit(flat), [math.prod(inner)], name)
+        return relax.op.astype(relax.op.reshape(flat, inner), wide)
+
+    if len(axes) == 1 and (known := bias if scale is None else scale) is not None:
+        inner = [math.prod(ctx.shape(known))]
+        y = ctx.require_shape(ctx.emit(y), shape[:first] + inner, "x")
+    gain, offset = parameter(scale, "scale", 1), parameter(bias, "bias", 0)
+    if wide == "float32":
+        y = relax.op.nn.layer_norm(y, gain, offset, axes, epsilon)
+    else:  # TVM's kernel has no float64
+        y = ctx.emit(y - relax.op.mean(y, axes, keepdims=True))
+        spread = relax.op.mean(relax.op.square(y), axes, keepdims=True) + constant(epsilon, wide)
+        y = y / relax.op.sqrt(spread) * gain + offset
+    return y if wide == dtype else relax.op.astype(y, dtype)
 
 
 @register_converter("pd_op.softmax")

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from tvm import relax, te, tirx
 
 from . import windows
-from .context import Context, Extent, check_choice
+from .context import Context, check_choice
+from .extents import Extent
 from .registry import register_converter
 
 
@@ -39,88 +40,176 @@ def _sliding_bins(size: Extent, window: int, stride: int, before: Extent, after:
     )
 
 
-def _pool(x: te.Tensor, bins: dict[int, _Bins], kind: str, exclusive: bool) -> te.Tensor:
-    """Pool the axes in `bins`. An `exclusive` average does not count the overhang."""
+def _span(x: te.Tensor, axis: int, bins: _Bins, i: Extent) -> tuple[Extent, Extent]:
+    """The part of bin `i` that is inside the image."""
+    return tirx.max(bins.start(i), 0), tirx.min(bins.stop(i), x.shape[axis])
+
+
+def _reduce(
+    x: te.Tensor,
+    bins: dict[int, _Bins],
+    reducer: Callable[..., tirx.Expr],
+    neutral: tirx.Expr,
+    term: Callable[[Sequence[Extent], Sequence[Extent]], tirx.Expr],
+) -> te.Tensor:
+    """Reduce `term(result's index, x's index)` over each bin of the axes in `bins`."""
     shape = [bins[axis].number if axis in bins else n for axis, n in enumerate(x.shape)]
     steps = {axis: te.reduce_axis((0, bins[axis].longest), f"r{axis}") for axis in bins}
-
-    def span(axis: int, i: Extent, clipped: bool) -> tuple[Extent, Extent]:
-        start, stop = bins[axis].start(i), bins[axis].stop(i)
-        return (tirx.max(start, 0), tirx.min(stop, x.shape[axis])) if clipped else (start, stop)
 
     def reduce(*index: Extent) -> Extent:
         source, inside = list(index), []
         for axis, step in steps.items():
-            start, stop = span(axis, index[axis], clipped=True)
+            start, stop = _span(x, axis, bins[axis], index[axis])
             source[axis] = start + step
             inside.append(source[axis] < stop)
-        neutral = tirx.min_value(x.dtype) if kind == "max" else tirx.const(0, x.dtype)
-        element = tirx.if_then_else(tirx.all(*inside), x(*source), neutral)
-        return (te.max if kind == "max" else te.sum)(element, axis=list(steps.values()))
+        element = tirx.if_then_else(tirx.all(*inside), term(index, source), neutral)
+        return reducer(element, axis=list(steps.values()))
 
-    reduced = te.compute(shape, reduce, name=f"pool_{kind}")
+    return te.compute(shape, reduce, name="pool")
+
+
+def _pool(x: te.Tensor, bins: dict[int, _Bins], kind: str, exclusive: bool) -> te.Tensor:
+    """Pool the axes in `bins`. An `exclusive` average does not count the overhang."""
+    if kind == "max":
+        return _reduce(x, bins, te.max, tirx.min_value(x.dtype), lambda _, source: x(*source))
+    total = _reduce(x, bins, te.sum, tirx.const(0, x.dtype), lambda _, source: x(*source))
 
     def average(*index: Extent) -> Extent:
-        spans = [span(axis, index[axis], clipped=exclusive) for axis in bins]
+        spans = [
+            _span(x, axis, b, index[axis])
+            if exclusive
+            else (b.start(index[axis]), b.stop(index[axis]))
+            for axis, b in bins.items()
+        ]
         area = math.prod(tirx.max(stop - start, 1) for start, stop in spans)
-        return reduced(*index) / tirx.Cast(x.dtype, area)
+        return total(*index) / tirx.Cast(x.dtype, area)
 
-    return reduced if kind == "max" else te.compute(shape, average, name="pool_divide")
+    return te.compute(total.shape, average, name="pool_divide")
 
 
-@register_converter("pd_op.pool2d")
-def pool2d(
+def _check_not_empty(ctx: Context, sizes: Sequence[Extent]) -> None:
+    for size in sizes:
+        ctx.require(size > 0, "the image is empty")
+
+
+def _register_pool(count: int) -> None:
+    maximum, average = (getattr(relax.op.nn, f"{kind}_pool{count}d") for kind in ("max", "avg"))
+
+    @register_converter(f"pd_op.pool{count}d")
+    def pool(
+        ctx: Context,
+        x: relax.Expr,
+        window: relax.Expr | None = None,
+        *,
+        kernel_size: Sequence[int] = (),
+        strides: Sequence[int],
+        paddings: Sequence[int],
+        ceil_mode: bool,
+        exclusive: bool,
+        data_format: str,
+        pooling_type: str,
+        global_pooling: bool,
+        adaptive: bool,
+        padding_algorithm: str,
+    ) -> relax.Expr:
+        """The window is an operand of pool2d, and the attribute `kernel_size` of pool3d."""
+        check_choice("pooling_type", pooling_type, "max", "avg")
+        shape = ctx.shape(x)
+        kernel = list(kernel_size) if window is None else ctx.integers(window, "kernel_size")
+        layout, axes = windows.spatial_axes(shape, data_format, count)
+        sizes = [shape[axis] for axis in axes]
+        _check_not_empty(ctx, sizes)
+        if global_pooling and adaptive:
+            return x  # Paddle then makes a bin of every pixel
+        if global_pooling or (adaptive and kernel == [1] * count):
+            reduce = relax.op.max if pooling_type == "max" else relax.op.mean
+            return reduce(x, axes, keepdims=True)
+        windows.check_positive("kernel_size", kernel, count)
+
+        def general(bins: Callable[[int, Extent], _Bins]) -> relax.Expr:
+            def pool(x: te.Tensor) -> te.Tensor:
+                by_axis = {axis: bins(i, x.shape[axis]) for i, axis in enumerate(axes)}
+                return _pool(x, by_axis, pooling_type, exclusive)
+
+            return ctx.builder.emit_te(pool, x)
+
+        # Paddle's kernel forgets `adaptive` for a maximum, and slides a window. We use the bins.
+        if adaptive:
+            if not all(isinstance(n, int) and n % kernel[i] == 0 for i, n in enumerate(sizes)):
+                return general(lambda i, size: _adaptive_bins(size, kernel[i]))
+            even = [n // kernel[i] for i, n in enumerate(sizes)]
+            stock = maximum if pooling_type == "max" else average
+            return x if sizes == kernel else stock(x, even, even, layout=layout)
+
+        windows.check_positive("strides", strides, count)
+        padding = windows.resolve_padding(padding_algorithm, paddings, sizes, kernel, strides)
+        # Relax's ceil_mode drops a last window that starts in the padding, and Paddle's keeps it.
+        extra = [stride - 1 if ceil_mode else 0 for stride in strides]
+
+        def sliding(i: int, size: Extent) -> _Bins:
+            pair = padding[i] if padding else windows.same_padding(size, kernel[i], strides[i])
+            return _sliding_bins(size, kernel[i], strides[i], pair[0], pair[1] + extra[i])
+
+        if padding is None:
+            return general(sliding)
+        padded = [(before, after + extra[i]) for i, (before, after) in enumerate(padding)]
+        windows.check_fit(ctx, sizes, kernel, padded)
+        arguments = (x, kernel, strides, windows.relax_padding(padded))
+        if pooling_type == "max":
+            return maximum(*arguments, layout=layout)
+        if exclusive or all(after <= before for before, after in padded):
+            return average(*arguments, count_include_pad=not exclusive, layout=layout)
+        return general(sliding)
+
+
+_register_pool(2)
+_register_pool(3)
+
+
+@register_converter("pd_op.max_pool2d_with_index")
+def max_pool2d_with_index(
     ctx: Context,
     x: relax.Expr,
-    kernel_size: relax.Expr,
     *,
+    kernel_size: Sequence[int],
     strides: Sequence[int],
     paddings: Sequence[int],
-    ceil_mode: bool,
-    exclusive: bool,
-    data_format: str,
-    pooling_type: str,
     global_pooling: bool,
     adaptive: bool,
-    padding_algorithm: str,
-) -> relax.Expr:
-    check_choice("pooling_type", pooling_type, "max", "avg")
-    shape, kernel = ctx.shape(x), ctx.integers(kernel_size, "kernel_size")
-    layout, axes = windows.spatial_axes(shape, data_format)
-    if global_pooling and adaptive:
-        return x  # Paddle then makes a bin of every pixel
-    if global_pooling or (adaptive and kernel == [1, 1]):
-        return (relax.op.max if pooling_type == "max" else relax.op.mean)(x, axes, keepdims=True)
-    windows.check_pair("kernel_size", kernel)
-    sizes = [shape[axis] for axis in axes]
+    ceil_mode: bool = False,
+) -> tuple[relax.Expr, relax.Expr]:
+    """The second result is the place of each bin's first maximum, as `row * width + column`."""
+    windows.spatial_axes(ctx.shape(x), "NCHW")
+    sizes = ctx.shape(x)[2:]
+    _check_not_empty(ctx, sizes)
+    if global_pooling:
+        kernel_size, adaptive = (1, 1), True
+    windows.check_positive("kernel_size", kernel_size)
+    if not adaptive:
+        windows.check_positive("strides", strides)
+        pairs = windows.resolve_padding("EXPLICIT", paddings, sizes, kernel_size, strides) or []
+        padded = [(a, b + ceil_mode * (strides[i] - 1)) for i, (a, b) in enumerate(pairs)]
+        windows.check_fit(ctx, sizes, kernel_size, padded)
 
-    def general(bins: Callable[[int, Extent], _Bins]) -> relax.Expr:
-        def pool(x: te.Tensor) -> te.Tensor:
-            by_axis = {axis: bins(i, x.shape[axis]) for i, axis in enumerate(axes)}
-            return _pool(x, by_axis, pooling_type, exclusive)
+    def bins(x: te.Tensor) -> dict[int, _Bins]:
+        return {
+            2 + i: _adaptive_bins(size, kernel_size[i])
+            if adaptive
+            else _sliding_bins(size, kernel_size[i], strides[i], *padded[i])
+            for i, size in enumerate(x.shape[2:])
+        }
 
-        return ctx.builder.emit_te(pool, x)
+    def pool(x: te.Tensor) -> te.Tensor:
+        return _pool(x, bins(x), "max", exclusive=True)
 
-    if adaptive:
-        # Paddle's kernel forgets `adaptive` for a maximum, and slides a window. We use the bins.
-        return general(lambda i, size: _adaptive_bins(size, kernel[i]))
+    def pool_index(x: te.Tensor, best: te.Tensor) -> te.Tensor:
+        none = tirx.max_value("int32")
 
-    windows.check_pair("strides", strides)
-    padding = windows.resolve_padding(padding_algorithm, paddings, sizes, kernel, strides)
-    # Relax's ceil_mode drops a last window that starts in the padding, and Paddle's keeps it.
-    extra = [stride - 1 if ceil_mode else 0 for stride in strides]
+        def place(index: Sequence[Extent], source: Sequence[Extent]) -> tirx.Expr:
+            flat = tirx.Cast("int32", source[2] * x.shape[3] + source[3])
+            return tirx.Select(x(*source) >= best(*index), flat, none)
 
-    def sliding(i: int, size: Extent) -> _Bins:
-        before, after = padding[i] if padding else windows.same_padding(size, kernel[i], strides[i])
-        return _sliding_bins(size, kernel[i], strides[i], before, after + extra[i])
+        return _reduce(x, bins(x), te.min, none, place)
 
-    if padding is None:
-        return general(sliding)
-    padded = [(before, after + more) for (before, after), more in zip(padding, extra, strict=True)]
-    windows.check_fit(sizes, kernel, padded)
-    arguments = (x, kernel, strides, windows.relax_padding(padded))
-    if pooling_type == "max":
-        return relax.op.nn.max_pool2d(*arguments, layout=layout)
-    if exclusive or all(after <= before for before, after in padded):
-        return relax.op.nn.avg_pool2d(*arguments, count_include_pad=not exclusive, layout=layout)
-    return general(sliding)
+    best = ctx.builder.emit_te(pool, x)
+    return best, ctx.builder.emit_te(pool_index, x, best)

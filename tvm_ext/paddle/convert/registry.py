@@ -26,6 +26,12 @@ _ANNOTATIONS: dict[Any, tuple[str, Callable[[Any], bool]]] = {
     int: ("an integer", lambda value: isinstance(value, int)),
     float: ("a number", lambda value: isinstance(value, int | float)),
     str: ("a string", lambda value: isinstance(value, str)),
+    Sequence[float]: (
+        "a list of numbers",
+        lambda value: (
+            isinstance(value, tuple | list) and all(isinstance(v, int | float) for v in value)
+        ),
+    ),
     Sequence[int]: (
         "a list of integers",
         lambda value: isinstance(value, tuple | list) and all(isinstance(v, int) for v in value),

@@ -5,21 +5,29 @@ from collections.abc import Sequence
 from tvm import tirx
 
 from ...errors import InvalidValueError
-from .context import Extent, check_choice
+from .context import Context, check_choice
+from .extents import Extent
 
 
-def spatial_axes(shape: Sequence[Extent], data_format: str) -> tuple[str, list[int]]:
-    """TVM's name for the layout of a batch of images, and the axes of height and width."""
-    check_choice("data_format", data_format, "NCHW", "NHWC", "AnyLayout")
-    if len(shape) != 4:
-        raise InvalidValueError(f"x must have rank 4, not shape {list(shape)}")
-    return ("NHWC", [1, 2]) if data_format == "NHWC" else ("NCHW", [2, 3])
+def spatial_axes(
+    shape: Sequence[Extent], data_format: str, count: int = 2
+) -> tuple[str, list[int]]:
+    """TVM's name for the layout of a batch of images, and their `count` spatial axes."""
+    letters = "DHW"[-count:]
+    # Whatever the rank, Paddle may use the names for two axes.
+    first, last = ("NCHW", f"NC{letters}", "AnyLayout"), ("NHWC", f"N{letters}C")
+    check_choice("data_format", data_format, *dict.fromkeys(first + last))
+    if len(shape) != count + 2:
+        raise InvalidValueError(f"x must have rank {count + 2}, not shape {list(shape)}")
+    if data_format in last:
+        return last[1], list(range(1, count + 1))
+    return first[1], list(range(2, count + 2))
 
 
-def check_pair(name: str, values: Sequence[int]) -> None:
-    """Refuse anything but a positive height and width."""
-    if len(values) != 2 or min(values) < 1:
-        raise InvalidValueError(f"{name} must be two positive integers, not {list(values)}")
+def check_positive(name: str, values: Sequence[int], count: int = 2) -> None:
+    """Refuse anything but a positive integer for each spatial axis."""
+    if len(values) != count or min(values) < 1:
+        raise InvalidValueError(f"{name} must be {count} positive integers, not {list(values)}")
 
 
 def same_padding(size: Extent, window: int, stride: int) -> tuple[Extent, Extent]:
@@ -42,26 +50,32 @@ def resolve_padding(
     """The padding before and after each axis, or `None` where it depends on an open size."""
     check_choice("padding_algorithm", algorithm, "EXPLICIT", "SAME", "VALID")
     if algorithm == "VALID":
-        return [(0, 0), (0, 0)]
+        return [(0, 0)] * len(sizes)
     if algorithm == "SAME":
         pairs = list(map(same_padding, sizes, windows, strides))
         return pairs if all(isinstance(before, int) for before, _ in pairs) else None
-    if len(paddings) not in (2, 4) or min(paddings) < 0:
-        raise InvalidValueError(f"paddings must be 2 or 4 integers from 0 up, not {list(paddings)}")
-    if len(paddings) == 2:
+    count = len(sizes)
+    if len(paddings) not in (count, 2 * count) or min(paddings) < 0:
+        raise InvalidValueError(
+            f"paddings must be {count} or {2 * count} integers from 0 up, not {list(paddings)}"
+        )
+    if len(paddings) == count:
         return [(padding, padding) for padding in paddings]
-    return [(paddings[0], paddings[1]), (paddings[2], paddings[3])]
+    return list(zip(paddings[::2], paddings[1::2], strict=True))
 
 
 def check_fit(
-    sizes: Sequence[Extent], windows: Sequence[int], padding: Sequence[tuple[int, int]]
+    ctx: Context,
+    sizes: Sequence[Extent],
+    windows: Sequence[int],
+    padding: Sequence[tuple[int, int]],
 ) -> None:
     """Refuse an image that is too small to hold one window."""
     for size, window, pair in zip(sizes, windows, padding, strict=True):
-        if isinstance(size, int) and size + sum(pair) < window:
-            raise InvalidValueError(f"an image of {list(sizes)} is smaller than {list(windows)}")
+        complaint = f"the image is smaller than the window {list(windows)}"
+        ctx.require(size >= max(window - sum(pair), 1), complaint)
 
 
 def relax_padding(padding: Sequence[tuple[int, int]]) -> tuple[int, ...]:
-    """In Relax's order: top, left, bottom, right."""
+    """In Relax's order: before each axis, and then after each."""
     return tuple(pair[side] for side in (0, 1) for pair in padding)

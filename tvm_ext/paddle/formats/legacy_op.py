@@ -94,6 +94,13 @@ class LegacyOp:
                 return value
         return self.int_array(self.integers(attribute))
 
+    def scalar_operand(self, attribute: str, slot: str, dtype: str) -> Value:
+        """The value in `slot` if there is one, or else `attribute` made an operand."""
+        if (value := self.input(slot)) is not None:
+            self.attributes.pop(attribute, None)
+            return value
+        return self.full(self.attribute(attribute, int | float), dtype)
+
     def finish(
         self, operator: str, operands: Sequence[Value | None], slots: str = "Out", **defaults: Any
     ) -> None:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..ir import Symbol, TensorType, Value
+from ..ir import Symbol, TensorType, Value, VectorType
 from . import messages
 from .legacy_op import CPU, LegacyOp, UntranslatableError, tensor_type
 
@@ -47,7 +47,40 @@ _NMS = _plain("multiclass_nms3", "BBoxes Scores RoisNum", "Out Index NmsRoisNum"
 RULES |= {
     "fetch": _plain("fetch", outputs=""),
     "assign": _plain("assign"),
-    "relu": _plain("relu", drop=["is_test"]),
+    **{
+        name: _plain(name, drop=["is_test"])
+        for name in (
+            *("abs", "ceil", "cos", "erf", "exp", "floor", "gelu", "log", "logical_not", "relu"),
+            *("relu6", "rsqrt", "sigmoid", "silu", "sin", "sqrt", "square", "swish", "tanh"),
+        )
+    },
+    **{
+        f"{kind}_{name}": _plain(f"{kind}_{name}", "X Y")
+        for kind in ("logical", "bitwise")
+        for name in ("and", "or", "xor")
+    },
+    "hard_swish": _plain("hardswish", drop=["is_test"]),
+    "hard_sigmoid": _plain("hardsigmoid", drop=["is_test"], slope=0.2, offset=0.5),
+    "leaky_relu": _plain("leaky_relu", rename={"alpha": "negative_slope"}, drop=["is_test"]),
+    "prelu": _plain("prelu", "X Alpha", drop=["is_test"]),
+    "where": _plain("where", "Condition X Y"),
+    "shape": _plain("shape", "Input"),
+    "layer_norm": _plain("layer_norm", "X Scale Bias", "Y Mean Variance", drop=["is_test"]),
+    "max_pool2d_with_index": _plain(
+        "max_pool2d_with_index", "X", "Out Mask", rename={"ksize": "kernel_size"}, adaptive=False
+    ),
+    "pool3d": _plain("pool3d", rename={"ksize": "kernel_size"}, drop=["is_test"]),
+    "lookup_table_v2": _plain(
+        "embedding",
+        "Ids W",
+        rename={"is_sparse": "sparse"},
+        # These say where a parameter server keeps the table in training.
+        drop=[
+            *("is_distributed", "remote_prefetch", "trainer_id", "slot", "height_sections"),
+            *("epmap", "table_names"),
+        ],
+        padding_idx=-1,
+    ),
     "softmax": _plain("softmax", drop=["is_test", "data_format"], axis=-1),
     "flatten_contiguous_range": _plain("flatten"),
     "transpose2": _plain("transpose", rename={"axis": "perm"}, drop=["data_format"]),
@@ -144,6 +177,12 @@ def _reshape(op: LegacyOp) -> None:
     op.finish("pd_op.reshape", [op.input("X"), shape])
 
 
+@_rule("squeeze", "squeeze2")
+def _squeeze(op: LegacyOp) -> None:
+    axes = op.shape_operand("axes", op.vector("axes"))
+    op.finish("pd_op.squeeze", [op.input("X"), axes])
+
+
 @_rule("unsqueeze", "unsqueeze2")
 def _unsqueeze(op: LegacyOp) -> None:
     axes = op.shape_operand("axes", op.vector("AxesTensorList"), op.input("AxesTensor"))
@@ -178,6 +217,8 @@ _ELEMENTWISE = {
     "elementwise_pow": "elementwise_pow",
     "elementwise_mod": "remainder",
     "elementwise_floordiv": "floor_divide",
+    **{name: name for name in ("equal", "not_equal", "less_than", "less_equal")},
+    **{name: name for name in ("greater_than", "greater_equal")},
 }
 
 
@@ -238,3 +279,135 @@ def _mul(op: LegacyOp) -> None:
     x = _merge_axes(op, x, x_split, len(tensor_type(x).shape))
     y = _merge_axes(op, y, 0, y_split)
     op.finish("pd_op.matmul", [x, y], transpose_x=False, transpose_y=False)
+
+
+@_rule("clip")
+def _clip(op: LegacyOp) -> None:
+    bounds = [op.scalar_operand(name, name.title(), "float32") for name in ("min", "max")]
+    op.finish("pd_op.clip", [op.input("X"), *bounds])
+
+
+@_rule("conv2d_transpose", "depthwise_conv2d_transpose")
+def _conv2d_transpose(op: LegacyOp) -> None:
+    op.attributes.pop("is_test", None)
+    op.attributes.setdefault("output_size", ())
+    size = op.shape_operand("output_size", op.vector("output_size"))
+    operands = [op.input("Input"), op.input("Filter"), size]
+    op.finish(f"pd_op.{op.type}", operands, "Output", output_padding=(), **_EXPLICIT_NCHW)
+
+
+_RESIZES = ("nearest", "linear", "bilinear", "trilinear", "bicubic")
+
+
+@_rule(*(f"{name}_interp{version}" for name in _RESIZES for version in ("", "_v2")))
+def _resize(op: LegacyOp) -> None:
+    op.rename(data_layout="data_format")
+    operands = [op.input("X"), op.input("OutSize"), op.vector("SizeTensor"), op.input("Scale")]
+    if not op.type.endswith("_v2"):
+        # The first version uses a scale only for the size, which is the same if it is whole.
+        scale = op.attribute("scale", float, 0.0)
+        if operands[3] is not None or (scale > 0 and scale % 1):
+            raise UntranslatableError
+        op.attributes["scale"] = (scale,) if scale > 0 and operands[1] is None else ()
+    op.finish(f"pd_op.{op.type.removesuffix('_v2')}", operands, data_format="NCHW")
+
+
+@_rule("slice", "strided_slice")
+def _slice(op: LegacyOp) -> None:
+    names = ("starts", "ends", "strides")[: 2 if op.type == "slice" else 3]
+    if op.type == "strided_slice":
+        # Going backwards, an end of -1 meant past the first item, and not the last one.
+        pairs = zip(op.integers("ends"), op.attributes.get("strides", ()), strict=False)
+        op.attributes["ends"] = tuple(
+            -(2**31) if end == -1 and by < 0 else end for end, by in pairs
+        )
+    bounds = [
+        op.shape_operand(n, op.input(f"{n.title()}Tensor"), op.vector(f"{n.title()}TensorList"))
+        for n in names
+    ]
+    op.finish(f"pd_op.{op.type}", [op.input("Input"), *bounds])
+
+
+@_rule("concat")
+def _concat(op: LegacyOp) -> None:
+    op.finish("pd_op.concat", [op.vector("X"), op.scalar_operand("axis", "AxisTensor", "int32")])
+
+
+@_rule("stack")
+def _stack(op: LegacyOp) -> None:
+    op.finish("pd_op.stack", [op.vector("X")], "Y")
+
+
+@_rule("split")
+def _split(op: LegacyOp) -> None:
+    x, axis = op.input("X"), op.scalar_operand("axis", "AxisTensor", "int32")
+    num, listed = op.attribute("num", int, 0), op.vector("SectionsTensorList")
+    parts = op.outputs.get("Out", [])
+    result = VectorType(tuple(map(tensor_type, parts)))
+    if num > 0 and listed is None:
+        op.attributes.pop("sections", None)
+        items = op.emit("pd_op.split_with_num", [x, axis], result, num=num)
+    else:
+        items = op.emit("pd_op.split", [x, op.shape_operand("sections", listed), axis], result)
+    op.outputs = {str(index): [part] for index, part in enumerate(parts)}
+    op.finish("builtin.split", [items], " ".join(op.outputs))
+
+
+@_rule("expand_v2")
+def _expand(op: LegacyOp) -> None:
+    shape = op.shape_operand("shape", op.input("Shape"), op.vector("expand_shapes_tensor"))
+    op.finish("pd_op.expand", [op.input("X"), shape])
+
+
+@_rule("tile")
+def _tile(op: LegacyOp) -> None:
+    given = op.input("RepeatTimes"), op.vector("repeat_times_tensor")
+    op.finish("pd_op.tile", [op.input("X"), op.shape_operand("repeat_times", *given)])
+
+
+@_rule("gather")
+def _gather(op: LegacyOp) -> None:
+    op.attributes.pop("overwrite", None)  # it concerns only the gradient
+    op.attributes.setdefault("axis", 0)
+    axis = op.scalar_operand("axis", "Axis", "int32")
+    op.finish("pd_op.gather", [op.input("X"), op.input("Index"), axis])
+
+
+@_rule("range")
+def _range(op: LegacyOp) -> None:
+    bounds = [op.input(slot) for slot in ("Start", "End", "Step")]
+    op.finish("pd_op.arange", bounds, dtype=Symbol(tensor_type(bounds[0]).dtype))
+
+
+@_rule("fill_any_like")
+def _fill_any_like(op: LegacyOp) -> None:
+    op.attributes.pop("dtype", None)  # the result's type says the same, and is never -1
+    operands = [op.input("X"), op.full(op.attribute("value", int | float, 0.0), "float64")]
+    op.finish("pd_op.full_like", operands, dtype=Symbol(_result_type(op).dtype))
+
+
+@_rule("assign_value")
+def _assign_value(op: LegacyOp) -> None:
+    names = [name for name in op.attributes if name.endswith("values")]
+    values = tuple(value for name in names for value in op.attribute(name, tuple))
+    op.finish("pd_op.assign_value", (), dtype=_dtype(op, "dtype"), values=values)
+
+
+@_rule("reduce_sum", "reduce_mean", "reduce_max", "reduce_min")
+def _reduce(op: LegacyOp) -> None:
+    op.rename(keep_dim="keepdim")
+    axes = op.shape_operand("dim", op.vector("dim"))
+    if op.attribute("reduce_all", bool, False):
+        axes = op.int_array(())
+    op.attributes.pop("in_dtype", None)
+    op.attributes.pop("out_dtype", None)  # the result's type says the same, and is never -1
+    if op.type == "reduce_sum":
+        op.attributes["dtype"] = Symbol(_result_type(op).dtype)
+    op.finish(op.type.replace("reduce_", "pd_op."), [op.input("X"), axes], keepdim=False)
+
+
+@_rule("arg_max", "arg_min")
+def _search(op: LegacyOp) -> None:
+    op.attributes["dtype"] = Symbol(_result_type(op).dtype)
+    operands = [op.input("X"), op.scalar_operand("axis", "axis", "int64")]
+    op.finish(f"pd_op.{op.type.replace('_', '')}", operands, keepdims=False, flatten=False)

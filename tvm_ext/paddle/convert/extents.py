@@ -1,0 +1,104 @@
+"""Arithmetic on extents, which are Python ints where known and int64 expressions where open."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import tvm
+from tvm import tirx
+
+# A Python int, or an int64 expression of the open dimensions.
+Extent = Any
+# A Python bool, or a comparison of extents.
+Condition = Any
+
+
+def expression(n: Extent) -> tirx.Expr:
+    """`n` as an int64 expression."""
+    return tirx.const(n, "int64") if isinstance(n, int) else n
+
+
+def simplified(n: Extent) -> Extent:
+    """`n` in its simplest form, and as an `int` if it is one."""
+    if not isinstance(n, int):
+        n = tvm.sym.Analyzer().simplify(n)
+    return int(n) if isinstance(n, tirx.IntImm) else n
+
+
+def holds(condition: Condition) -> bool:
+    """Whether `condition` is true whatever the open dimensions turn out to be."""
+    if isinstance(condition, bool):
+        return condition
+    analyzer = tvm.sym.Analyzer()
+    for variable in tirx.analysis.undefined_vars(condition):
+        analyzer.bind(variable, tvm.ir.Range(expression(0), expression(2**40)))
+    return bool(analyzer.can_prove(condition))
+
+
+def equal(a: Extent, b: Extent) -> Condition:
+    if isinstance(a, int) and isinstance(b, int):
+        return a == b
+    return expression(a).equal(expression(b))
+
+
+def differ(a: Extent, b: Extent) -> Condition:
+    same = equal(a, b)
+    return not same if isinstance(same, bool) else tirx.Not(same)
+
+
+def same_extent(a: Extent, b: Extent) -> bool:
+    """Whether two extents are equal whatever the open dimensions turn out to be."""
+    if isinstance(a, int) or isinstance(b, int):
+        return isinstance(a, int) and isinstance(b, int) and a == b
+    return bool(tvm.sym.Analyzer().can_prove_equal(a, b))
+
+
+def select(condition: Condition, yes: Extent, no: Extent) -> Extent:
+    if holds(condition):
+        return yes
+    if condition is False or holds(tirx.Not(condition)):
+        return no
+    return tirx.Select(condition, expression(yes), expression(no))
+
+
+def least(a: Extent, b: Extent) -> Extent:
+    return a if holds(a <= b) else b if holds(b <= a) else tirx.min(expression(a), expression(b))
+
+
+def greatest(a: Extent, b: Extent) -> Extent:
+    return a if holds(a >= b) else b if holds(b >= a) else tirx.max(expression(a), expression(b))
+
+
+def _factors(n: Extent) -> list[Extent]:
+    if isinstance(n, tirx.Mul):
+        return _factors(n.a) + _factors(n.b)
+    return [simplified(n)]
+
+
+def cancel(a: Sequence[Extent], b: Sequence[Extent]) -> tuple[Extent, Extent]:
+    """The products of `a` and `b`, less the open factors that they share.
+
+    TVM's simplifier does not cancel a factor that may be 0.
+    """
+    left, right = [factor for n in a for factor in _factors(n)], []
+    for factor in (factor for n in b for factor in _factors(n)):
+        twins = [i for i, n in enumerate(left) if not isinstance(n, int) and same_extent(n, factor)]
+        if twins:
+            del left[twins[0]]
+        else:
+            right.append(factor)
+    return math.prod(left), math.prod(right)
+
+
+def is_plain(n: Extent) -> bool:
+    """Whether `n` is made of only sums, products and quotients, which TVM can reason about."""
+    if isinstance(n, tirx.Add | tirx.Mul | tirx.FloorDiv | tirx.FloorMod):
+        return is_plain(n.a) and is_plain(n.b)
+    if isinstance(n, tirx.Sub):
+        return is_plain(n.a) and isinstance(n.b, tirx.IntImm)
+    return isinstance(n, int | tirx.IntImm | tirx.Var)
+
+
+def show(shape: Sequence[Extent]) -> str:
+    """`shape` for a message, with a question mark for each open extent."""
+    return f"[{', '.join(str(n) if isinstance(n, int) else '?' for n in shape)}]"

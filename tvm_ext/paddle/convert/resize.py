@@ -1,0 +1,172 @@
+"""Resizing along one, two or three axes.
+
+Paddle places its samples in float32, and with a scale it keeps that scale even where the size was
+rounded down. Relax's resize2d serves where that makes no difference, and `_resize` elsewhere.
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from tvm import relax, te, tirx
+
+from ...errors import InvalidValueError
+from . import windows
+from .context import Context, Operand, check_choice
+from .extents import Extent, equal, expression, same_extent
+from .folding import constant
+from .registry import register_converter
+
+_CUBIC_SLOPE = -0.75
+
+
+def _real(n: Extent) -> tirx.Expr:
+    return tirx.Cast("float32", expression(n))
+
+
+def _ratio(old: Extent, new: Extent, scale: tirx.Expr | None, corners: bool) -> tirx.Expr:
+    """The distance in the input between neighbours in the output."""
+    if corners:
+        ratio = _real(old - 1) / _real(tirx.max(new - 1, 1))
+    else:
+        ratio = _real(old) / _real(new) if scale is None else _real(1) / scale
+    return tirx.Select(new > 1, ratio, _real(0))
+
+
+def _taps(
+    method: str, sampling: str, i: Extent, ratio: tirx.Expr, dtype: str
+) -> list[tuple[Extent, Any]]:
+    """The inputs that output `i` mixes along one axis: an index, maybe outside, and a weight."""
+    place = ratio * (_real(i) + 0.5) - 0.5 if sampling == "half_pixel" else ratio * _real(i)
+    if method == "nearest":
+        return [(tirx.Cast("int64", place + 0.5 if sampling == "align_corners" else place), None)]
+    below = tirx.floor(place)
+    index, t = tirx.Cast("int64", below), (place - below).astype(dtype)
+    if method == "linear":
+        return [(index, 1 - t), (index + 1, t)]
+    a = _CUBIC_SLOPE  # Keys' kernel
+    near = [((a + 2) * d - (a + 3)) * d * d + 1 for d in (t, 1 - t)]
+    far = [((a * d - 5 * a) * d + 8 * a) * d - 4 * a for d in (t + 1, 2 - t)]
+    return [(index + k, weight) for k, weight in enumerate([far[0], *near, far[1]], -1)]
+
+
+def _resize(
+    x: te.Tensor,
+    axes: list[int],
+    sizes: list[Extent],
+    scales: te.Tensor | None,
+    method: str,
+    sampling: str,
+) -> te.Tensor:
+    new = dict(zip(axes, map(expression, sizes), strict=True))
+    wide = "float64" if x.dtype == "float64" else "float32"
+    # Paddle copies an image whose size stays, whatever the scale.
+    unchanged = tirx.all(*(equal(x.shape[axis], new[axis]) for axis in axes))
+
+    def element(*index: Extent) -> tirx.Expr:
+        by_axis = []
+        for k, axis in enumerate(axes):
+            scale = None if scales is None else scales[k].asobject()
+            ratio = _ratio(x.shape[axis], new[axis], scale, sampling == "align_corners")
+            ratio = tirx.Select(unchanged, _real(1), ratio)
+            by_axis.append(_taps(method, sampling, index[axis], ratio, wide))
+        terms = []
+        for taps in itertools.product(*by_axis):
+            source = list(index)
+            for axis, (i, _) in zip(axes, taps, strict=True):
+                source[axis] = tirx.max(tirx.min(i, x.shape[axis] - 1), 0)
+            if method == "nearest":
+                return x(*source)
+            terms.append(math.prod((w for _, w in taps), start=x(*source).astype(wide)))
+        return sum(terms[1:], terms[0]).astype(x.dtype)
+
+    return te.compute([new.get(axis, n) for axis, n in enumerate(x.shape)], element, name="resize")
+
+
+def _stock_agrees(method: str, sampling: str, old: Extent, new: Extent, scaled: bool) -> bool:
+    """Whether resize2d reads the same inputs as Paddle along one axis."""
+    if method == "linear" and not scaled:
+        return isinstance(new, int) and new > 1
+    # Only a power of two has an exact reciprocal.
+    doubled = any(same_extent(old * 2**k, new) for k in range(1, 7))
+    return doubled and (method == "linear" or (method, sampling) == ("nearest", "asymmetric"))
+
+
+def _scales(ctx: Context, given: relax.Expr, count: int) -> relax.Expr:
+    """A float32 factor for each axis."""
+    length = math.prod(ctx.shape(given))
+    if not isinstance(length, int) or length not in (1, count):
+        raise InvalidValueError(f"scale must have 1 or {count} items")
+    flat = ctx.emit(relax.op.astype(relax.op.reshape(given, [length]), "float32"))
+    return flat if length == count else ctx.emit(relax.op.concat([flat] * count))
+
+
+def _scaled(ctx: Context, old: list[Extent], scales: relax.Expr) -> list[Extent]:
+    if (factors := ctx.constant(scales)) is None:
+        sizes = relax.op.shape_to_tensor(relax.ShapeExpr(old)).astype("float32") * scales
+        return ctx.extents(ctx.emit(sizes.astype("int64")), "the size")
+    ctx.require(bool(np.all((factors > 0) & np.isfinite(factors))), "scale must be positive")
+    return [
+        n * int(factor) if factor % 1 == 0 else tirx.Cast("int64", _real(n) * float(factor))
+        for n, factor in zip(old, factors, strict=True)
+    ]
+
+
+def _register_resize(name: str, method: str, count: int) -> None:
+    @register_converter(f"pd_op.{name}_interp")
+    def resize(
+        ctx: Context,
+        x: relax.Expr,
+        out_size: relax.Expr | None,
+        size_tensor: Operand | None,
+        scale_tensor: relax.Expr | None,
+        *,
+        data_format: str,
+        out_d: int = 0,
+        out_h: int = 0,
+        out_w: int = 0,
+        scale: Sequence[float] = (),
+        interp_method: str,
+        align_corners: bool,
+        align_mode: int = 1,
+    ) -> relax.Expr:
+        """The size comes from the first of `size_tensor`, `out_size`, a scale, and `out_*`."""
+        check_choice("interp_method", interp_method, name)
+        shape = ctx.shape(x)
+        spatial = 3 if method == "nearest" and len(shape) == 5 else count
+        layout, axes = windows.spatial_axes(shape, data_format, spatial)
+        old, scales = [shape[axis] for axis in axes], None
+        if size_tensor is None and (scale_tensor is not None or scale):
+            given = constant(scale, "float32") if scale_tensor is None else scale_tensor
+            scales = _scales(ctx, given, spatial)
+        if (explicit := out_size if size_tensor is None else size_tensor) is not None:
+            new = ctx.extents(explicit, "the size")
+        else:
+            new = [out_d, out_h, out_w][-spatial:] if scales is None else _scaled(ctx, old, scales)
+        ctx.require(len(new) == spatial, f"the size must have {spatial} items")
+        new = ctx.new_shape(new, "the size")
+        for n in old + new:
+            ctx.require(n > 0, "the image is empty, before or after resizing")
+
+        centred = method == "cubic" or (method == "linear" and align_mode == 0)
+        sampling = "align_corners" if align_corners else "half_pixel" if centred else "asymmetric"
+        factors = None if scales is None else ctx.constant(scales)
+        whole = scales is None or (
+            explicit is None and factors is not None and not any(factors % 1)
+        )
+        if (spatial, ctx.dtype(x), whole) == (2, "float32", True) and all(
+            _stock_agrees(method, sampling, a, b, scales is not None)
+            for a, b in zip(old, new, strict=True)
+        ):
+            stock = "linear" if method == "linear" else "nearest_neighbor"
+            return relax.op.image.resize2d(x, new, None, layout, stock, sampling, "floor")
+        return ctx.builder.emit_te(_resize, x, axes, new, scales, method, sampling)
+
+
+_register_resize("nearest", "nearest", 2)
+_register_resize("linear", "linear", 1)
+_register_resize("bilinear", "linear", 2)
+_register_resize("trilinear", "linear", 3)
+_register_resize("bicubic", "cubic", 2)
