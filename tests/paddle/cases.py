@@ -239,13 +239,244 @@ case(
 )
 
 
+def activations(p, x, bound):
+    f = p.nn.functional
+    plain = [f.relu6, f.hardswish, f.hardsigmoid, f.swish, f.silu, f.gelu, f.sigmoid, p.erf]
+    return [
+        *(function(x * 4) for function in plain),
+        f.hardsigmoid(x, 0.3, 0.4),
+        f.gelu(x, approximate=True),
+        f.leaky_relu(x, 0.2),
+        f.prelu(x, weight(p, 1)),
+        f.prelu(x, weight(p, 3)),
+        f.prelu(x, weight(p, 4), data_format="NHWC"),
+        p.clip(x, -0.5, 0.25),
+        p.clip(x, max=0.25),
+        p.clip(x, -p.abs(bound), p.abs(bound)),
+    ]
+
+
+def elementwise(p, x, y):
+    names = ("equal", "not_equal", "less_than", "less_equal", "greater_than", "greater_equal")
+    logic = [f"{kind}_{name}" for kind in ("logical", "bitwise") for name in ("and", "or", "xor")]
+    return [
+        *(f(x) for f in (p.ceil, p.floor, p.cos, p.sin, p.exp, p.square)),
+        *(f(p.abs(x)) for f in (p.log, p.sqrt, p.rsqrt)),
+        p.tanh(x) + 100,
+        *(f(x, y) for f in (p.maximum, p.minimum, p.divide, p.remainder)),
+        *(getattr(p, name)(p.floor(x), p.floor(y)) for name in names),
+        *(getattr(p, name)(x > 0, y > 0) for name in logic),
+        p.logical_not(x > 0),
+        p.where(x > 0, x, x * 2),
+    ]
+
+
+def random_transposed_convolutions(seed):
+    def build(p, x):
+        rng, results = random.Random(seed), []
+        for padding in ("SAME", "VALID", [1, 2], [0, 1, 2, 1], [3, 0]):
+            groups, stride = rng.choice([1, 2, 6]), [rng.randint(1, 3), rng.randint(2, 3)]
+            attributes = {
+                "output_padding": [rng.randrange(n) for n in stride] if rng.random() < 0.5 else 0,
+                "dilation": [rng.randint(1, 2), rng.randint(1, 2)],
+                "data_format": rng.choice(["NCHW", "NHWC"]) if x.shape[-1] == 6 else "NCHW",
+            }
+            kernel = weight(p, 6, rng.randint(1, 2), rng.randint(2, 3), rng.randint(2, 3))
+            convolve = p.nn.functional.conv2d_transpose
+            results.append(convolve(x, kernel, None, stride, padding, groups=groups, **attributes))
+        return results
+
+    return build
+
+
+def resizes(mode, layouts):
+    def build(p, x):
+        count, results = len(x.shape) - 2, []
+        targets = [
+            {"size": [9, 4, 3][:count]},
+            {"size": [1, 11, 2][:count]},
+            {"scale_factor": 2},
+            {"scale_factor": [1.7, 0.6, 3.0][:count]},
+        ]
+        samplings = [{}, {"align_corners": True}, {"align_mode": 1}]
+        for i, target in enumerate(targets):
+            for j, sampling in enumerate(samplings[: {"nearest": 1, "bicubic": 2}.get(mode, 3)]):
+                options = {"mode": mode, "data_format": layouts[(i + j) % 2], **target, **sampling}
+                results.append(p.nn.functional.interpolate(x, **options))
+        return results
+
+    return build
+
+
+def shape_arithmetic(p, x):
+    n, _, h, w = (p.shape(x)[i] for i in range(4))
+    return [
+        p.reshape(x, [n, 3, h * w]),
+        p.reshape(x, [n, -1, w]),
+        p.reshape(x, p.concat([p.shape(x)[:2], p.full([1], -1, p.shape(x).dtype)])),
+        p.full([n, h // 2 + 1], 1.5),
+        p.expand(x[:, :1], [n, 2, -1, w]),
+        p.tile(x, [2, n]),
+        p.arange(1, w * 2, 3, dtype="int64"),
+        x[:, :, : h - 1, w // 2 :],
+        p.nn.functional.interpolate(x, size=[h * 2, w + 1], mode="bilinear"),
+        p.shape(x),
+        x * p.cast(h, "float32"),
+    ]
+
+
+def shapes_from_data(p, x):
+    k = p.cast(p.sum(p.cast(x[0] > 0, "int32")) % 2, "int32") + 1  # 1 or 2
+    return [
+        p.reshape(x, [k, -1]),
+        p.reshape(x, p.stack([k - k - 1, k * 2])),
+        p.full([k, 2], 7, "int64"),
+        x[:, -k:],
+        x[k - 1],
+        p.arange(k + 2, dtype="int32"),
+        p.arange(0, p.cast(k, "float32"), 0.3, dtype="float32"),
+        p.tile(x, [k, 1]),
+        p.nn.functional.interpolate(x.unsqueeze([0, 1]), size=[k + 1, k * 3]),
+    ]
+
+
+def slices(p, x):
+    return [
+        p.slice(x, [0, 2], [1, -3], [100, -1]),
+        p.slice(x, [1], [-100], [2]),
+        x[-1],
+        x[0, 1, 2],
+        x[:, 1:, ::2],
+        x[::-1, :, 4:0:-2],
+        p.strided_slice(x, [2], [-1], [-4], [-1]),
+        *p.split(x, 2, axis=1),
+        *p.split(x, [1, -1, 2], axis=-1),
+    ]
+
+
+def joins(p, x, y):
+    return [
+        p.concat([x, y, x], axis=-1),
+        p.concat([x, x * 2]),
+        p.stack([x, -x], axis=-1),
+        p.squeeze(x, [1]),
+        p.squeeze(x, [-2, 2]),
+        p.squeeze(y),
+        p.full_like(x, 2.5),
+        p.ones_like(x, "int64"),
+        x + p.assign(np.array([1, 2.5, 3], "float32")),
+    ]
+
+
+def reductions(p, x):
+    return [
+        *(f(x, 1, keepdim=True) for f in (p.mean, p.max)),
+        *(f(x) for f in (p.mean, p.max)),
+        p.min(x, [0, -1]),
+        p.sum(x, [0, 2], keepdim=True),
+        p.sum(x > 0, 1),
+        p.argmax(x, -1),
+        p.argmax(x, keepdim=True),
+        p.argmin(x, 0, keepdim=True, dtype="int32"),
+    ]
+
+
+def layer_norms(p, x):
+    norm, dtype = p.nn.functional.layer_norm, x.dtype.name.lower().replace("fp", "float")
+    return [
+        norm(x, [5], weight(p, 5, dtype=dtype), weight(p, 5, dtype=dtype), 0.001),
+        norm(x + 100, [4, 5], weight(p, 20, dtype=dtype)),
+        norm(x, [5]),
+    ]
+
+
+def lookups(p, x):
+    table, rows = weight(p, 7, 3), p.abs(x) % 7
+    return [
+        p.nn.functional.embedding(rows, table),
+        p.nn.functional.embedding(rows, table, padding_idx=-2),
+        p.gather(table, rows[0]),
+        p.gather(table, rows[:, :1] % 3, axis=1),
+        p.gather(table, rows[0, 0]),
+    ]
+
+
+def maxima(p, x):
+    f = p.nn.functional
+    return [
+        *f.adaptive_max_pool2d(p.floor(x), [3, 4], return_mask=True),
+        *f.max_pool2d(x, [3, 2], 2, [1, 0], return_mask=True),
+        f.adaptive_avg_pool2d(x, [2, 3]),
+        f.adaptive_avg_pool2d(x, [13, 2]),
+    ]
+
+
+def volumes(p, x):
+    f = p.nn.functional
+    return [
+        f.max_pool3d(x, [2, 3, 2], 2, [0, 1, 1], ceil_mode=True),
+        f.avg_pool3d(x, 2, [1, 2, 1], 1, exclusive=False, data_format="NDHWC"),
+        f.interpolate(x, [2, 3, 4], mode="area", data_format="NCDHW"),
+        f.interpolate(x, scale_factor=1.5, mode="nearest", data_format="NCDHW"),
+    ]
+
+
+case("activations", activations, (-2, 3, 2, 4), (1,))
+case("elementwise", elementwise, (2, 8), (8,))
+case(
+    "integer_division",
+    lambda p, x, y: [x // (y * 2 + 1), x % (y * 2 + 1), x // 7, p.bitwise_xor(x, y), p.clip(x, 0)],
+    (-9,),
+    (-9,),
+    dtype="int32",
+)
+case("conv2d_transpose_random", random_transposed_convolutions(0), (2, 6, 7, 6))
+case("conv2d_transpose_open", random_transposed_convolutions(1), (1, 6, -7, 5))
+case(
+    "conv2d_transpose_size",
+    lambda p, x: [
+        p.nn.functional.conv2d_transpose(x, weight(p, 4, 2, 3, 3), stride=2, output_size=[8, 11]),
+        p.nn.functional.conv2d_transpose(x, weight(p, 4, 1, 2, 2), stride=2, groups=4),
+    ],
+    (1, 4, 3, 5),
+)
+for mode in ("nearest", "bilinear", "bicubic"):
+    case(f"resize_{mode}", resizes(mode, ["NCHW", "NHWC"]), (2, 5, 7, 6))
+for mode in ("nearest", "bilinear"):
+    case(f"resize_{mode}_open", resizes(mode, ["NCHW", "NCHW"]), (1, 2, -7, -6))
+case(
+    "resize_rounding",
+    lambda p, x, s: [
+        *(p.nn.functional.interpolate(x, scale_factor=f) for f in (0.7, 1.1, 3, 1 / 3, 1.001)),
+        *(p.nn.functional.interpolate(x, size=size) for size in ([41, 82], [246, 14], [27, 135])),
+        p.nn.functional.interpolate(x, scale_factor=p.abs(s) + 0.5, mode="bilinear"),
+    ],
+    (1, 1, 90, 50),
+    (2,),
+)
+case("resize_linear", resizes("linear", ["NCW", "NWC"]), (2, 5, -7))
+case("resize_trilinear", resizes("trilinear", ["NCDHW", "NDHWC"]), (1, 3, 4, 5, 3))
+case("shape_arithmetic", shape_arithmetic, (-2, 3, -4, -5))
+case("shapes_from_data", shapes_from_data, (-2, 4))
+case("slices", slices, (3, 4, 6))
+case("slices_open", slices, (-3, 4, -6))
+case("joins", joins, (-2, 1, 3), (-2, 1, -4))
+case("reductions", reductions, (-2, 3, -4))
+case("layer_norm", layer_norms, (-2, 4, 5))
+case("layer_norm_float64", layer_norms, (2, 4, 5), dtype="float64")
+case("lookups", lookups, (-2, 9), dtype="int64")
+case("maxima", maxima, (1, 2, 8, 9))
+case("maxima_open", maxima, (-1, 2, -7, -6))
+case("volumes", volumes, (1, 3, -4, 5, 6))
+
+
 def control_flow(p):
     x = p.static.data("x", [-1, 3])
-    y = p.static.nn.cond(x.sum() > 0, lambda: x * 2, lambda: p.erf(x))
+    y = p.static.nn.cond(x.sum() > 0, lambda: x * 2, lambda: p.lgamma(x))
     start = [p.full([1], 0, "int64"), y]
-    _, y = p.static.nn.while_loop(lambda i, y: i < 3, lambda i, y: [i + 1, p.erf(y)], start)
+    _, y = p.static.nn.while_loop(lambda i, y: i < 3, lambda i, y: [i + 1, p.lgamma(y)], start)
     array = p.tensor.array_write(y, start[0])
-    return [x], [p.concat(p.split(y, 3, axis=1)), p.clip(x, 0.5), p.tensor.array_length(array)]
+    return [x], [p.concat(p.split(y, 3, axis=1)), p.digamma(x), p.tensor.array_length(array)]
 
 
 def detection(p):

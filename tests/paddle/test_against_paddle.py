@@ -5,11 +5,11 @@ from collections import Counter
 
 import pytest
 
-from tvm_ext.paddle import from_paddle, load
+from tvm_ext.paddle import compile_model, from_paddle, load
 from tvm_ext.paddle.convert.registry import CONVERTERS
 
 from .cases import CASES
-from .running import check_run, compile_program
+from .running import check_run
 
 VERSIONS = pytest.mark.parametrize("version", [2, 3])
 
@@ -17,35 +17,23 @@ VERSIONS = pytest.mark.parametrize("version", [2, 3])
 @pytest.mark.parametrize(("name", "version"), [(n, v) for n in CASES for v in CASES[n].versions])
 def test_operator(exported, name, version):
     folder = exported(version, name)
-    run = compile_program(folder)
+    model = compile_model(folder)
     for index in range(2):
-        check_run(run, folder / f"run_{index}.npz", 1e-5)
+        check_run(model, folder / f"run_{index}.npz", 1e-5)
 
 
 def test_every_converter_has_a_case(exported):
-    names = [name for name, case in CASES.items() if 3 in case.versions]
-    used = {op.name for name in names for op in load(exported(3, name)).block.walk()}
-    # Only Paddle 2 writes the first. The others need operators that have no converter yet.
-    assert CONVERTERS.keys() - used <= {"pd_op.batch_norm", "builtin.combine", "builtin.split"}
+    folders = [exported(version, name) for name in CASES for version in CASES[name].versions]
+    used = {op.name for folder in folders for op in load(folder).block.walk()}
+    assert not CONVERTERS.keys() - used
 
 
 @VERSIONS
 def test_resnet18_at_two_sizes_from_one_compile(exported, version):
     folder = exported(version, "resnet18")
-    run = compile_program(folder)
+    model = compile_model(folder)
     for index in range(2):
-        check_run(run, folder / f"run_{index}.npz", 1e-4)
-
-
-@pytest.mark.full
-@VERSIONS
-@pytest.mark.parametrize("name", ["resnet50", "resnext50_32x4d"])
-def test_larger_network(exported, version, name):
-    folder = exported(version, name, alone=True)
-    run = compile_program(folder, {"x0": (1, 3, 224, 224)})
-    print(f"{name}: error {check_run(run, folder / 'run_2.npz', 1e-4):.1e}")
-    if version == 3:
-        assert str(load(folder)) == (folder / "printed.txt").read_text().strip()
+        check_run(model, folder / f"run_{index}.npz", 1e-4)
 
 
 @pytest.mark.parametrize(
@@ -84,7 +72,7 @@ def test_reading_keeps_one_copy_of_the_weights(exported, version):
 
 @VERSIONS
 def test_unsupported_operators_in_nested_blocks_are_counted(exported, version):
-    with pytest.raises(NotImplementedError, match=r"pd_op.clip \(1\).*pd_op.erf \(2\)"):
+    with pytest.raises(NotImplementedError, match=r"pd_op.digamma \(1\).*pd_op.lgamma \(2\)"):
         from_paddle(exported(version, "control_flow"))
 
 

@@ -11,12 +11,12 @@ from tvm_ext.paddle import (
     TensorType,
     Value,
     VectorType,
+    compile_model,
     from_paddle,
     register_converter,
 )
 
 from .refusals import refused
-from .running import compile_program
 from .writers import WEIGHTS, Legacy, legacy_linear, pir_op, save_linear, save_pir
 
 
@@ -38,10 +38,10 @@ def ones(*shape):
 
 
 def test_an_open_dimension_serves_any_size(linear):
-    run = compile_program(linear)
+    run = compile_model(linear)
     for rows in (1, 5):
         x = np.arange(3 * rows, dtype="float32").reshape(rows, 3)
-        np.testing.assert_equal(run(x=x), [np.maximum(x @ WEIGHTS["w"] + WEIGHTS["b"], 0)])
+        np.testing.assert_equal(run(x=x), np.maximum(x @ WEIGHTS["w"] + WEIGHTS["b"], 0))
 
 
 def test_shapes_fix_open_dimensions(linear):
@@ -117,10 +117,10 @@ def test_adaptive_maximum_over_bins_that_overlap():
     attributes = {"strides": (1, 1), "paddings": (0, 0), "padding_algorithm": "EXPLICIT"}
     attributes |= {"pooling_type": "max", "adaptive": True, "data_format": "NCHW"}
     attributes |= dict.fromkeys(("ceil_mode", "exclusive", "global_pooling"), False)
-    run = compile_program(one_operation("pd_op.pool2d", [(1, 1, -1, 4)], [3, 1], **attributes))
+    run = compile_model(one_operation("pd_op.pool2d", [(1, 1, -1, 4)], [3, 1], **attributes))
     x = np.random.default_rng(0).uniform(-2, -1, (1, 1, 5, 4)).astype("float32")
     expected = [x[0, 0, start:stop].max() for start, stop in ((0, 2), (1, 4), (3, 5))]
-    np.testing.assert_array_equal(run(x0=x)[0].ravel(), expected)
+    np.testing.assert_array_equal(run(x0=x).ravel(), expected)
 
 
 @pytest.mark.parametrize(
@@ -132,8 +132,8 @@ def test_adaptive_maximum_over_bins_that_overlap():
     ],
 )
 def test_open_sizes_that_do_not_fit_fail_when_run(program, good, bad):
-    run = compile_program(program)
-    assert run(**{f"x{i}": ones(*shape) for i, shape in enumerate(good)})[0].all()
+    run = compile_model(program)
+    assert run(**{f"x{i}": ones(*shape) for i, shape in enumerate(good)}).all()
     with pytest.raises(
         (ValueError, RuntimeError), match=r"pd_op.\w+ \(%2\): (the extent|cannot reshape)"
     ):
@@ -147,7 +147,7 @@ def test_a_scalar_keeps_the_shape_that_the_program_declares(tmp_path, shape):
     model.variable("y", shape)
     model.op("matmul_v2", {"X": "x", "Y": "x"}, {"Out": "y"}, trans_x=False, trans_y=False)
     model.fetch("y")
-    [y] = compile_program(model.save(tmp_path))(x=ones(3))
+    y = compile_model(model.save(tmp_path))(x=ones(3))
     np.testing.assert_array_equal(y, 3 * ones(*shape), strict=True)
 
 
@@ -159,7 +159,7 @@ def test_fill_constant_is_exact_or_refused(tmp_path):
         model.fetch("y")
         return model.save(tmp_path)
 
-    assert compile_program(fill(b"9007199254740993"))()[0].tolist() == [2**53 + 1]
+    assert compile_model(fill(b"9007199254740993"))().tolist() == [2**53 + 1]
     for text in (b"1e30", b"nan"):
         with refused(ValueError, "does not fit int64"):
             from_paddle(fill(text))
@@ -176,7 +176,7 @@ def test_lists_pass_between_operations():
         Operation("builtin.split", [pair], [first, second]),
         Operation("pd_op.fetch", [first], (), {"name": "y"}),
     ]
-    assert compile_program(Program(Block(ops)))(a=ones(), b=2 * ones()) == [2]
+    assert compile_model(Program(Block(ops)))(a=ones(), b=2 * ones()) == 2
 
 
 def test_a_lod_is_a_second_input_and_follows_its_rows(tmp_path):
@@ -194,8 +194,8 @@ def test_a_lod_is_a_second_input_and_follows_its_rows(tmp_path):
     model.fetch("y")
     path = model.save(tmp_path)
     assert list(from_paddle(path)["main"].attrs["input_names"]) == ["boxes", "boxes_lod", "other"]
-    run = compile_program(path, {"boxes_lod": (3,)})
-    assert run(boxes=ones(5, 4), boxes_lod=np.array([0, 2, 5]), other=ones(1))[0].tolist() == [
+    run = compile_model(path, {"boxes_lod": (3,)})
+    assert run(boxes=ones(5, 4), boxes_lod=np.array([0, 2, 5]), other=ones(1)).tolist() == [
         0,
         2,
         5,
@@ -208,7 +208,7 @@ def test_a_users_converter():
         return relax.op.add(x, relax.const(by, ctx.dtype(x)))
 
     program = one_operation("pd_op.shift", [(1, 1)], by=2.5, stop_gradient=(True,))
-    assert compile_program(program)(x0=ones(1, 1)) == [3.5]
+    assert compile_model(program)(x0=ones(1, 1)) == 3.5
     with refused(ValueError, "missing a required.*'by'"):
         from_paddle(one_operation("pd_op.shift", [(1, 1)]))
     with refused(ValueError, "override=True"):

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from .running import compile_program
+from tvm_ext.paddle import compile_model
+
 from .writers import pir_op, save_pir
 
 ROOT = Path(__file__).parents[2]
@@ -27,5 +28,5 @@ def test_the_snippets_run(tmp_path, monkeypatch):
 
     stanh = pir_op("1.stanh", [1], {2: shape}, scale_a=0.5, scale_b=2.0)
     x = np.ones((1, 3, 224, 224), "float32")
-    [y] = compile_program(save_pir(tmp_path, [data, stanh, fetch]))(x=x)
+    y = compile_model(save_pir(tmp_path, [data, stanh, fetch]))(x=x)
     np.testing.assert_allclose(y, 2 * np.tanh(0.5), rtol=1e-3)

@@ -14,6 +14,10 @@ WEIGHTS = {
 DTYPE_CODES = {"int64": 3, "float32": 5, "float64": 6}
 
 
+def linear_answer(x):
+    return np.maximum(x @ WEIGHTS["w"] + WEIGHTS["b"], 0)
+
+
 def pdiparams(weights, lod=()):
     chunks = []
     for _, array in sorted(weights.items()):

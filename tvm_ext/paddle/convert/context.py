@@ -46,7 +46,7 @@ class Context:
         self._shared = shared
 
     def emit(self, x: relax.Expr) -> relax.Expr:
-        """Bind `x` to a variable, or fold it to a constant. What a converter returns is so bound."""
+        """Bind `x` to a variable, or fold it to a constant, as happens to a converter's result."""
         return self._shared.folder.emit(x)
 
     def shape(self, x: relax.Expr) -> list[Extent]:
@@ -86,10 +86,12 @@ class Context:
         # TVM takes every variable in a shape to be 0 or more, so each sign gets one of its own.
         signed = relax.op.concat([flat, relax.op.negative(flat)])
         parts = self.emit(relax.op.maximum(signed, relax.const(0, "int64")))
-        variables = self._match(self.emit(relax.op.tensor_to_shape(parts)), 2 * count)
+        variables = self._match(parts, 2 * count)
         return [variables[i] - variables[count + i] for i in range(count)]
 
-    def _match(self, shape: relax.Expr, count: int) -> list[Extent]:
+    def _match(self, sizes: relax.Expr, count: int) -> list[Extent]:
+        """A new variable for each item of an int64 vector."""
+        shape = self.emit(relax.op.tensor_to_shape(sizes))
         start, self._shared.symbols = self._shared.symbols, self._shared.symbols + count
         variables = [te.var(f"size_{start + i}", "int64") for i in range(count)]
         self.builder.match_cast(shape, relax.ShapeType(variables))
@@ -101,7 +103,8 @@ class Context:
         for axis, n in enumerate(shape):
             self.require(n >= 0, f"{name} has a negative extent")
             if not is_plain(n):
-                [shape[axis]] = self._match(relax.ShapeExpr([n]), 1)
+                # By way of a tensor, or TVM would put the expression back in the variable's place.
+                [shape[axis]] = self._match(self.builder.emit_te(_vector, n), 1)
         check_extents([n if isinstance(n, int) else -1 for n in shape])
         return shape
 
@@ -160,6 +163,10 @@ class Context:
             wanted = b if isinstance(b, int) else "that of its partner"
             self.require(equal(a, b), f"the extent of axis {axis} of {name} must be {wanted}")
         return self.builder.match_cast(x, relax.TensorType(list(shape), self.dtype(x)))
+
+
+def _vector(n: Extent) -> te.Tensor:
+    return te.compute([1], lambda _: n, name="extent")
 
 
 def label(op: Operation) -> str:

@@ -26,13 +26,14 @@ def _real(n: Extent) -> tirx.Expr:
     return tirx.Cast("float32", expression(n))
 
 
-def _ratio(old: Extent, new: Extent, scale: tirx.Expr | None, corners: bool) -> tirx.Expr:
+def _ratio(
+    old: Extent, new: Extent, inverse: tirx.Expr | None, corners: bool, centre_single: bool
+) -> tirx.Expr:
     """The distance in the input between neighbours in the output."""
     if corners:
-        ratio = _real(old - 1) / _real(tirx.max(new - 1, 1))
-    else:
-        ratio = _real(old) / _real(new) if scale is None else _real(1) / scale
-    return tirx.Select(new > 1, ratio, _real(0))
+        return _real(old - 1) / _real(tirx.max(new - 1, 1))
+    ratio = _real(old) / _real(new) if inverse is None else inverse
+    return ratio if centre_single else tirx.Select(new > 1, ratio, _real(0))
 
 
 def _taps(
@@ -56,9 +57,10 @@ def _resize(
     x: te.Tensor,
     axes: list[int],
     sizes: list[Extent],
-    scales: te.Tensor | None,
+    inverses: te.Tensor | None,
     method: str,
     sampling: str,
+    centre_single: bool,
 ) -> te.Tensor:
     new = dict(zip(axes, map(expression, sizes), strict=True))
     wide = "float64" if x.dtype == "float64" else "float32"
@@ -68,8 +70,9 @@ def _resize(
     def element(*index: Extent) -> tirx.Expr:
         by_axis = []
         for k, axis in enumerate(axes):
-            scale = None if scales is None else scales[k].asobject()
-            ratio = _ratio(x.shape[axis], new[axis], scale, sampling == "align_corners")
+            inverse = None if inverses is None else inverses[k].asobject()
+            corners = sampling == "align_corners"
+            ratio = _ratio(x.shape[axis], new[axis], inverse, corners, centre_single)
             ratio = tirx.Select(unchanged, _real(1), ratio)
             by_axis.append(_taps(method, sampling, index[axis], ratio, wide))
         terms = []
@@ -95,23 +98,22 @@ def _stock_agrees(method: str, sampling: str, old: Extent, new: Extent, scaled: 
 
 
 def _scales(ctx: Context, given: relax.Expr, count: int) -> relax.Expr:
-    """A float32 factor for each axis."""
+    """A factor for each axis."""
     length = math.prod(ctx.shape(given))
     if not isinstance(length, int) or length not in (1, count):
         raise InvalidValueError(f"scale must have 1 or {count} items")
-    flat = ctx.emit(relax.op.astype(relax.op.reshape(given, [length]), "float32"))
+    flat = ctx.emit(relax.op.reshape(given, [length]))
+    flat = flat if ctx.dtype(flat) == "float64" else ctx.emit(flat.astype("float32"))
     return flat if length == count else ctx.emit(relax.op.concat([flat] * count))
 
 
 def _scaled(ctx: Context, old: list[Extent], scales: relax.Expr) -> list[Extent]:
-    if (factors := ctx.constant(scales)) is None:
-        sizes = relax.op.shape_to_tensor(relax.ShapeExpr(old)).astype("float32") * scales
-        return ctx.extents(ctx.emit(sizes.astype("int64")), "the size")
-    ctx.require(bool(np.all((factors > 0) & np.isfinite(factors))), "scale must be positive")
-    return [
-        n * int(factor) if factor % 1 == 0 else tirx.Cast("int64", _real(n) * float(factor))
-        for n, factor in zip(old, factors, strict=True)
-    ]
+    if (factors := ctx.constant(scales)) is not None:
+        ctx.require(bool(np.all((factors > 0) & np.isfinite(factors))), "scale must be positive")
+        if not any(factors % 1):
+            return [n * int(factor) for n, factor in zip(old, factors, strict=True)]
+    sizes = relax.op.shape_to_tensor(relax.ShapeExpr(old)).astype(ctx.dtype(scales)) * scales
+    return ctx.extents(ctx.emit(sizes.astype("int64")), "the size")
 
 
 def _register_resize(name: str, method: str, count: int) -> None:
@@ -131,15 +133,23 @@ def _register_resize(name: str, method: str, count: int) -> None:
         interp_method: str,
         align_corners: bool,
         align_mode: int = 1,
+        centre_single: bool = name in ("linear", "trilinear"),
     ) -> relax.Expr:
-        """The size comes from the first of `size_tensor`, `out_size`, a scale, and `out_*`."""
+        """The size comes from the first of `size_tensor`, `out_size`, a scale, and `out_*`.
+
+        `centre_single` is our own: whether an axis cut to one sample takes it from the middle,
+        as two of Paddle 3.3's kernels do, or from the start, as the rest and Paddle 2's do.
+        """
         check_choice("interp_method", interp_method, name)
         shape = ctx.shape(x)
         spatial = 3 if method == "nearest" and len(shape) == 5 else count
         layout, axes = windows.spatial_axes(shape, data_format, spatial)
         old, scales = [shape[axis] for axis in axes], None
         if size_tensor is None and (scale_tensor is not None or scale):
-            given = constant(scale, "float32") if scale_tensor is None else scale_tensor
+            # Paddle 3.3 widened the attribute, and the product with a size, to float64.
+            narrow = all(float(np.float32(factor)) == factor for factor in scale)
+            listed = constant(scale, "float32" if narrow else "float64")
+            given = listed if scale_tensor is None else scale_tensor
             scales = _scales(ctx, given, spatial)
         if (explicit := out_size if size_tensor is None else size_tensor) is not None:
             new = ctx.extents(explicit, "the size")
@@ -162,7 +172,9 @@ def _register_resize(name: str, method: str, count: int) -> None:
         ):
             stock = "linear" if method == "linear" else "nearest_neighbor"
             return relax.op.image.resize2d(x, new, None, layout, stock, sampling, "floor")
-        return ctx.builder.emit_te(_resize, x, axes, new, scales, method, sampling)
+        if scales is not None:
+            scales = ctx.emit((constant(1, ctx.dtype(scales)) / scales).astype("float32"))
+        return ctx.builder.emit_te(_resize, x, axes, new, scales, method, sampling, centre_single)
 
 
 _register_resize("nearest", "nearest", 2)

@@ -19,7 +19,6 @@ _CHECKPOINT = (
 _IMPOSTORS = {
     (b"version https://git-lfs",): "is a Git LFS pointer, not the file itself; run `git lfs pull`",
     (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"): f"is a pickle, so it {_CHECKPOINT}",
-    (b"PK\x03\x04", b"\x1f\x8b"): "is an archive; unpack it first",
     (b"<!DOCTYPE", b"<!doctype", b"<html"): "is a web page; download the file itself",
 }
 
@@ -35,16 +34,25 @@ def blame(path: Path) -> Iterator[None]:
         raise InvalidValueError(f"{path}: cannot be read: {error.strerror}") from error
 
 
+def check_not_impostor(head: bytes) -> None:
+    """Refuse a file that starts with `head`, if that shows it to hold no model."""
+    for starts, what in _IMPOSTORS.items():
+        if head.startswith(starts):
+            raise InvalidValueError(what)
+    if not head:
+        raise InvalidValueError("is empty")
+
+
 @contextlib.contextmanager
 def open_saved(path: Path) -> Iterator[tuple[BinaryIO, int]]:
     """Open a file that Paddle should have written, and give its size. Refusals name `path`."""
     with blame(path), path.open("rb") as file:
         head = file.read(32)
-        for starts, what in _IMPOSTORS.items():
-            if head.startswith(starts):
-                raise InvalidValueError(what)
-        if not head:
-            raise InvalidValueError("is empty")
+        check_not_impostor(head)
+        if head.startswith((b"PK\x03\x04", b"\x1f\x8b")):
+            raise InvalidValueError(
+                "is an archive; unpack it first, or use load_model if it is a compiled model"
+            )
         file.seek(0)
         yield file, os.fstat(file.fileno()).st_size
 

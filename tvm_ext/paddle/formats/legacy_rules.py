@@ -309,7 +309,9 @@ def _resize(op: LegacyOp) -> None:
         if operands[3] is not None or (scale > 0 and scale % 1):
             raise UntranslatableError
         op.attributes["scale"] = (scale,) if scale > 0 and operands[1] is None else ()
-    op.finish(f"pd_op.{op.type.removesuffix('_v2')}", operands, data_format="NCHW")
+    op.finish(
+        f"pd_op.{op.type.removesuffix('_v2')}", operands, data_format="NCHW", centre_single=False
+    )
 
 
 @_rule("slice", "strided_slice")

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from ...errors import InvalidTypeError, InvalidValueError
-from ..ir import Program
+from ..ir import Program, Type
 from . import files, pdiparams, pdmodel, pir
 
 # A program holds no weights: ResNet50's is under 1 MB.
@@ -28,12 +28,14 @@ def load(path: str | os.PathLike[str], *, weights: bool = True) -> Program:
             )
         reader = pir if program_path.suffix.lower() == ".json" else pdmodel
         program = Program(reader.read(file.read()))
-    declared = {
-        op.weight_name: op.results[0].type
-        for op in program.block.walk()
-        if op.weight_name is not None
-    }
+    declared = weight_types(program)
     if not (weights and declared):
         return program
     with files.open_saved(files.find_weights(program_path)) as (file, size):
         return Program(program.block, pdiparams.read(file, size, declared))
+
+
+def weight_types(program: Program) -> dict[str, Type]:
+    """The weights that `program` reads, by name."""
+    operations = program.block.walk()
+    return {op.weight_name: op.results[0].type for op in operations if op.weight_name is not None}

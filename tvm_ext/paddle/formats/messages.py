@@ -83,6 +83,11 @@ def parse(name: str, data: bytes, complaint: str) -> Any:
         raise InvalidValueError(complaint) from None
 
 
+def dtype_code(name: str) -> int:
+    """Paddle's code for the dtype that NumPy calls `name`."""
+    return next(code for code, known in _DTYPES.items() if known == name)
+
+
 def dtype_name(code: Any) -> str:
     """NumPy's name for one of Paddle's dtype codes."""
     if code not in _DTYPES:

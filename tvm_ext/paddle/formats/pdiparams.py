@@ -7,7 +7,8 @@ elements. All of it is little-endian.
 
 import math
 import os
-from collections.abc import Mapping
+import struct
+from collections.abc import Iterator, Mapping
 from typing import BinaryIO
 
 import ml_dtypes  # noqa: F401  (it teaches NumPy the names bfloat16 and float8_*)
@@ -30,6 +31,17 @@ def read(file: BinaryIO, size: int, declared: Mapping[str, Type]) -> dict[str, n
             f"does not match the program: {spare} bytes follow its {len(weights)} weights"
         )
     return weights
+
+
+def write(weights: Mapping[str, np.ndarray]) -> Iterator[bytes]:
+    """The file that holds `weights`, piece by piece."""
+    for name in sorted(weights):
+        array = weights[name]
+        tensor = messages.CLASSES["Tensor"](dtype=messages.dtype_code(array.dtype.name))
+        tensor.shape.extend(array.shape)
+        description = tensor.SerializeToString()
+        yield struct.pack("<IQII", 0, 0, 0, len(description)) + description
+        yield array.astype(array.dtype.name, copy=False).tobytes()
 
 
 def _read_tensor(file: BinaryIO, size: int, name: str, declared: Type) -> np.ndarray:

@@ -14,7 +14,7 @@ from ..ir.verifier import check_nesting
 NEWEST_VERSION = 4
 
 _DIALECTS = {"0": "builtin", "1": "pd_op", "2": "cf", "3": "custom_op", "4": "pd_dist"}
-_ELEMENT_TYPES = {f"0.t_{short}": name for name, short in DTYPES.items()} | {
+ELEMENT_TYPES = {f"0.t_{short}": name for name, short in DTYPES.items()} | {
     "0.t_bool": "bool",
     "0.t_ui8": "uint8",
 }
@@ -93,16 +93,16 @@ def _type(node: Any, depth: int) -> Type:
     if tag == "0.t_dtensor":
         data = _get(node, "D", list)
         element = _get(_get(data, 0, dict), "#", str)
-        if element not in _ELEMENT_TYPES:
+        if element not in ELEMENT_TYPES:
             return OpaqueType(f"tensor<{_full_name(element)}>")
         # As in a .pdmodel, shape inference may have done arithmetic on -1.
         shape = tuple(max(extent, -1) for extent in _integers(data, 1))
-        return TensorType(shape, _ELEMENT_TYPES[element], len(_get(data, 3, list)))
+        return TensorType(shape, ELEMENT_TYPES[element], len(_get(data, 3, list)))
     if tag == "0.t_vec":
         return VectorType(tuple(_type(item, depth + 1) for item in _get(node, "D", list)))
     if tag == "1.t_dense_tensor_array":
         element = _get(_get(_get(node, "D", list), 0, dict), "#", str)
-        short = DTYPES[_ELEMENT_TYPES[element]] if element in _ELEMENT_TYPES else element
+        short = DTYPES[ELEMENT_TYPES[element]] if element in ELEMENT_TYPES else element
         return OpaqueType(f"pd_op.tensor_array<{short}>")
     return NULL if tag == "NULL" else OpaqueType(_full_name(tag).replace(".t_", ".", 1))
 

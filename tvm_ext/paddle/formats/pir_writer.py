@@ -1,0 +1,65 @@
+"""A program without control flow as PIR's JSON, with as much as `pir.read` needs to restore it."""
+
+import json
+import math
+from typing import Any
+
+from ...errors import UnsupportedError
+from ..ir import Block, OpaqueType, Symbol, TensorType, Type, Value, VectorType
+from ..ir.types import NULL
+from .pir import ELEMENT_TYPES
+
+_ELEMENT_TAGS = {dtype: tag for tag, dtype in ELEMENT_TYPES.items()}
+_VERSION = 4
+
+
+def write(block: Block) -> bytes:
+    numbers: dict[Value | None, int] = {None: 0}
+    operations = []
+    for op in block.operations:
+        for result in op.results:
+            numbers[result] = len(numbers)
+        operations.append(
+            {
+                "#": op.name,
+                "A": [{"N": name, "AT": _attribute(v, name)} for name, v in op.attributes.items()],
+                "I": [{"%": numbers[operand]} for operand in op.operands],
+                "O": [{"%": numbers[result], "TT": _type(result.type)} for result in op.results],
+            }
+        )
+    program = {"regions": [{"blocks": [{"ops": operations}]}]}
+    root = {"base_code": {"magic": "pir", "version": _VERSION}, "program": program}
+    return json.dumps(root, separators=(",", ":")).encode()
+
+
+def _type(type_: Type) -> dict[str, Any]:
+    if isinstance(type_, TensorType):
+        element, levels = {"#": _ELEMENT_TAGS[type_.dtype]}, [()] * type_.lod_level
+        return {"#": "0.t_dtensor", "D": [element, type_.shape, "NCHW", levels, 0]}
+    if isinstance(type_, VectorType):
+        return {"#": "0.t_vec", "D": [_type(element) for element in type_.elements]}
+    return {"#": "NULL" if type_ == NULL else str(type_)}
+
+
+def _attribute(value: Any, name: str) -> dict[str, Any]:
+    match value:
+        case None:
+            return {"#": "NULL"}
+        case bool():
+            return {"#": "0.a_bool", "D": value}
+        case int() if -(2**63) <= value < 2**64:
+            return {"#": "0.a_i64", "D": value}
+        case float():
+            return {
+                "#": "0.a_f64",
+                **({"D": value} if math.isfinite(value) else {"VD": str(value)}),
+            }
+        case complex():
+            return {"#": "0.a_c128", "D": [value.real, value.imag]}
+        case str():
+            return {"#": "1.a_dtype" if isinstance(value, Symbol) else "0.a_str", "D": value}
+        case tuple() | list():
+            return {"#": "0.a_array", "D": [_attribute(item, name) for item in value]}
+        case TensorType() | VectorType() | OpaqueType():
+            return {"#": "0.a_type", "D": _type(value)}
+    raise UnsupportedError(f"attribute {name!r} holds a {type(value).__name__} that PIR cannot")

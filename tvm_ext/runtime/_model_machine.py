@@ -1,0 +1,130 @@
+"""Compiled Relax code: whether this machine can run it, running it, and storing it."""
+
+import functools
+import hashlib
+import platform
+import re
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tvm
+from tvm import relax
+from tvm.support import cc
+from tvm.target import Target, codegen
+
+from .._tvm import SUPPORTED
+from ..errors import SetupError
+from ..schedules._targets import is_cpu, resolve_target
+from ._arrays import taking_numpy
+from ._saved_files import Contents, set_aside
+from ._threads import configure_threads
+
+# LLVM lists a CPU's preferences beside its instructions. One that is missed here costs a recompile.
+_PREFERENCE = re.compile(
+    r"(slow|fast|faster|false-deps|prefer|tuning|no-bypass|use|allow|idiv.|fuse|sbb|lea|pad)-"
+    r"|.*fusion$|vzeroupper$|branch-hint$|ermsb$|fsrm$"
+)
+
+
+def _instructions(target: Target) -> set[str]:
+    changes = [str(change) for change in target.attrs.get("mattr", ())]
+    features = {*map(str, codegen.llvm_get_cpu_features(target))}
+    features |= {change[1:] for change in changes if change.startswith("+")}
+    features -= {change[1:] for change in changes if change.startswith("-")}
+    return {feature for feature in features if not _PREFERENCE.match(feature)}
+
+
+@functools.cache
+def _software() -> dict[str, str]:
+    # Any change to tvm_ext may mend a kernel or alter how it is called, whatever the version says.
+    digest = hashlib.sha256()
+    for source in sorted(Path(__file__).parents[1].rglob("*.py")):
+        digest.update(source.read_bytes())
+    versions = {name: metadata.version(name) for name in SUPPORTED}
+    return {**versions, "tvm_ext": digest.hexdigest()[:16]}
+
+
+def needs(target: Target) -> dict[str, Any]:
+    """What the code that we now compile for `target` needs of a machine, as plain JSON values."""
+    triple = codegen.llvm_get_system_triple()
+    native = is_cpu(target) and target.attrs.get("mtriple", triple) == triple
+    foreign = target.attrs.get("mtriple", target.kind.name)
+    return {
+        **_software(),
+        "platform": f"{sys.platform} {platform.machine()}" if native else str(foreign),
+        "instructions": sorted(_instructions(target)) if native else [],
+    }
+
+
+def misfit(needed: Mapping[str, Any]) -> str | None:
+    """Why code with these `needs` cannot run here, or `None` if it can."""
+    here = needs(resolve_target("llvm"))
+    for name in sorted((here.keys() | needed.keys()) - {"instructions"}):
+        if needed.get(name) != here.get(name):
+            return f"it is for {name!s} {needed.get(name)!r}, and this is {here.get(name)!r}"
+    listed = needed.get("instructions")
+    if not isinstance(listed, list):
+        return "it does not say which instructions it uses"
+    missing = sorted(set(map(str, listed)) - set(here["instructions"]))
+    return f"it uses instructions that this CPU lacks: {missing}" if missing else None
+
+
+def link(executable: tvm.runtime.Executable) -> Contents | None:
+    """`executable` as a shared library, or `None` if there is no C compiler to link it."""
+    if cc.get_cc() is None:
+        return None
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            library = Path(folder, "model.so")
+            executable.export_library(str(library), workspace_dir=folder)
+            return set_aside(lambda: [library.read_bytes()])
+    except (OSError, RuntimeError, ValueError) as error:
+        cause = " ".join(str(error).split())[:300]
+        raise SetupError(f"cannot link the machine code with {cc.get_cc()}: {cause}") from error
+
+
+def load_library(library: Contents) -> tvm.runtime.Module:
+    """The module that `link` stored. Raises `SetupError` if the system will not load it."""
+    try:
+        # The system knows a library by its path, so each gets a new one.
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            path = Path(folder, "model.so")
+            path.write_bytes(library)
+            return tvm.runtime.load_module(str(path))
+    except (OSError, RuntimeError, ValueError) as error:
+        raise SetupError(f"it cannot be loaded: {' '.join(str(error).split())[:300]}") from error
+
+
+class Machines:
+    """Calls a module's `main` on NumPy arrays, from any number of threads."""
+
+    def __init__(self, module: tvm.runtime.Module, fixed_shapes: bool) -> None:
+        configure_threads()
+        self._module = module
+        # TVM's pool keeps a block of every size that it has ever been asked for.
+        self._allocator = "pooled" if fixed_shapes else "naive"
+        # A virtual machine serves one call at a time. A lock instead could be held across a fork.
+        self._idle = [self._start()]
+
+    def _start(self) -> Any:
+        machine = relax.VirtualMachine(self._module, tvm.cpu(), self._allocator)
+        return machine, machine["main"]
+
+    def __call__(self, arrays: Sequence[np.ndarray]) -> Any:
+        try:
+            machine, main = self._idle.pop()
+        except IndexError:
+            machine, main = self._start()
+        result = taking_numpy(main, [(array.shape, array.dtype) for array in arrays])(*arrays)
+        self._idle.append((machine, main))
+        # Copies, because a result may be a view of an input or of a weight.
+        return tuple(map(_copy, result)) if isinstance(result, Sequence) else _copy(result)
+
+
+def _copy(tensor: Any) -> np.ndarray:
+    return tvm.runtime.Tensor.numpy(tensor)

@@ -1,0 +1,68 @@
+"""Writing a file whole or not at all, and keeping large contents out of memory."""
+
+import contextlib
+import mmap
+import os
+import secrets
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any, BinaryIO, TypeAlias
+
+from ..errors import Error, InvalidTypeError, InvalidValueError, MissingFileError
+
+Contents: TypeAlias = bytes | mmap.mmap
+
+
+class WriteError(Error, OSError):
+    """A file could not be written. What was there before is unchanged."""
+
+
+def as_path(name: str, path: Any) -> Path:
+    """The argument called `name`, which must name a file."""
+    if not isinstance(path, str | os.PathLike):
+        raise InvalidTypeError(f"{name} must be a str or a Path, not {type(path).__name__}")
+    if "\0" in str(path):
+        raise InvalidValueError(f"{name} holds a null character")
+    return Path(path)
+
+
+def check_destination(path: Path) -> None:
+    """Refuse, before any long work, a place where a file cannot go."""
+    if not os.path.isdir(path.parent):
+        raise MissingFileError(f"{path}: the folder {path.parent} does not exist")
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise InvalidValueError(f"{path}: is a folder or a device, and not a plain file")
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A new file that takes the place of `path` once it is complete and on the disk."""
+    check_destination(path)
+    final = Path(os.path.realpath(path))  # a link keeps pointing at the file
+    draft = final.with_name(f".tvm-ext-{secrets.token_hex(8)}.tmp")
+    try:
+        with draft.open("xb") as file:
+            if final.exists():
+                shutil.copymode(final, draft)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(final)
+    except OSError as error:
+        raise WriteError(f"{path}: cannot be written: {error.strerror or error}") from error
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+
+
+def set_aside(pieces: Callable[[], Iterable[bytes]]) -> Contents:
+    """`pieces()` end to end, mapped from a nameless file so that they take no memory until read."""
+    try:
+        with tempfile.TemporaryFile() as file:
+            file.writelines(pieces())
+            file.flush()
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if file.tell() else b""
+    except OSError:  # no room, or nowhere to write
+        return b"".join(pieces())
