@@ -2,11 +2,14 @@ import functools
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tests.helpers import paddle_python
 from tvm_ext.paddle.convert.registry import CONVERTERS
 
+from . import ocr
+from .cases import CASES, UNRUN
 from .writers import save_linear
 
 
@@ -15,13 +18,17 @@ def exported(tmp_path_factory):
     """`exported(version, name)` is the folder in which real Paddle saved and ran that case."""
 
     @functools.cache
-    def export(python, *networks):
+    def export(python, name):
         root = tmp_path_factory.mktemp("paddle")
-        command = [python, Path(__file__).with_name("export.py"), root, *networks]
+        command = [python, Path(__file__).with_name("export.py"), root, *([name] if name else [])]
+        if name in ocr.SHAPES:
+            command.append(ocr.published(name))
+            np.savez(root / "images.npz", *ocr.samples(name))
         return root, subprocess.run(command, capture_output=True, text=True, timeout=600)
 
-    def folder(version, name, alone=False):
-        root, process = export(paddle_python(version), *([name] if alone else []))
+    def folder(version, name):
+        together = name in CASES or name in UNRUN or name == "resnet18"
+        root, process = export(paddle_python(version), None if together else name)
         assert process.returncode == 0, process.stderr[-3000:]
         error = root / name / "error.txt"
         assert not error.exists(), error.read_text()

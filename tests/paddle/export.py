@@ -28,9 +28,17 @@ def record(folder, feeds):
         )
         (folder / "printed.txt").write_text(str(program))
         for index, feed in enumerate(feeds):
-            outputs = executor.run(program, feed=feed, fetch_list=fetches)
-            named = {f"out_{i}": output for i, output in enumerate(outputs)}
+            tensors = {name: as_tensor(name, feed) for name in feed if not name.endswith("_lod")}
+            outputs = executor.run(program, tensors, fetches, return_numpy=False)
+            named = {f"out_{i}": np.array(output) for i, output in enumerate(outputs)}
             np.savez(folder / f"run_{index}.npz", **feed, **named)
+
+
+def as_tensor(name, feed):
+    if f"{name}_lod" not in feed:
+        return feed[name]
+    lengths = np.diff(feed[f"{name}_lod"]).tolist()
+    return paddle.base.create_lod_tensor(feed[name], [lengths], paddle.CPUPlace())
 
 
 def save_static(folder, build):
@@ -50,20 +58,25 @@ def save_static(folder, build):
 
 
 def export_case(folder, case):
+    types = list(zip(case.shapes, case.dtypes, strict=True))
+
     def build(p):
         inputs = [
-            p.static.data(f"x{i}", [max(n, -1) for n in shape], case.dtype)
-            for i, shape in enumerate(case.shapes)
+            p.static.data(f"x{i}", [max(n, -1) for n in shape], dtype, int(case.lod and i == 0))
+            for i, (shape, dtype) in enumerate(types)
         ]
         outputs = case.build(p, *inputs)
         return inputs, outputs if isinstance(outputs, list) else [outputs]
 
-    def sample(shape, growth):
-        values = np.random.standard_normal([n if n >= 0 else growth - n for n in shape])
-        return np.asarray(values * (100 if "int" in case.dtype else 1), case.dtype)
+    def sample(growth):
+        feed = {}
+        for i, (shape, dtype) in enumerate(types):
+            values = np.random.standard_normal([n if n >= 0 else growth - n for n in shape])
+            feed[f"x{i}"] = np.asarray(values * (100 if "int" in dtype else 1), dtype)
+        return feed | ({"x0_lod": np.array([0, 1, 4, len(feed["x0"])])} if case.lod else {})
 
     save_static(folder, build)
-    record(folder, [{f"x{i}": sample(s, g) for i, s in enumerate(case.shapes)} for g in (0, 3)])
+    record(folder, [sample(0), sample(3)])
 
 
 def export_unrun(folder, build):

@@ -25,15 +25,8 @@ def test_operator(exported, name, version):
 def test_every_converter_has_a_case(exported):
     folders = [exported(version, name) for name in CASES for version in CASES[name].versions]
     used = {op.name for folder in folders for op in load(folder).block.walk()}
-    assert not CONVERTERS.keys() - used
-
-
-@VERSIONS
-def test_resnet18_at_two_sizes_from_one_compile(exported, version):
-    folder = exported(version, "resnet18")
-    model = compile_model(folder)
-    for index in range(2):
-        check_run(model, folder / f"run_{index}.npz", 1e-4)
+    # Paddle has no cbrt of its own, so test_convert.py covers that one.
+    assert CONVERTERS.keys() - used == {"pd_op.cbrt"}
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
 import gc
+import random
 
 import numpy as np
 import pytest
@@ -229,3 +230,75 @@ def test_an_inputs_name_never_reaches_generated_code(tmp_path):
     main = from_paddle(model.save(tmp_path))["main"]
     assert main.params[0].name == "_1_____x"
     assert list(main.attrs["input_names"]) == [name]
+
+
+def test_cbrt():
+    x = np.array([[-8, 0, 27]], "float32")
+    y = compile_model(one_operation("pd_op.cbrt", [(1, 3)]))(x)
+    np.testing.assert_allclose(y, [[-2, 0, 3]], rtol=1e-6)
+
+
+def test_an_open_image_that_is_too_small_is_refused_when_run():
+    model = compile_model(one_operation("pd_op.conv2d", [(1, 1, -1, 3), (1, 1, 3, 3)], **CONV))
+    for height in (0, 1, 2):
+        with refused(ValueError, rf"\(1, 1, {height}, 3\).*conv2d.*smaller than the window"):
+            model(ones(1, 1, height, 3), ones(1, 1, 3, 3))
+    assert model(ones(1, 1, 3, 3), ones(1, 1, 3, 3)).item() == 9
+
+
+@pytest.mark.parametrize(
+    ("operator", "slots", "good", "shape", "bad", "cause"),
+    [
+        ("lookup_table_v2", ("Ids", "W"), [5, 0], (2, 2), [[6, 0], [0, -1]], "out of range"),
+        ("gather", ("Index", "X"), [-6, 5], (2, 2), [[6, 0], [0, -7]], "out of range"),
+        ("elementwise_mod", ("Y", "X"), [1, -2], (6, 2), [[1, 0]], "divided by zero"),
+        ("reshape2", ("Shape", "X"), [-1, 4], (3, 4), [[5, -1], [-1, -1], [-3, -4]], "shape"),
+        ("reshape2", ("Shape", "X"), [0, -1], (6, 2), [[2**62, 4], [2**62 + 3, 4]], "shape"),
+        ("expand_v2", ("Shape", "X"), [-1, 2], (6, 2), [[7, 2]], "cannot expand"),
+    ],
+)
+def test_bad_data_is_refused_when_run(tmp_path, operator, slots, good, shape, bad, cause):
+    program = Legacy()
+    program.feed("n", [2], dtype="int64")
+    program.feed("x", [6, 2], col=1, dtype="int64")
+    program.variable("y", [-1, -1], "int64")
+    program.op(operator, dict(zip(slots, "nx", strict=True)), {"Out": "y"})
+    program.fetch("y")
+    model, x = compile_model(program.save(tmp_path)), np.ones((6, 2), "int64")
+    for numbers in bad:
+        with refused(ValueError, cause):
+            model(np.array(numbers), x)
+    assert model(np.array(good), x).shape == shape
+
+
+def test_open_slices_are_pythons():
+    rng, x = random.Random(0), Value(TensorType((-1,), "float32"))
+    ops, cuts = [Operation("pd_op.data", (), [x], {"name": "x"})], []
+    for _ in range(16):
+        bounds = [rng.choice([*range(-6, 7), 2**31 - 1, -(2**31)]) for _ in range(2)]
+        bounds.append(rng.choice([-3, -1, 1, 2]))
+        operands, y = [Value(TensorType((1,), "int64")) for _ in bounds], Value(x.type)
+        for bound, value in zip(bounds, operands, strict=True):
+            constant = {"value": (bound,), "dtype": "int64"}
+            ops.append(Operation("pd_op.full_int_array", (), [value], constant))
+        ops.append(Operation("pd_op.strided_slice", [x, *operands], [y], {"axes": (0,)}))
+        ops.append(Operation("pd_op.fetch", [y], (), {"name": "y"}))
+        cuts.append(slice(*bounds))
+    model = compile_model(Program(Block(ops)))
+    for length in range(9):
+        items = np.arange(length, dtype="float32")
+        np.testing.assert_equal(model(items), tuple(items[cut] for cut in cuts))
+
+
+def test_a_json_programs_lod_is_optional(tmp_path):
+    data = [pir_op("1.data", [], {i: [-1, 5 - i]}, name=n) for i, n in ((1, "boxes"), (2, "info"))]
+    clip = [pir_op("1.box_clip", [1, 2], {3: [-1, 4]}), pir_op("1.fetch", [3], {}, name="y")]
+    path = save_pir(tmp_path, data + clip)
+    assert list(from_paddle(path)["main"].attrs["input_names"]) == ["boxes", "info"]
+    model, boxes = compile_model(path), 99 * ones(3, 4)
+    info = np.array([[5, 5, 1], [9, 9, 1]], "float32")
+    assert model(boxes, info)[:, 0].tolist() == [4, 4, 4]
+    assert model(boxes, info, boxes_lod=[0, 1, 3])[:, 0].tolist() == [4, 8, 8]
+    assert model(boxes, np.array([0, 2, 3], "int32"), info)[:, 0].tolist() == [4, 4, 8]
+    with refused(ValueError, "lod must end at the number of rows"):
+        model(boxes, info, boxes_lod=[0, 1, 4])

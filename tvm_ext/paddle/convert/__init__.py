@@ -5,6 +5,7 @@ from . import (  # noqa: F401
     activations,
     convolution,
     creation,
+    detection,
     elementwise,
     indexing,
     linalg,

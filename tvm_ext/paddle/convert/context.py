@@ -11,11 +11,11 @@ import tvm_ffi
 from tvm import relax, te
 
 from ...errors import InvalidValueError, UnsupportedError
-from ..ir import Operation, Value
+from ..ir import Operation, TensorType, Value
 from ..ir.printer import escape
-from ..ir.types import DTYPES, check_extents
+from ..ir.types import DTYPES, MAX_ELEMENTS, check_extents
 from . import guards
-from .extents import Condition, Extent, equal, holds, is_plain, same_extent, simplified
+from .extents import Condition, Extent, equal, greatest, holds, is_plain, same_extent, simplified
 from .folding import Folder
 
 # A shape, or a list of axes or bounds: one tensor, or a list of tensors of one element.
@@ -70,7 +70,7 @@ class Context:
         Those that come from data are read when the model runs, and may have either sign.
         `name` is for the refusal.
         """
-        numbers = []
+        numbers: list[Extent] = []
         for item in x if isinstance(x, list) else [x]:
             if "int" not in self.dtype(item):
                 raise InvalidValueError(f"{name} must hold integers, not {self.dtype(item)}")
@@ -100,12 +100,17 @@ class Context:
     def new_shape(self, extents: Sequence[Extent], name: str) -> list[Extent]:
         """`extents`, checked not to be negative, in a form that any operator can work with."""
         shape = [simplified(n) for n in extents]
+        from_data = not all(map(is_plain, shape))
         for axis, n in enumerate(shape):
             self.require(n >= 0, f"{name} has a negative extent")
             if not is_plain(n):
                 # By way of a tensor, or TVM would put the expression back in the variable's place.
                 [shape[axis]] = self._match(self.builder.emit_te(_vector, n), 1)
         check_extents([n if isinstance(n, int) else -1 for n in shape])
+        room = MAX_ELEMENTS  # by dividing, as the product could overflow
+        for n in shape if from_data else ():
+            self.require(n <= room, f"{name} is over the limit of 2**40 elements")
+            room = room // greatest(n, 1)
         return shape
 
     def integers(self, x: Operand, name: str) -> list[int]:
@@ -118,6 +123,8 @@ class Context:
     def lod(self, index: int) -> relax.Expr | None:
         """The row offsets (int64, 1-D) of operand number `index`, or `None` if it has no LoD."""
         operand = self.operation.operands[index]
+        if operand is not None and operand not in self._shared.lods and has_lod(operand):
+            raise UnsupportedError(f"the LoD of operand {index} does not come from an input")
         return None if operand is None else self._shared.lods.get(operand)
 
     def require(self, condition: Condition, complaint: str) -> None:
@@ -167,6 +174,10 @@ class Context:
 
 def _vector(n: Extent) -> te.Tensor:
     return te.compute([1], lambda _: n, name="extent")
+
+
+def has_lod(value: Value) -> bool:
+    return isinstance(value.type, TensorType) and value.type.lod_level > 0
 
 
 def label(op: Operation) -> str:

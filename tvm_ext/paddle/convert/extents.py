@@ -11,6 +11,8 @@ from tvm import tirx
 Extent = Any
 # A Python bool, or a comparison of extents.
 Condition = Any
+# Above every limit that is checked, and small enough for the prover to add a few without overflow.
+_UNREACHED = 2**56
 
 
 def expression(n: Extent) -> tirx.Expr:
@@ -31,7 +33,7 @@ def holds(condition: Condition) -> bool:
         return condition
     analyzer = tvm.sym.Analyzer()
     for variable in tirx.analysis.undefined_vars(condition):
-        analyzer.bind(variable, tvm.ir.Range(expression(0), expression(2**40)))
+        analyzer.bind(variable, tvm.ir.Range(expression(0), expression(_UNREACHED)))
     return bool(analyzer.can_prove(condition))
 
 

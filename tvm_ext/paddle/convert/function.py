@@ -12,7 +12,7 @@ from ..formats import load
 from ..ir import Operation, Program, TensorType, Value
 from ..ir.printer import escape
 from . import inputs, registry
-from .context import Context, Shared, check_dtype, label
+from .context import Context, Shared, check_dtype, has_lod, label
 from .folding import Folder, constant
 
 
@@ -73,7 +73,7 @@ class _Conversion:
         self._lods = self._shared.lods
         for name, value in program.inputs.items():
             self._values[value] = parameters[name]
-            if _has_lod(value):
+            if has_lod(value):
                 self._lods[value] = parameters[inputs.lod_name(name)]
         for value, name in inputs.undeclared_lods(program).items():
             if inputs.lod_name(name) in parameters:
@@ -122,7 +122,7 @@ class _Conversion:
             if result is None:
                 continue
             self._values[value] = self._bind(result, value)
-            if lod is not None and _has_lod(value):
+            if lod is not None and has_lod(value):
                 self._lods[value] = lod
 
     def _bind(self, result: Any, value: Value) -> Any:
@@ -133,7 +133,3 @@ class _Conversion:
         if isinstance(value.type, TensorType) and value.type.shape == (1,) and result.ty.ndim == 0:
             return self._emit(relax.op.reshape(result, [1]))
         return result
-
-
-def _has_lod(value: Value) -> bool:
-    return isinstance(value.type, TensorType) and value.type.lod_level > 0

@@ -88,13 +88,13 @@ def _resize(
     return te.compute([new.get(axis, n) for axis, n in enumerate(x.shape)], element, name="resize")
 
 
-def _stock_agrees(method: str, sampling: str, old: Extent, new: Extent, scaled: bool) -> bool:
+def _stock_agrees(method: str, sampling: str, old: Extent, new: Extent) -> bool:
     """Whether resize2d reads the same inputs as Paddle along one axis."""
-    if method == "linear" and not scaled:
-        return isinstance(new, int) and new > 1
+    if method == "linear":  # TVM cannot compile this one for an open size
+        return isinstance(old, int) and isinstance(new, int) and new > 1
     # Only a power of two has an exact reciprocal.
     doubled = any(same_extent(old * 2**k, new) for k in range(1, 7))
-    return doubled and (method == "linear" or (method, sampling) == ("nearest", "asymmetric"))
+    return doubled and (method, sampling) == ("nearest", "asymmetric")
 
 
 def _scales(ctx: Context, given: relax.Expr, count: int) -> relax.Expr:
@@ -167,8 +167,7 @@ def _register_resize(name: str, method: str, count: int) -> None:
             explicit is None and factors is not None and not any(factors % 1)
         )
         if (spatial, ctx.dtype(x), whole) == (2, "float32", True) and all(
-            _stock_agrees(method, sampling, a, b, scales is not None)
-            for a, b in zip(old, new, strict=True)
+            _stock_agrees(method, sampling, a, b) for a, b in zip(old, new, strict=True)
         ):
             stock = "linear" if method == "linear" else "nearest_neighbor"
             return relax.op.image.resize2d(x, new, None, layout, stock, sampling, "floor")

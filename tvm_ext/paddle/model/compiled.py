@@ -39,8 +39,9 @@ class Model:
         self._signature = Signature(source.program, source.shapes)
         self._misfit = machine.misfit(needs)
         if self._misfit is None:
-            stored = isinstance(code, archive.Code)
-            module = machine.load_library(code.library) if stored else code.jit()
+            module = (
+                machine.load_library(code.library) if isinstance(code, archive.Code) else code.jit()
+            )
             fixed = all(-1 not in shape for shape in self._signature.shapes.values())
             self._run = machine.Machines(module, fixed)
 
