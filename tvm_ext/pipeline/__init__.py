@@ -6,15 +6,16 @@ from tvm.ir.transform import Pass, PassContext, Sequential, module_pass
 from tvm.target import Target
 
 from ..schedules import schedule
+from ..schedules._database import DatabaseLike
 from ..schedules._targets import TargetLike, resolve_target
 from ._lowering import keep_tuple_fields
 
 __all__ = ["get_pipeline"]
 
 
-def _passes(target: Target) -> list[Pass]:
+def _to_kernels(target: Target) -> list[Pass]:
+    """From operators to fused kernels."""
     return [
-        # From operators to fused kernels.
         relax.backend.DispatchSampling(),
         relax.backend.DispatchSortScan(),
         relax.transform.LegalizeOps(),
@@ -25,22 +26,38 @@ def _passes(target: Target) -> list[Pass]:
         # A reshape becomes a view. TVM recognises one only while it has no schedule.
         relax.transform.RewriteDataflowReshape(),
         relax.transform.DeadCodeElimination(),
-        module_pass(lambda mod, _: schedule(mod, target), opt_level=0, name="tvm_ext.Schedule"),
+    ]
+
+
+def _passes(target: Target, database: DatabaseLike | None) -> list[Pass]:
+    def schedule_kernels(mod: tvm.IRModule, _: PassContext) -> tvm.IRModule:
+        return schedule(mod, target, database=database)
+
+    return [
+        *_to_kernels(target),
+        module_pass(schedule_kernels, opt_level=0, name="tvm_ext.Schedule"),
         # Memory planning, and lowering for the virtual machine.
         relax.get_pipeline("default_build"),
         keep_tuple_fields,
     ]
 
 
-def get_pipeline(target: TargetLike = "llvm") -> Pass:
+def fused_kernels(mod: tvm.IRModule, target: Target) -> tvm.IRModule:
+    """`mod` as it stands just before its kernels are scheduled, which is what `tune` searches."""
+    with target:
+        return Sequential(_to_kernels(target))(mod)
+
+
+def get_pipeline(target: TargetLike = "llvm", *, database: DatabaseLike | None = None) -> Pass:
     """Our passes for any Relax module: legalize, fuse, schedule for `target`, and lower.
 
     Give it to `tvm.compile` as `relax_pipeline`, or compile the module that it returns.
+    `database` is a folder that `tune` wrote.
     """
     resolved = resolve_target(target)
 
     def run(mod: tvm.IRModule, _: PassContext) -> tvm.IRModule:
         with resolved:
-            return Sequential(_passes(resolved))(mod)
+            return Sequential(_passes(resolved, database))(mod)
 
     return module_pass(run, opt_level=0, name="tvm_ext.Pipeline")

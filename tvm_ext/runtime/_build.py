@@ -11,25 +11,34 @@ from ..errors import InvalidTypeError, InvalidValueError
 from ..ops._arguments import static
 from ..pipeline import get_pipeline
 from ..schedules import schedule
+from ..schedules._database import DatabaseLike
 from ..schedules._targets import TargetLike, resolve_target
 from ._threads import configure_threads
 
 Buildable: TypeAlias = Sequence[te.Tensor] | tirx.PrimFunc | tvm.IRModule
 
 
-def build(what: Buildable, target: TargetLike = "llvm") -> tvm.runtime.Executable:
+def build(
+    what: Buildable, target: TargetLike = "llvm", *, database: DatabaseLike | None = None
+) -> tvm.runtime.Executable:
     """Schedule and compile `what`, and return what `tvm.compile` returns.
 
     `what` is a list of tensors (the kernel's arguments: inputs and outputs), a PrimFunc, or a
-    module of PrimFuncs or Relax functions. A bare "llvm" means this host's CPU.
+    module of PrimFuncs or Relax functions. A bare "llvm" means this host's CPU. `database` is a
+    folder that `tune` wrote.
     """
     resolved = resolve_target(target)
     program = as_program(what)
     configure_threads()
+    if has_relax(program):
+        pipeline = get_pipeline(resolved, database=database)
+        return tvm.compile(program, resolved, relax_pipeline=pipeline)
+    return tvm.compile(schedule(program, resolved, database=database), resolved)
+
+
+def has_relax(program: tirx.PrimFunc | tvm.IRModule) -> bool:
     functions = program.functions.values() if isinstance(program, tvm.IRModule) else ()
-    if any(isinstance(function, relax.Function) for function in functions):
-        return tvm.compile(program, resolved, relax_pipeline=get_pipeline(resolved))
-    return tvm.compile(schedule(program, resolved), resolved)
+    return any(isinstance(function, relax.Function) for function in functions)
 
 
 def as_program(what: Buildable) -> tirx.PrimFunc | tvm.IRModule:

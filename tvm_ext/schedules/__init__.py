@@ -2,5 +2,6 @@
 
 from . import cpu, gpu, inline
 from ._apply import rules, schedule
+from ._tuned import StaleRecordWarning
 
-__all__ = ["cpu", "gpu", "inline", "rules", "schedule"]
+__all__ = ["StaleRecordWarning", "cpu", "gpu", "inline", "rules", "schedule"]

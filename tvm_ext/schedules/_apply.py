@@ -9,7 +9,9 @@ from tvm.s_tir.dlight import ApplyDefaultSchedule, ScheduleRule
 from ..errors import InvalidTypeError, UnsupportedError
 from . import cpu, gpu
 from ._alignment import any_alignment
+from ._database import DatabaseLike
 from ._targets import TargetLike, is_cpu, is_gpu, resolve_target
+from ._tuned import Winners
 
 Schedulable = TypeVar("Schedulable", tirx.PrimFunc, tvm.IRModule)
 
@@ -24,20 +26,32 @@ def rules(target: TargetLike) -> list[ScheduleRule]:
     raise UnsupportedError(f"target must be llvm or a GPU, not {target.kind.name}")
 
 
-def schedule(func_or_module: Schedulable, target: TargetLike = "llvm") -> Schedulable:
+def schedule(
+    func_or_module: Schedulable,
+    target: TargetLike = "llvm",
+    *,
+    database: DatabaseLike | None = None,
+) -> Schedulable:
     """A copy of a PrimFunc, or of a module's PrimFuncs, scheduled for `target`.
 
     A function marked `tirx.is_scheduled` keeps its loops. On the CPU, every function is made to
-    accept arrays of any alignment.
+    accept arrays of any alignment. With `database`, a folder that `tune` wrote, a function for
+    which the search beat our default gets that schedule.
     """
     if isinstance(func_or_module, tirx.PrimFunc):
-        return schedule(tvm.IRModule({"main": func_or_module}), target)["main"]
+        return schedule(tvm.IRModule({"main": func_or_module}), target, database=database)["main"]
     if not isinstance(func_or_module, tvm.IRModule):
         kind = type(func_or_module).__name__
         raise InvalidTypeError(f"func_or_module must be a PrimFunc or an IRModule, not {kind}")
     target = resolve_target(target)
+    mod = func_or_module.clone()
+    if database is not None:
+        winners = Winners(database)
+        for name, func in list(mod.functions_items()):
+            if (tuned := winners.tuned(func, target)) is not None:
+                mod[name] = tuned
     with target:
-        mod = ApplyDefaultSchedule(*rules(target))(func_or_module.clone())
+        mod = ApplyDefaultSchedule(*rules(target))(mod)
     if is_cpu(target):
         for name, func in list(mod.functions_items()):
             if isinstance(func, tirx.PrimFunc):

@@ -1,0 +1,146 @@
+"""From a kernel to its tuned form. Nothing here needs MetaSchedule or the `tune` extra."""
+
+import base64
+import json
+import warnings
+from typing import Any
+
+import tvm
+import tvm_ffi
+from tvm import s_tir, tirx
+from tvm.target import Target
+
+from ..errors import InvalidValueError
+from ._database import (
+    RECORDS,
+    WORKLOADS,
+    DatabaseLike,
+    Entry,
+    as_folder,
+    digest,
+    read_lines,
+    read_manifest,
+)
+from ._stages import has_stages, inlined, is_kernel, sequence, top_level, with_body
+from ._targets import is_cpu, vector_bits
+from .cpu._kernels import schedule_kernel
+from .inline import replay_trace
+
+# What a line that does not parse or replay raises, from Python or from inside TVM.
+UNREADABLE = (AttributeError, LookupError, RuntimeError, TypeError, ValueError)
+# An annotation such as `pragma_import_llvm` would make the compiler take a record's text for code.
+_PRAGMAS = ("pragma_auto_unroll_max_step", "pragma_unroll_explicit")
+_MARKS = ("meta_schedule.", "tvm_ext.")
+
+
+class StaleRecordWarning(UserWarning):
+    """A tuning record no longer applies. It is kept, and the default schedule is used."""
+
+
+def is_open(func: Any) -> bool:
+    """Whether `func` is a PrimFunc whose schedule is still ours to choose."""
+    return has_stages(func) and not func.attrs.get("tirx.is_scheduled")
+
+
+def workload_of(func: tirx.PrimFunc) -> tvm.IRModule:
+    """What is searched for `func`, and its key: inlined, and free of its name and attributes."""
+    bare = inlined(func)
+    for key in list(bare.attrs.keys()):
+        if key != "s_tir":
+            bare = bare.without_attr(key)
+    return tvm.IRModule({"main": bare.with_attr({"global_symbol": "main", "tirx.noalias": True})})
+
+
+def target_key(target: Target) -> dict[str, Any]:
+    """All of a target that decides which code is generated."""
+    config = json.loads(str(target))
+    return {key: value for key, value in config.items() if key not in ("host", "num-cores", "tag")}
+
+
+def parse_workload(line: bytes) -> tvm.IRModule:
+    _, encoded = json.loads(line)
+    # TVM writes a string's length, in eight bytes, before its text.
+    return tvm.ir.load_json(base64.b64decode(encoded)[8:].decode())
+
+
+def replay(workload: tvm.IRModule, trace: Any) -> s_tir.Schedule:
+    """The schedule that a record's trace, in its JSON form, makes of its workload."""
+    for kind, _, attrs, _ in trace[0]:
+        if kind == "Annotate" and attrs[0] not in _PRAGMAS and not attrs[0].startswith(_MARKS):
+            raise InvalidValueError(f"its annotation {attrs[0]!r} is not one that tune writes")
+        if kind in ("ReverseComputeInline", "FuseReductionEpilogue"):
+            raise InvalidValueError(f"it uses TVM's unchecked {kind}")
+    sch = s_tir.Schedule(workload, error_render_level="fast")
+    replay_trace(trace, sch)
+    return sch
+
+
+def finished(sch: s_tir.Schedule, target: Target) -> tirx.PrimFunc:
+    """A searched function. Its sequential kernels, which no trace reaches, get their default."""
+    func, bits = sch.mod["main"], vector_bits(target)
+    stmts = [schedule_kernel(s, bits) if is_kernel(s) else s for s in top_level(func)]
+    return func.with_body(with_body(func.body, sequence(stmts))).with_attr(
+        "tirx.is_scheduled", True
+    )
+
+
+def first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
+class Winners:
+    """The records of a database that beat the default schedule, as they stand now."""
+
+    def __init__(self, database: DatabaseLike) -> None:
+        self._folder = as_folder(database)
+        entries = [entry for entry in read_manifest(self._folder) if entry.winner]
+        self._lines = {
+            digest(line): line
+            for name in (WORKLOADS, RECORDS)
+            for line in read_lines(self._folder / name)
+        }
+        self._workloads: list[tuple[Entry, tvm.IRModule]] = []
+        for entry in entries:
+            if entry.tvm_version != tvm.__version__:
+                self._report(entry, f"it was checked with TVM {entry.tvm_version}")
+            elif entry.workload not in self._lines or entry.winner not in self._lines:
+                self._report(entry, "its line is damaged or missing")
+            else:
+                try:
+                    self._workloads.append((entry, parse_workload(self._lines[entry.workload])))
+                except UNREADABLE as error:
+                    self._report(entry, first_line(error))
+
+    def tuned(self, func: Any, target: Target) -> tirx.PrimFunc | None:
+        """`func` with its winning schedule, or None if it has none for `target`."""
+        if not self._workloads or not is_cpu(target) or not is_open(func):
+            return None
+        wanted = workload_of(func)
+        found = [pair for pair in self._workloads if tvm_ffi.structural_equal(pair[1], wanted)]
+        for entry, workload in found:
+            if entry.target == target_key(target):
+                return self._rebuild(entry, workload, func, target)
+        if found:
+            self._report(found[0][0], f"it was tuned for the target {found[0][0].target}")
+        return None
+
+    def _rebuild(
+        self, entry: Entry, workload: tvm.IRModule, func: tirx.PrimFunc, target: Target
+    ) -> tirx.PrimFunc | None:
+        # The trace names the blocks of the stored function. Those of an equal one may differ.
+        try:
+            _, (trace, *_) = json.loads(self._lines[str(entry.winner)])
+            tuned = finished(replay(workload, trace), target)
+        except UNREADABLE as error:
+            self._report(entry, first_line(error))
+            return None
+        tuned = tuned.without_attr("global_symbol").without_attr("tirx.noalias")
+        return tuned.with_attr({**dict(func.attrs.items()), "tirx.is_scheduled": True})
+
+    def _report(self, entry: Entry, cause: str) -> None:
+        warnings.warn(
+            f"database {self._folder}: the record for {entry.name!r} no longer applies, as "
+            f"{cause}. It is kept, and the default schedule is used until you tune again.",
+            StaleRecordWarning,
+            stacklevel=2,
+        )
