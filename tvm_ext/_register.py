@@ -5,7 +5,8 @@ from types import SimpleNamespace
 import tvm
 import tvm_ffi
 from tvm import relax, s_tir, tirx, topi
-from tvm.script import relax as relax_script
+from tvm.relax import script as relax_script
+from tvm.relax.script import parser as relax_parser
 from tvm.tirx.script.builder.ir import register_script_namespace
 
 from .errors import InvalidValueError
@@ -48,7 +49,8 @@ def _add_relax_operators(known: set[str]) -> None:
             if operator.name in BACKWARD:
                 relax.op.register_gradient(op, gradient_rule(operator.name))
     calls = {operator.name: operator.call for operator in operators}
-    _add_missing(relax_script, _NAMESPACE, SimpleNamespace(**calls))
+    for script in (relax_script, relax_parser):
+        _add_missing(script, _NAMESPACE, SimpleNamespace(**calls))
 
 
 def _add_primitives() -> None:

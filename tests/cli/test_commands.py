@@ -2,13 +2,12 @@ import re
 import subprocess
 import sys
 
-import numpy as np
 import pytest
+from tvm import topi
 
 import tvm_ext
 from tests.helpers import ROOT
 from tvm_ext.cli import main
-from tvm_ext.testing import _references
 
 
 def test_ops_lists_every_operator():
@@ -33,7 +32,9 @@ def test_bench_times_paddle(capsys, paddle2_python):
 
 
 def test_bench_refuses_to_time_a_wrong_answer(capsys, monkeypatch):
-    monkeypatch.setattr(_references, "fill_constant", lambda shape, **_: np.zeros(shape, "f"))
+    monkeypatch.setattr(
+        tvm_ext.ops, "fill_constant", lambda shape, **_: topi.full(shape, "float32", 0)
+    )
     assert main(["bench", "fill_constant"]) == 2
     assert "wrong answer" in capsys.readouterr().err
 

@@ -105,6 +105,12 @@ def test_it_is_vector_code_with_no_library_call(extent, mcpu, lanes):
     assert not re.search(r"declare .*(cbrt|pow|exp|log)", source)
 
 
+def test_roots_of_roots_compile():
+    """Inlined into one another, they would keep TVM's analyzer busy for minutes."""
+    thrice = tvm_ext.jit(lambda x: cbrt(cbrt(cbrt(x) * 4) * 4))
+    assert thrice(np.full(20, 8.0)).tolist() == [2] * 20
+
+
 def test_it_prints_and_parses_as_tvmscript():
     x = te.placeholder((4,))
     func = te.create_prim_func([x, cbrt(x)])

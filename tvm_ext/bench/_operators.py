@@ -4,24 +4,21 @@ import functools
 import statistics
 import time
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import ops
-from ..errors import Error, SetupError
+from ..errors import SetupError
 from ..runtime import jit
-from ..testing import _references
+from ..testing import SPECS, CheckError
+from ..testing._compare import difference
 from ._memory import peak_growth
 from ._paddle import PaddlePeer
 from ._timing import time_round
-from ._workloads import Call, Workload
+from ._workloads import Arguments, Call, Workload
 
 _PAUSE_SECONDS = 0.2  # idle threads spin for a while, and would slow whoever is timed next
-
-
-class WrongAnswerError(Error):
-    """An operator disagrees with its reference, so its time would mean nothing."""
 
 
 class Result(NamedTuple):
@@ -40,18 +37,21 @@ def alternate(contenders: dict[str, Callable[[], float]], rounds: int) -> dict[s
     return {name: statistics.median(seconds) for name, seconds in times.items()}
 
 
-def _check(workload: Workload, got: object, want: object) -> None:
-    pairs = zip(*[r if isinstance(r, tuple) else (r,) for r in (got, want)], strict=True)
-    for ours, reference in pairs:
-        tolerance = 2 * np.finfo(ours.dtype).eps if ours.dtype.kind == "f" else 0
-        if ours.shape != reference.shape or not np.allclose(ours, reference, tolerance, 0):
-            raise WrongAnswerError(f"{workload.operator} ({workload.title}) gave a wrong answer")
+def _check(workload: Workload, got: Any, arguments: Arguments) -> None:
+    spec = SPECS[workload.operator]
+    want = spec.reference(**arguments)
+    for pair in zip(*[r if isinstance(r, tuple) else (r,) for r in (got, want)], strict=True):
+        fault = difference(*pair, tolerance=spec.tolerance, ulps=spec.ulps)
+        if fault is not None:
+            raise CheckError(
+                f"{workload.operator} ({workload.title}) gave a wrong answer: it {fault}"
+            )
 
 
 def measure(workload: Workload, paddle: PaddlePeer | None, scale: int, rounds: int) -> Result:
     arguments = workload.arguments(np.random.default_rng(0), scale)
     ours = functools.partial(jit(getattr(ops, workload.operator)), **arguments)
-    _check(workload, ours(), getattr(_references, workload.operator)(**arguments))
+    _check(workload, ours(), arguments)
 
     calls: dict[str, Call] = {"tvm_ext": ours}
     calls |= {name: make(**arguments) for name, make in workload.peers.items()}

@@ -3,6 +3,7 @@
 It is started as a script, where tvm_ext is not installed. The calls are those of Paddle 2.6.2.
 """
 
+import functools
 import json
 import os
 import runpy
@@ -49,8 +50,85 @@ def bipartite_match(dist: np.ndarray, lod: np.ndarray | None = None, **attribute
     return legacy("bipartite_match", tensor(dist, lod), **attributes)
 
 
+def bpr_loss(x: np.ndarray, label: np.ndarray) -> Call:
+    return legacy("bpr_loss", tensor(x), tensor(label))
+
+
+def iou_similarity(x: np.ndarray, y: np.ndarray, **attributes: Any) -> Call:
+    return legacy("iou_similarity", tensor(x), tensor(y), **attributes)
+
+
+def box_decoder_and_assign(box_clip: float = 4.135, **arrays: np.ndarray) -> Call:
+    """Paddle's eager call cannot pass the variance, so the operator is made by hand."""
+    import paddle
+    from paddle.base import core
+
+    scope, place = core.Scope(), paddle.CPUPlace()
+    slots = {name.title().replace("_", ""): name for name in arrays}
+    for name, array in arrays.items():
+        scope.var(name).get_tensor().set(array, place)
+    results = [scope.var(name).get_tensor() for name in ("decoded", "assigned")]
+    description = paddle.base.framework.framework_pb2.OpDesc(type="box_decoder_and_assign")
+    for slot, name in slots.items():
+        description.inputs.add(parameter=slot, arguments=[name])
+    for slot, name in (("DecodeBox", "decoded"), ("OutputAssignBox", "assigned")):
+        description.outputs.add(parameter=slot, arguments=[name])
+    description.attrs.add(name="box_clip", type="FLOAT", f=box_clip)
+    operator = core.Operator.create(description.SerializeToString())
+    return lambda: operator.run(scope, place) or results
+
+
+def box_coder(
+    prior_box: np.ndarray,
+    prior_box_var: Any,
+    target_box: np.ndarray,
+    code_type: str = "encode_center_size",
+    box_normalized: bool = True,
+    axis: int = 0,
+) -> Call:
+    from paddle import _C_ops
+
+    listed = not isinstance(prior_box_var, np.ndarray)
+    tensors = tensor(prior_box), None if listed else tensor(prior_box_var), tensor(target_box)
+    variance = (prior_box_var or []) if listed else []
+    return lambda: _C_ops.box_coder(*tensors, code_type, box_normalized, axis, variance)
+
+
+def prior_box(input: np.ndarray, image: np.ndarray, **attributes: Any) -> Call:
+    from paddle.vision import ops
+
+    return functools.partial(ops.prior_box, tensor(input), tensor(image), **attributes)
+
+
+def yolo_box(x: np.ndarray, img_size: np.ndarray, **attributes: Any) -> Call:
+    from paddle.vision import ops
+
+    return functools.partial(ops.yolo_box, tensor(x), tensor(img_size), **attributes)
+
+
+def multiclass_nms(boxes: np.ndarray, scores: np.ndarray, **attributes: Any) -> Call:
+    from paddle import _C_ops
+
+    names = ("score_threshold", "nms_top_k", "keep_top_k")
+    defaults = {"nms_threshold": 0.3, "normalized": True, "nms_eta": 1.0, "background_label": 0}
+    values = [{**defaults, **attributes}[name] for name in (*names, *defaults)]
+    return functools.partial(_C_ops.multiclass_nms3, tensor(boxes), tensor(scores), None, *values)
+
+
 OPERATORS: dict[str, Callable[..., Call]] = {
-    make.__name__: make for make in (fill_constant, box_clip, bipartite_match)
+    make.__name__: make
+    for make in (
+        bipartite_match,
+        box_clip,
+        box_coder,
+        box_decoder_and_assign,
+        bpr_loss,
+        fill_constant,
+        iou_similarity,
+        multiclass_nms,
+        prior_box,
+        yolo_box,
+    )
 }
 
 

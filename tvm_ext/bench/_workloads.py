@@ -4,9 +4,13 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.special
 import tvm
 from tvm import te, tirx
 
+from ..testing._table import random_boxes
+
+_SSD_PRIORS = 8732
 Arguments = dict[str, Any]
 Call = Callable[[], object]
 
@@ -61,6 +65,89 @@ def _bipartite_match(images: int, rows: int, cols: int, match_type: str) -> Work
     return Workload("bipartite_match", f"{images} of {rows} x {cols}, {match_type}", arguments, {})
 
 
+def _normal(rng: np.random.Generator, *shape: int) -> np.ndarray:
+    return rng.standard_normal(shape, np.float32)
+
+
+def _box_decoder_and_assign(rng: np.random.Generator, scale: int) -> Arguments:
+    rows = 2000 * scale
+    return {
+        "prior_box": random_boxes(rng, (rows,), "float32", 800),
+        "prior_box_var": np.array([0.1, 0.1, 0.2, 0.2], "float32"),
+        "target_box": _normal(rng, rows, 4 * 81),
+        "box_score": rng.random((rows, 81), np.float32),
+    }
+
+
+def _bpr_loss(rng: np.random.Generator, scale: int) -> Arguments:
+    return {
+        "x": _normal(rng, 1024 * scale, 1000),
+        "label": rng.integers(0, 1000, (1024 * scale, 1)),
+    }
+
+
+def _iou_similarity(rng: np.random.Generator, scale: int) -> Arguments:
+    x, y = (random_boxes(rng, (count,), "float32") for count in (20, _SSD_PRIORS * scale))
+    return {"x": x, "y": y}
+
+
+def _box_coder(code_type: str, title: str) -> Workload:
+    def arguments(rng: np.random.Generator, scale: int) -> Arguments:
+        priors = _SSD_PRIORS * scale
+        encode = code_type.startswith("encode")
+        return {
+            "prior_box": random_boxes(rng, (priors,), "float32"),
+            "prior_box_var": np.tile(np.array([0.1, 0.1, 0.2, 0.2], "float32"), (priors, 1)),
+            "target_box": random_boxes(rng, (20,), "float32")
+            if encode
+            else _normal(rng, 1, priors, 4),
+            "code_type": code_type,
+        }
+
+    return Workload("box_coder", title, arguments, {})
+
+
+def _prior_box(_: np.random.Generator, scale: int) -> Arguments:
+    return {
+        "input": np.zeros((1, 512, 38 * scale, 38), "float32"),
+        "image": np.zeros((1, 3, 300 * scale, 300), "float32"),
+        "min_sizes": [30.0],
+        "max_sizes": [60.0],
+        "aspect_ratios": [2.0],
+        "flip": True,
+        "clip": True,
+    }
+
+
+def _yolo_box(side: int, objectness: float, title: str) -> Workload:
+    def arguments(rng: np.random.Generator, scale: int) -> Arguments:
+        x = _normal(rng, scale, 3, 85, side, side)
+        x[:, :, 4] = 2 * x[:, :, 4] + objectness
+        return {
+            "x": x.reshape(scale, 255, side, side),
+            "img_size": np.full((scale, 2), 416, "int32"),
+            "anchors": [10, 13, 16, 30, 33, 23],
+            "class_num": 80,
+            "conf_thresh": 0.01,
+            "downsample_ratio": 416 // side,
+        }
+
+    return Workload("yolo_box", f"YOLOv3, {side} x {side}, 80 classes, {title}", arguments, {})
+
+
+def _multiclass_nms(rng: np.random.Generator, scale: int) -> Arguments:
+    logits = 2 * _normal(rng, 1, 21, _SSD_PRIORS * scale)
+    logits[:, 0] += 8  # most boxes are background: about 8% of the other scores pass
+    return {
+        "boxes": random_boxes(rng, (1, _SSD_PRIORS * scale), "float32"),
+        "scores": scipy.special.softmax(logits, axis=1),
+        "score_threshold": 0.01,
+        "nms_top_k": 400,
+        "keep_top_k": 200,
+        "nms_threshold": 0.45,
+    }
+
+
 WORKLOADS = [
     _cbrt("4 Mi", 2**22, "float32", copy=lambda x: x.copy, **{"stock TVM's pow": _stock_pow}),
     _cbrt("256 Ki", 2**18, "float32"),
@@ -76,4 +163,13 @@ WORKLOADS = [
     _box_clip("1 M boxes, 8 dense images", ragged=False),
     _bipartite_match(8, 20, 8732, "per_prediction"),
     _bipartite_match(1, 300, 3000, "bipartite"),
+    Workload("box_decoder_and_assign", "2000 boxes, 81 classes", _box_decoder_and_assign, {}),
+    Workload("bpr_loss", "1024 x 1000", _bpr_loss, {}),
+    Workload("iou_similarity", "SSD300, 20 x 8732", _iou_similarity, {}),
+    _box_coder("encode_center_size", "SSD300, encoding 20 x 8732"),
+    _box_coder("decode_center_size", "SSD300, decoding 8732"),
+    Workload("prior_box", "SSD300, 38 x 38 x 4", _prior_box, {}),
+    _yolo_box(52, 0, "99% of boxes kept"),
+    _yolo_box(52, -7, "11% of boxes kept"),
+    Workload("multiclass_nms", "SSD300, 8732 boxes, 21 classes", _multiclass_nms, {}),
 ]

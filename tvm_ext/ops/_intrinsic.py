@@ -6,11 +6,16 @@ the loop's vector width, on any target.
 """
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import tvm
+import tvm_ffi
 from tvm import tirx
 
+from ..errors import UnsupportedError
 from ._arguments import dtype_of
+
+_PREFIX = "tirx.tvm_ext."
 
 
 class Formula:
@@ -74,7 +79,7 @@ class Intrinsic:
 
     def __init__(self, formula: Callable[[Formula, tirx.Var], tirx.Expr]) -> None:
         self.name = formula.__name__.lstrip("_")
-        self.op_name = f"tirx.tvm_ext.{self.name}"
+        self.op_name = _PREFIX + self.name
         self._formula = formula
         INTRINSICS[self.name] = self
 
@@ -82,8 +87,28 @@ class Intrinsic:
         return tirx.call_intrin(x.ty, self.op_name, x)
 
     def lower(self, call: tvm.ir.Call) -> tirx.Expr:
+        if nesting(call) > 2:
+            raise UnsupportedError(
+                f"{self.name}: TVM takes too long to lower three of our functions inlined into one "
+                "another. Keep one in a block of its own, as tvm_ext.schedule does"
+            )
         steps = Formula(call)
         return steps.result(self._formula(steps, steps.let("x", call.args[0])))
 
 
 INTRINSICS: dict[str, Intrinsic] = {}
+
+
+def is_formula(call: tvm.ir.Call) -> bool:
+    return getattr(call.op, "name", "").startswith(_PREFIX)
+
+
+def nesting(root: Any) -> int:
+    """How deeply intrinsics stand in one another's arguments under `root`.
+
+    While it lowers a formula, TVM's analyzer expands every step in full, so that each level
+    multiplies the time by about a hundred.
+    """
+    calls: list[tvm.ir.Call] = []
+    tvm_ffi.structural_walk(root, (tvm.ir.Call, calls.append))
+    return max((1 + nesting(call.args[0]) for call in calls if is_formula(call)), default=0)

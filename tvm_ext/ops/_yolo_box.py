@@ -73,12 +73,12 @@ def yolo_box(
     def cell_size(n: tirx.Expr, axis: tirx.Expr) -> tirx.Expr:
         return pixels(n, axis) / by_axis(axis, width.astype(dtype), height.astype(dtype))
 
+    def log_confidence(n: tirx.Var, a: tirx.Var, h: tirx.Var, w: tirx.Var) -> tirx.Expr:
+        weighted = [(1 - factor, logit(n, a, _OBJECTNESS, h, w)), (factor, x(n, a, h, w))]
+        return sum(softplus(-value) * real(-weight) for weight, value in weighted if weight)
+
     def confidence(n: tirx.Var, a: tirx.Var, h: tirx.Var, w: tirx.Var) -> tirx.Expr:
-        objectness = logit(n, a, _OBJECTNESS, h, w)
-        if not iou_aware:
-            return sigmoid(objectness)
-        weighted = [(1 - factor, objectness), (factor, x(n, a, h, w))]
-        return exp(sum(softplus(-value) * real(-weight) for weight, value in weighted if weight))
+        return exp(logs(n, a, h, w)) if iou_aware else sigmoid(logit(n, a, _OBJECTNESS, h, w))
 
     def centre(n: tirx.Var, a: tirx.Var, axis: tirx.Var, h: tirx.Var, w: tirx.Var) -> tirx.Expr:
         cell = by_axis(axis, w.astype("int32"), h.astype("int32")).astype(dtype)
@@ -92,12 +92,15 @@ def yolo_box(
         return exp(logit(n, a, axis + 2, h, w)) * (anchor * cell_size(n, axis))
 
     # These follow the layout of x, in which they vectorize. The results only rearrange them.
-    conf = te.compute((images, count, height, width), confidence, name="yolo_confidence")
+    logs = te.compute((images, count, height, width), log_confidence, name="yolo_log_confidence")
+    conf = te.compute(logs.shape, confidence, name="yolo_confidence")
     centres = te.compute((images, count, 2, height, width), centre, name="yolo_centre")
     halves = te.compute(centres.shape, half, name="yolo_half")
 
     def place(box: tirx.Var) -> list[tirx.Expr]:
-        return [i.astype(box.ty) for i in unravel(box, (count, height, width))]
+        # Divisors that TVM can see are positive spare it a slow analysis of signs.
+        shape = (count, tirx.max(height, 1), tirx.max(width, 1))
+        return [i.astype(box.ty) for i in unravel(box, shape)]
 
     def corner(n: tirx.Var, box: tirx.Var, k: tirx.Var) -> tirx.Expr:
         a, h, w = place(box)

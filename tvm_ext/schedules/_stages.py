@@ -15,6 +15,7 @@ import tvm
 import tvm_ffi
 from tvm import s_tir, tirx
 
+from ..ops._intrinsic import nesting
 from ..ops._serial import OPERATOR
 from .inline import inline_all
 
@@ -316,6 +317,12 @@ def inlined(func: tirx.PrimFunc) -> tirx.PrimFunc:
     """`func` with all that pays inlined. A reduction keeps its own stage, and so its vectors."""
     sch = s_tir.Schedule(func)
     inline_all(sch, epilogues=False)
+    if nesting(sch.mod["main"].body) > max(nesting(func.body), 1):
+        sch = s_tir.Schedule(func)
+        for block in sch.get_child_blocks(sch.get_sblock(func.body.block.name_hint)):
+            if nesting(sch.get(block)):
+                sch.annotate(block, "tvm_ext.keep", 1)
+        inline_all(sch, epilogues=False)
     return sch.mod["main"]
 
 

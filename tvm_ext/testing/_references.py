@@ -114,10 +114,12 @@ def box_coder(
     if code_type == "decode_center_size":
         deltas = target * np.expand_dims(prior_box_var, axis)
         return _decode(np.expand_dims(prior, axis), deltas[..., :2], deltas[..., 2:], pixel)
-    low, high, size = target[:, None, :2], target[:, None, 2:], prior[:, 2:] - prior[:, :2] + pixel
-    shift = ((low + high) / 2 - (prior[:, :2] + size / 2)) / size
+    # In the inputs' own dtype: a small prior box magnifies the rounding of the two centres.
+    low, high = target_box[:, None, :2], target_box[:, None, 2:]
+    size = prior_box[:, 2:] - prior_box[:, :2] + pixel
+    shift = ((low + high) / 2 - (prior_box[:, :2] + size / 2)) / size
     growth = np.log(np.abs((high - low + pixel) / size))
-    return np.concatenate([shift, growth], axis=-1) / prior_box_var
+    return np.concatenate([shift, growth], axis=-1, dtype=np.float64) / prior_box_var
 
 
 def prior_box(

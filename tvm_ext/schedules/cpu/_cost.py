@@ -5,7 +5,7 @@ from typing import Any
 import tvm
 from tvm import tirx
 
-from ...ops._intrinsic import INTRINSICS
+from ...ops._intrinsic import is_formula
 from .._stages import accesses, find, simplify
 
 # Work is counted in steps: one vectorized load, store or arithmetic operation on one element,
@@ -14,20 +14,15 @@ _THREADED_STEPS = 2**19
 _ACCESS_STEPS = 2
 _FORMULA_STEPS = 20  # one of our vectorized intrinsics
 _LIBRARY_STEPS = 150  # a call to libm, which is made lane by lane
-_FORMULAS = {intrinsic.op_name for intrinsic in INTRINSICS.values()}
 _INSTRUCTIONS = {"fabs", "floor", "ceil", "trunc", "sqrt", "isnan", "reinterpret", "if_then_else"}
 _ARITHMETIC = (tirx.Add, tirx.Sub, tirx.Mul, tirx.Div, tirx.Min, tirx.Max, tirx.Select, tirx.Cast)
 
 
 def _call_steps(call: tvm.ir.Call) -> int:
-    name = getattr(call.op, "name", "")
-    if name in _FORMULAS:
+    if is_formula(call):
         return _FORMULA_STEPS
+    name = getattr(call.op, "name", "")
     return 1 if name.rpartition(".")[2] in _INSTRUCTIONS else _LIBRARY_STEPS
-
-
-def has_formula(body: tirx.Stmt) -> bool:
-    return any(getattr(call.op, "name", "") in _FORMULAS for call in find(body, tvm.ir.Call))
 
 
 def steps(body: tirx.Stmt) -> int:

@@ -3,6 +3,7 @@
 from tvm import tirx
 
 from ...ops._arguments import static
+from ...ops._intrinsic import nesting
 from .._loops import loop, nest, positions, vector, vectors_and_tail
 from .._stages import Axis, Bindings, Stage, find, is_constant, product, simplify
 from . import _cost
@@ -48,7 +49,7 @@ def _suits_vectors(stage: Stage, lanes: int) -> bool:
         return True
     # Loading lane by lane is worth it if much arithmetic follows.
     stored = stage.strides(last)[0]
-    return is_constant(stored, 1) and not _is_short(last) and _cost.has_formula(stage.body)
+    return is_constant(stored, 1) and not _is_short(last) and nesting(stage.body) > 0
 
 
 def schedule_spatial(stage: Stage, vector_bits: int) -> tirx.Stmt:

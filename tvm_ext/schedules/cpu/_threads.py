@@ -41,7 +41,8 @@ def share(
             count = zero + chunk if even else tirx.min(length - start, chunk)
 
         def task(i: tirx.Expr) -> tirx.Stmt:
-            at = positions(i, axes)
+            # Divisors that TVM can see are positive spare it a slow analysis of signs.
+            at = positions(i, [Axis(var, tirx.max(extent, 1)) for var, extent in axes])
             here = {var: value.astype(var.ty) for var, value in at.items()}
             return piece(at, substitute(start, here), substitute(count, here))
 
