@@ -9,8 +9,7 @@ from tvm.relax import script as relax_script
 from tvm.relax.script import parser as relax_parser
 from tvm.tirx.script.builder.ir import register_script_namespace
 
-from .errors import InvalidValueError
-from .ops._guards import ERROR_KIND
+from . import errors
 from .ops._intrinsic import INTRINSICS
 from .ops._table import OPERATORS
 from .relax._table import BACKWARD, FORWARD, gradient_rule
@@ -22,6 +21,12 @@ _NAMESPACE = "tvm_ext"  # in TVMScript: T.tvm_ext.cbrt and R.tvm_ext.cbrt
 def _add_missing(owner: object, name: str, value: object) -> None:
     if not hasattr(owner, name):
         setattr(owner, name, value)
+
+
+def _add_errors() -> None:
+    # An exception crosses TVM's C++ as a name, and an unknown name comes back as RuntimeError.
+    for name in errors.__all__:
+        tvm_ffi.register_error(f"{_NAMESPACE}.{name}", getattr(errors, name))
 
 
 def _add_computes() -> None:
@@ -61,7 +66,7 @@ def _add_primitives() -> None:
 def register() -> None:
     """Add our names to TVM. A second call changes nothing."""
     known = set(tvm.ir.Op.list_op_names())
-    tvm_ffi.register_error(ERROR_KIND, InvalidValueError)
+    _add_errors()
     _add_computes()
     _add_intrinsics(known)
     _add_relax_operators(known)
