@@ -6,6 +6,8 @@ import pytest
 import tvm_ext
 from tests.helpers import assert_same_bits
 from tvm_ext.bench._paddle import start_paddle
+from tvm_ext.testing import SPECS
+from tvm_ext.testing._compare import difference
 
 
 @pytest.fixture(scope="module")
@@ -49,3 +51,49 @@ def test_the_same_bits_as_paddle(paddle, make, dtype):
         want = paddle.run(make.__name__, arguments)
         for pair in zip(got if isinstance(got, tuple) else [got], want, strict=True):
             assert_same_bits(*pair)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    "name",
+    ["box_coder", "box_decoder_and_assign", "bpr_loss", "iou_similarity", "prior_box", "yolo_box"],
+)
+def test_the_tables_samples_match_paddle(paddle, name, dtype):
+    ours = tvm_ext.jit(getattr(tvm_ext.ops, name))
+    for size in (7, 67):
+        make = SPECS[name].samples
+        rng = {} if name == "prior_box" else {"rng": np.random.default_rng(size)}
+        for arguments in make(**rng, dtype=dtype, size=size):
+            if name == "bpr_loss":
+                arguments["x"] = arguments["x"].clip(-20, 20)
+            if isinstance(arguments.get("prior_box_var"), list) and dtype == "float64":
+                arguments["prior_box_var"] = None
+            got = ours(**arguments)
+            want = paddle.run(name, arguments)
+            for pair in zip(got if isinstance(got, tuple) else [got], want, strict=True):
+                assert difference(*pair) is None
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("seed", range(3))
+def test_nms_gives_paddles_rows(paddle, dtype, seed):
+    rng = np.random.default_rng(seed)
+    corners = rng.integers(0, 12, (3, 150, 2))
+    arguments = {
+        # Whole numbers give touching, empty and inverted boxes, and IoUs equal to the threshold.
+        "boxes": np.concatenate([corners, corners + rng.integers(-1, 7, corners.shape)], -1).astype(
+            dtype
+        ),
+        "scores": (rng.integers(0, 30, (3, 4, 150)) / 30).astype(dtype),
+        "score_threshold": 0.2,
+        "nms_top_k": [-1, 40, 100][seed],
+        "keep_top_k": [50, -1, 500][seed],
+        "nms_threshold": [0.5, 0.75, 0.25][seed],
+        "normalized": seed != 1,
+        "nms_eta": [1.0, 0.9, 1.0][seed],
+        "background_label": seed - 1,
+    }
+    out, index, counts = tvm_ext.jit(tvm_ext.ops.multiclass_nms)(**arguments)
+    want = paddle.run("multiclass_nms", arguments)
+    for pair in zip((out[index >= 0], index[index >= 0][:, None], counts), want, strict=True):
+        assert_same_bits(*pair)

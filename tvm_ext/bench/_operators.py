@@ -40,8 +40,10 @@ def alternate(contenders: dict[str, Callable[[], float]], rounds: int) -> dict[s
 def _check(workload: Workload, got: Any, arguments: Arguments) -> None:
     spec = SPECS[workload.operator]
     want = spec.reference(**arguments)
-    for pair in zip(*[r if isinstance(r, tuple) else (r,) for r in (got, want)], strict=True):
-        fault = difference(*pair, tolerance=spec.tolerance, ulps=spec.ulps)
+    for ours, theirs in zip(
+        *[r if isinstance(r, tuple) else (r,) for r in (got, want)], strict=True
+    ):
+        fault = difference(ours, theirs, spec.tolerance, spec.ulps)
         if fault is not None:
             raise CheckError(
                 f"{workload.operator} ({workload.title}) gave a wrong answer: it {fault}"

@@ -8,16 +8,15 @@ from ._guards import equal
 from ._math import real
 
 
-def pick(index: tirx.Expr, values: Sequence[tirx.Expr]) -> tirx.Expr:
-    """`values[index]`. Once a loop over `index` is unrolled, nothing of the choice is left."""
-    if len(values) == 1:
-        return values[0]
+def constants(index: tirx.Expr, values: Sequence[float], dtype: str, first: int = 0) -> tirx.Expr:
+    """`values[index - first]`. Once a loop over `index` is unrolled, no choice is left."""
+    if len(set(values)) == 1:
+        return tirx.const(values[0], dtype)
     half = len(values) // 2
-    return tirx.Select(index < half, pick(index, values[:half]), pick(index - half, values[half:]))
-
-
-def constants(index: tirx.Expr, values: Sequence[float], dtype: str) -> tirx.Expr:
-    return pick(index, [tirx.const(value, dtype) for value in values])
+    low = constants(index, values[:half], dtype, first)
+    return tirx.Select(
+        index < first + half, low, constants(index, values[half:], dtype, first + half)
+    )
 
 
 def by_axis(k: tirx.Expr, along_x: tirx.Expr, along_y: tirx.Expr) -> tirx.Expr:

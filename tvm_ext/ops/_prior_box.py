@@ -9,7 +9,6 @@ from tvm import te, tirx
 from ._arguments import ALL_DTYPES, WIDE_FLOATS, Arguments, dtype_of
 from ._boxes import by_axis, constants
 from ._guards import Requirement, guarded, undecided
-from ._math import at_least, at_most
 from ._serial import int64
 from ._table import operator
 
@@ -59,11 +58,13 @@ def prior_box(
         cells, pixels = input.shape[3 - axis], image.shape[3 - axis].astype(dtype)
         step = real(steps[axis]) if all(steps) else pixels / tirx.max(cells, 1).astype(dtype)
 
+        halves = [size[axis] / 2 for size in sizes]
+        half = te.compute((len(sizes),), lambda p: constants(p, halves, dtype), name="prior_half")
+
         def edge(cell: tirx.Var, p: tirx.Var, k: tirx.Var) -> tirx.Expr:
-            half = constants(p, [size[axis] / 2 for size in sizes], dtype)
             centre = (cell.astype(dtype) + real(offset)) * step
-            value = tirx.Select(k < 2, centre - half, centre + half) / pixels
-            return at_most(at_least(value, real(0)), real(1)) if clip else value
+            value = (centre + half[p] * tirx.Select(k < 2, real(-1), real(1))) / pixels
+            return tirx.min(tirx.max(value, real(0)), real(1)) if clip else value
 
         return te.compute((cells, len(sizes), 4), edge, name=f"prior_{'xy'[axis]}")
 
@@ -113,11 +114,12 @@ def _sizes(
         raise _check.bad_value(
             "min_sizes", f"and aspect_ratios give over {_MAX_PRIORS} boxes a cell"
         )
-    sizes = []
+    # Paddle works these out in float32, whatever the tensors' dtype.
+    sizes, roots = [], np.sqrt(np.array(ratios, np.float32))
     for i, small in enumerate(smalls):
-        group = [(small * math.sqrt(ratio), small / math.sqrt(ratio)) for ratio in ratios]
+        group = [(float(small * root), float(small / root)) for root in roots]
         if larges:
-            square = math.sqrt(np.float32(small * larges[i]))
+            square = float(np.sqrt(np.float32(small * larges[i])))
             group.insert(1 if square_second else len(group), (square, square))
         sizes += group
     return sizes

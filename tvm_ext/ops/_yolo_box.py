@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from tvm import te, tirx
 
-from ._arguments import WIDE_FLOATS, Arguments, dtype_of
+from ._arguments import WIDE_FLOATS, Arguments, dtype_of, static
 from ._boxes import by_axis, constants
 from ._guards import Requirement, equal, guarded
 from ._math import exp, sigmoid, softplus
@@ -64,8 +64,8 @@ def yolo_box(
     def real(value: float) -> tirx.Expr:
         return tirx.const(value, dtype)
 
-    def logit(n: tirx.Expr, a: tirx.Expr, entry: tirx.Expr, *cell: tirx.Expr) -> tirx.Expr:
-        return x(n, first + a * (5 + class_num) + entry, *cell)
+    def logit(n: tirx.Expr, a: tirx.Expr, entry: tirx.Expr | int, cell: tirx.Expr) -> tirx.Expr:
+        return x(n, first + a * (5 + class_num) + entry, *unravel(cell, (height, width)))
 
     def pixels(n: tirx.Expr, axis: tirx.Expr) -> tirx.Expr:
         return sizes[n, 1 - axis].astype(dtype)
@@ -73,51 +73,57 @@ def yolo_box(
     def cell_size(n: tirx.Expr, axis: tirx.Expr) -> tirx.Expr:
         return pixels(n, axis) / by_axis(axis, width.astype(dtype), height.astype(dtype))
 
-    def log_confidence(n: tirx.Var, a: tirx.Var, h: tirx.Var, w: tirx.Var) -> tirx.Expr:
-        weighted = [(1 - factor, logit(n, a, _OBJECTNESS, h, w)), (factor, x(n, a, h, w))]
+    def log_confidence(n: tirx.Var, a: tirx.Var, cell: tirx.Var) -> tirx.Expr:
+        iou = x(n, a, *unravel(cell, (height, width)))
+        weighted = [(1 - factor, logit(n, a, _OBJECTNESS, cell)), (factor, iou)]
         return sum(softplus(-value) * real(-weight) for weight, value in weighted if weight)
 
-    def confidence(n: tirx.Var, a: tirx.Var, h: tirx.Var, w: tirx.Var) -> tirx.Expr:
-        return exp(logs(n, a, h, w)) if iou_aware else sigmoid(logit(n, a, _OBJECTNESS, h, w))
+    def confidence(n: tirx.Var, a: tirx.Var, cell: tirx.Var) -> tirx.Expr:
+        return exp(logs(n, a, cell)) if iou_aware else sigmoid(logit(n, a, _OBJECTNESS, cell))
 
-    def centre(n: tirx.Var, a: tirx.Var, axis: tirx.Var, h: tirx.Var, w: tirx.Var) -> tirx.Expr:
-        cell = by_axis(axis, w.astype("int32"), h.astype("int32")).astype(dtype)
-        bias = float(np.float32(1 - scale) / 2)
-        return (sigmoid(logit(n, a, axis, h, w)) * real(scale) + real(bias) + cell) * cell_size(
-            n, axis
-        )
+    def corner_of_cell(axis: tirx.Var, cell: tirx.Var) -> tirx.Expr:
+        row, column = _divide(cell, width)
+        return by_axis(axis, column, row).astype(dtype) + real(float(np.float32(1 - scale) / 2))
 
-    def half(n: tirx.Var, a: tirx.Var, axis: tirx.Var, h: tirx.Var, w: tirx.Var) -> tirx.Expr:
-        anchor = constants(a * 2 + axis, [side / stride / 2 for side in sides], dtype)
-        return exp(logit(n, a, axis + 2, h, w)) * (anchor * cell_size(n, axis))
+    def centre(n: tirx.Var, a: tirx.Var, axis: tirx.Var, cell: tirx.Var) -> tirx.Expr:
+        within = sigmoid(logit(n, a, axis, cell)) * real(scale)
+        return (within + grid[axis, cell]) * cell_size(n, axis)
+
+    def half(n: tirx.Var, a: tirx.Var, axis: tirx.Var, cell: tirx.Var) -> tirx.Expr:
+        return exp(logit(n, a, axis + 2, cell)) * (anchor[a * 2 + axis] * cell_size(n, axis))
 
     # These follow the layout of x, in which they vectorize. The results only rearrange them.
-    logs = te.compute((images, count, height, width), log_confidence, name="yolo_log_confidence")
+    cells, half_sides = height * width, [side / stride / 2 for side in sides]
+    anchor = te.compute(
+        (len(sides),), lambda i: constants(i, half_sides, dtype), name="yolo_anchor"
+    )
+    grid = te.compute((2, cells), corner_of_cell, name="yolo_grid")
+    logs = te.compute((images, count, cells), log_confidence, name="yolo_log_confidence")
     conf = te.compute(logs.shape, confidence, name="yolo_confidence")
-    centres = te.compute((images, count, 2, height, width), centre, name="yolo_centre")
+    centres = te.compute((images, count, 2, cells), centre, name="yolo_centre")
     halves = te.compute(centres.shape, half, name="yolo_half")
 
-    def place(box: tirx.Var) -> list[tirx.Expr]:
-        # Divisors that TVM can see are positive spare it a slow analysis of signs.
-        shape = (count, tirx.max(height, 1), tirx.max(width, 1))
-        return [i.astype(box.ty) for i in unravel(box, shape)]
-
     def corner(n: tirx.Var, box: tirx.Var, k: tirx.Var) -> tirx.Expr:
-        a, h, w = place(box)
-        at = (n, a, k % 2, h, w)
+        a, cell = _divide(box, cells)
+        at = (n, a, k % 2, cell)
         low, high = centres(*at) - halves(*at), centres(*at) + halves(*at)
         if clip_bbox:
             last = pixels(n, k % 2) - real(1)
             low, high = tirx.Select(low > 0, low, real(0)), tirx.Select(high < last, high, last)
-        return tirx.Select(conf[n, a, h, w] < threshold, real(0), tirx.Select(k < 2, low, high))
+        return tirx.Select(conf[n, a, cell] < threshold, real(0), tirx.Select(k < 2, low, high))
 
     def score(n: tirx.Var, box: tirx.Var, label: tirx.Var) -> tirx.Expr:
-        a, h, w = place(box)
-        kept = conf[n, a, h, w] * sigmoid(logit(n, a, label + 5, h, w))
-        return tirx.if_then_else(conf[n, a, h, w] < threshold, real(0), kept)
+        a, cell = _divide(box, cells)
+        kept = conf[n, a, cell] * sigmoid(logit(n, a, label + 5, cell))
+        return tirx.if_then_else(conf[n, a, cell] < threshold, real(0), kept)
 
-    boxes = height * width * count
     return (
-        te.compute((images, boxes, 4), corner, name="yolo_box"),
-        te.compute((images, boxes, class_num), score, name="yolo_score"),
+        te.compute((images, cells * count, 4), corner, name="yolo_box"),
+        te.compute((images, cells * count, class_num), score, name="yolo_score"),
     )
+
+
+def _divide(index: tirx.Expr, extent: tirx.Expr) -> tuple[tirx.Expr, tirx.Expr]:
+    """`divmod`. TVM spends many seconds on the signs in a floor division by a symbolic extent."""
+    extent = extent + 1 if static(extent) == 0 else extent
+    return tirx.truncdiv(index, extent), tirx.truncmod(index, extent)

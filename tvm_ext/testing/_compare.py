@@ -38,7 +38,7 @@ def difference(
     if not wrong.any():
         return None
     index = tuple(map(int, np.unravel_index(wrong.argmax(), wrong.shape)))
-    ours, theirs = got[(*index, ...)], want[(*index, ...)]
+    ours, theirs = np.asarray(got[index]), np.asarray(want[index])
     if not is_float(got):
         distance: object = abs(int(ours) - int(theirs))
     else:

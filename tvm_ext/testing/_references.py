@@ -139,14 +139,14 @@ def prior_box(
     for ratio in _float32(aspect_ratios):
         if np.abs(ratio - np.array(ratios)).min() >= 1e-6:
             ratios += [ratio, *[_float32(1 / ratio)] * flip]
-    roots, sizes = np.sqrt(ratios), []
-    for i, small in enumerate(_float32(min_sizes)):
+    roots, sizes = np.sqrt(np.array(ratios, np.float32)), []
+    for i, small in enumerate(np.array(min_sizes, np.float32)):
         own = list(np.stack([small * roots, small / roots], axis=1))
-        square = [np.sqrt([_float32(small * _float32(max_sizes[i]))] * 2)] if max_sizes else []
+        square = [np.sqrt([small * np.float32(max_sizes[i])] * 2)] if max_sizes else []
         sizes += own[:1] + square + own[1:] if min_max_aspect_ratios_order else own + square
     pixels, half = np.array(image.shape[:1:-1]), np.array(sizes) / 2
     step = _float32(steps) if all(steps) else pixels / np.array(input.shape[:1:-1])
-    cells = np.stack(np.indices(input.shape[2:])[::-1], axis=-1)[:, :, None]
+    cells = np.moveaxis(np.indices(input.shape[2:])[::-1], 0, -1)[:, :, None]
     centre = (cells + _float32(offset)) * step
     boxes = np.concatenate([(centre - half) / pixels, (centre + half) / pixels], axis=-1)
     return boxes.clip(0, 1) if clip else boxes, np.broadcast_to(_float32(variance), boxes.shape)
@@ -173,7 +173,7 @@ def yolo_box(
         iou, factor = scipy.special.expit(wide[:, :count, ..., None]), _float32(iou_aware_factor)
         conf = conf ** (1 - factor) * iou**factor
     pixels, scale = img_size[:, None, None, None, ::-1], _float32(scale_x_y)
-    cells, cell_size = np.stack(np.indices((h, w))[::-1], axis=-1), pixels / np.array([w, h])
+    cells, cell_size = np.moveaxis(np.indices((h, w))[::-1], 0, -1), pixels / np.array([w, h])
     centre = (cells + scale * odds[..., :2] - _float32(scale - 1) / 2) * cell_size
     half = np.exp(logits[..., 2:4]) * np.reshape(anchors, (count, 1, 1, 2)) * cell_size
     low, high = centre - half / downsample_ratio / 2, centre + half / downsample_ratio / 2

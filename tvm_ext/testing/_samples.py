@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -103,12 +104,12 @@ def _as_sample(spec: OpSpec, raw: Any, dtype: str, rng: np.random.Generator) -> 
 def _reshaped(given: list[Sample]) -> Iterator[Sample]:
     """If a sample's arrays are of one shape: their values at 0-D, and at other first extents."""
     shapes = [{array.shape for array in sample.arrays()} for sample in given]
-    alike = [(s, *one) for s, one in zip(given, shapes, strict=True) if len(one) == 1]
-    if len(alike) < len(given):
+    if any(len(own) != 1 for own in shapes):
         return
-    sample, shape = max(alike, key=lambda pair: np.prod(pair[1]))
-    seen = {shape for _, shape in alike}
-    wanted = [()] + [(n, *shape[1:]) for n in (0, 1, 67) if all(s[:1] != (n,) for s in seen)]
-    for new in wanted if np.prod(shape) else []:
-        if new not in seen:
-            yield sample.map(lambda a, new=new: np.resize(a, new))._replace(optional=True)  # type: ignore[misc]
+    seen = set().union(*shapes)
+    sample = max(given, key=lambda sample: sample.arrays()[0].size)
+    first = sample.arrays()[0]
+    missing = [n for n in (0, 1, 67) if all(shape[:1] != (n,) for shape in seen)]
+    for shape in [(), *((n, *first.shape[1:]) for n in missing)]:
+        if first.size and shape not in seen:
+            yield sample.map(partial(np.resize, new_shape=shape))._replace(optional=True)
