@@ -15,16 +15,19 @@ from .schedules import schedule
 from .schedules.inline import override_reverse_compute_inline
 
 if TYPE_CHECKING:
-    from . import paddle, testing
-    from .paddle import from_paddle
+    from . import paddle, testing, tuning
+    from .paddle import compile_model, from_paddle, load_model
+    from .tuning import tune
 
 __all__ = [
     "Error",
     "build",
+    "compile_model",
     "errors",
     "from_paddle",
     "get_pipeline",
     "jit",
+    "load_model",
     "ops",
     "override_reverse_compute_inline",
     "paddle",
@@ -32,13 +35,19 @@ __all__ = [
     "schedule",
     "schedules",
     "testing",
+    "tune",
+    "tuning",
 ]
 
 # Names that load on first use, and the subpackage that each is or comes from.
 _LAZY = {
+    "compile_model": "paddle",
     "from_paddle": "paddle",
+    "load_model": "paddle",
     "paddle": "paddle",
     "testing": "testing",
+    "tune": "tuning",
+    "tuning": "tuning",
 }
 
 

@@ -7,12 +7,20 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from ..errors import Error, InvalidValueError
-from . import bench, ops
+from . import bench, ops, run, tune
+from . import compile as compile_
 from . import print as print_
 
 __all__ = ["main"]
 
-_COMMANDS = {"ops": ops, "bench": bench, "print": print_}
+_COMMANDS = {
+    "ops": ops,
+    "bench": bench,
+    "print": print_,
+    "run": run,
+    "compile": compile_,
+    "tune": tune,
+}
 
 
 class _Parser(argparse.ArgumentParser):

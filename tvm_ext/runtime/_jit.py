@@ -10,7 +10,9 @@ import numpy as np
 
 from ..errors import InvalidTypeError, UnsupportedError
 from ..ops._arguments import show_shape
+from ..schedules._database import DatabaseLike
 from ..schedules._targets import TargetLike, is_cpu, resolve_target
+from ..schedules._tuned import Winners
 from ._arguments import PLAIN, all_ints, describe, float_bits, is_lod, lod_array
 from ._arrays import DTYPE_NAMES, is_array, taking_numpy, to_numpy
 from ._build import build
@@ -55,9 +57,12 @@ def _insert(cache: dict[Any, Any], key: Hashable, value: Any, limit: int) -> Non
 
 
 class _Jitted:
-    def __init__(self, function: Callable[..., Any], target: TargetLike) -> None:
+    def __init__(
+        self, function: Callable[..., Any], target: TargetLike, winners: Winners | None
+    ) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function = function
+        self._winners = winners
         self._target = resolve_target(target)
         if not is_cpu(self._target):
             raise UnsupportedError(f"target must be llvm for jit, not {self._target.kind.name}")
@@ -124,6 +129,8 @@ class _Jitted:
         kinds = describe("arguments", call, [])
         shapes = tuple(array.shape for array in arrays)
         dtypes = [DTYPE_NAMES[array.dtype] for array in arrays]
+        if self._winners and self._winners.takes(shapes):
+            kinds = kinds, shapes  # a signature of its own, so that no symbolic kernel serves it
         with self._lock:
             if key in self._plans:  # another thread has just made it
                 return self._plans[key]
@@ -161,10 +168,16 @@ class _Jitted:
         return _Plan(self._build(exact), outputs, exact.several)
 
     def _build(self, traced: Trace) -> Callable[..., None]:
-        return build(traced.inputs + traced.outputs, self._target).jit()["main"]
+        database = self._winners.folder if self._winners else None
+        return build(traced.inputs + traced.outputs, self._target, database=database).jit()["main"]
 
 
-def jit(function: Callable[..., Any], target: TargetLike = "llvm") -> Callable[..., Any]:
+def jit(
+    function: Callable[..., Any],
+    target: TargetLike = "llvm",
+    *,
+    database: DatabaseLike | None = None,
+) -> Callable[..., Any]:
     """Turn a function of `te.Tensor`s into a compiled function of arrays.
 
     Array arguments (NumPy's, or any DLPack producer's) become tensors, and a `lod` may be a list.
@@ -172,8 +185,9 @@ def jit(function: Callable[..., Any], target: TargetLike = "llvm") -> Callable[.
     NumPy array, or a tuple of them.
 
     The first three shapes get a kernel each. After that the axes that varied become symbolic, if
-    `function` allows it, and one kernel serves every size.
+    `function` allows it, and one kernel serves every size. Shapes that have a winner in
+    `database`, a folder that `tune` wrote, always get their own.
     """
     if not callable(function):
         raise InvalidTypeError(f"function must be callable, not {type(function).__name__}")
-    return _Jitted(function, target)
+    return _Jitted(function, target, None if database is None else Winners(database))

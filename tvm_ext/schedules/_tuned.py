@@ -3,10 +3,10 @@
 import base64
 import json
 import warnings
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import tvm
-import tvm_ffi
 from tvm import s_tir, tirx
 from tvm.target import Target
 
@@ -21,8 +21,9 @@ from ._database import (
     read_lines,
     read_manifest,
 )
-from ._stages import has_stages, inlined, is_kernel, sequence, top_level, with_body
+from ._stages import is_kernel, sequence, top_level, with_body
 from ._targets import is_cpu, vector_bits
+from ._workloads import fingerprint, is_open, named_like, workload_of
 from .cpu._kernels import schedule_kernel
 from .inline import replay_trace
 
@@ -37,23 +38,9 @@ class StaleRecordWarning(UserWarning):
     """A tuning record no longer applies. It is kept, and the default schedule is used."""
 
 
-def is_open(func: Any) -> bool:
-    """Whether `func` is a PrimFunc whose schedule is still ours to choose."""
-    return has_stages(func) and not func.attrs.get("tirx.is_scheduled")
-
-
-def workload_of(func: tirx.PrimFunc) -> tvm.IRModule:
-    """What is searched for `func`, and its key: inlined, and free of its name and attributes."""
-    bare = inlined(func)
-    for key in list(bare.attrs.keys()):
-        if key != "s_tir":
-            bare = bare.without_attr(key)
-    return tvm.IRModule({"main": bare.with_attr({"global_symbol": "main", "tirx.noalias": True})})
-
-
-def target_key(target: Target) -> dict[str, Any]:
+def target_key(target: Target | dict[str, Any]) -> dict[str, Any]:
     """All of a target that decides which code is generated."""
-    config = json.loads(str(target))
+    config = target if isinstance(target, dict) else json.loads(str(target))
     return {key: value for key, value in config.items() if key not in ("host", "num-cores", "tag")}
 
 
@@ -92,14 +79,14 @@ class Winners:
     """The records of a database that beat the default schedule, as they stand now."""
 
     def __init__(self, database: DatabaseLike) -> None:
-        self._folder = as_folder(database)
-        entries = [entry for entry in read_manifest(self._folder) if entry.winner]
+        self.folder = as_folder(database)
+        entries = [entry for entry in read_manifest(self.folder) if entry.winner]
         self._lines = {
             digest(line): line
             for name in (WORKLOADS, RECORDS)
-            for line in read_lines(self._folder / name)
+            for line in read_lines(self.folder / name)
         }
-        self._workloads: list[tuple[Entry, tvm.IRModule]] = []
+        self._workloads: dict[Hashable, list[tuple[Entry, tvm.IRModule]]] = {}
         for entry in entries:
             if entry.tvm_version != tvm.__version__:
                 self._report(entry, f"it was checked with TVM {entry.tvm_version}")
@@ -107,19 +94,28 @@ class Winners:
                 self._report(entry, "its line is damaged or missing")
             else:
                 try:
-                    self._workloads.append((entry, parse_workload(self._lines[entry.workload])))
+                    stored = parse_workload(self._lines[entry.workload])
+                    self._workloads.setdefault(fingerprint(stored), []).append((entry, stored))
                 except UNREADABLE as error:
                     self._report(entry, first_line(error))
+
+    def takes(self, shapes: Sequence[tuple[int, ...]]) -> bool:
+        """Whether some winner's first arguments have these shapes."""
+        return any(
+            [tuple(map(int, param.shape)) for param in workload["main"].params][: len(shapes)]
+            == list(shapes)
+            for (_, workload), *_ in self._workloads.values()
+        )
 
     def tuned(self, func: Any, target: Target) -> tirx.PrimFunc | None:
         """`func` with its winning schedule, or None if it has none for `target`."""
         if not self._workloads or not is_cpu(target) or not is_open(func):
             return None
         wanted = workload_of(func)
-        found = [pair for pair in self._workloads if tvm_ffi.structural_equal(pair[1], wanted)]
-        for entry, workload in found:
+        found = self._workloads.get(fingerprint(wanted), [])
+        for entry, stored in found:
             if entry.target == target_key(target):
-                return self._rebuild(entry, workload, func, target)
+                return self._rebuild(entry, named_like(wanted, stored), func, target)
         if found:
             self._report(found[0][0], f"it was tuned for the target {found[0][0].target}")
         return None
@@ -127,7 +123,6 @@ class Winners:
     def _rebuild(
         self, entry: Entry, workload: tvm.IRModule, func: tirx.PrimFunc, target: Target
     ) -> tirx.PrimFunc | None:
-        # The trace names the blocks of the stored function. Those of an equal one may differ.
         try:
             _, (trace, *_) = json.loads(self._lines[str(entry.winner)])
             tuned = finished(replay(workload, trace), target)
@@ -139,7 +134,7 @@ class Winners:
 
     def _report(self, entry: Entry, cause: str) -> None:
         warnings.warn(
-            f"database {self._folder}: the record for {entry.name!r} no longer applies, as "
+            f"database {self.folder}: the record for {entry.name!r} no longer applies, as "
             f"{cause}. It is kept, and the default schedule is used until you tune again.",
             StaleRecordWarning,
             stacklevel=2,

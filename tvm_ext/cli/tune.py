@@ -1,0 +1,76 @@
+"""`tvm-ext tune`."""
+
+import argparse
+import os
+from typing import TYPE_CHECKING
+
+import numpy as np
+from tvm.target import Target
+
+from .. import ops
+from ..errors import InvalidValueError
+from ..runtime._arguments import describe
+from ..runtime._build import as_program
+from ..runtime._shapes import Pattern
+from ..runtime._trace import trace
+from ._options import positive
+from .compile import _shape, by_name
+
+if TYPE_CHECKING:
+    from ..tuning._kernels import Kernel
+
+HELP = "search for better schedules of an operator's benchmarks, or of a Paddle model"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("what", metavar="NAME_OR_MODEL", help="an operator, or a Paddle program")
+    parser.add_argument(
+        "--trials", type=positive, required=True, help="in all, with those in the database"
+    )
+    parser.add_argument("--database", metavar="DIR", required=True, help="made if need be")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--quiet", action="store_true", help="show no progress")
+    parser.add_argument("--shape", type=_shape, action="append", default=[])
+
+
+def _operator_kernels(name: str) -> list["Kernel"]:
+    """The functions that `jit` builds for the operator's benchmarks."""
+    from ..bench._workloads import WORKLOADS
+    from ..tuning._kernels import kernel
+
+    kernels = []
+    for workload in (workload for workload in WORKLOADS if workload.operator == name):
+        arguments = workload.arguments(np.random.default_rng(0), 1)
+        arrays: list[np.ndarray] = []
+        describe("arguments", arguments, arrays)
+        pattern = Pattern(tuple(array.shape for array in arrays), set())
+        traced = trace(getattr(ops, name), (), arguments, pattern, [a.dtype.name for a in arrays])
+        func = as_program(traced.inputs + traced.outputs)
+        kernels.append(kernel(f"{name}: {workload.title}", func))
+    return kernels
+
+
+def _kernels(args: argparse.Namespace, target: Target) -> list["Kernel"]:
+    from ..paddle import from_paddle
+    from ..tuning._kernels import kernels_of
+
+    if args.what not in ops.__all__:
+        return kernels_of(from_paddle(args.what, shapes=by_name("--shape", args.shape)), target)
+    if args.shape:
+        raise InvalidValueError(f"--shape is for a model, and {args.what} is an operator")
+    if kernels := _operator_kernels(args.what):
+        return kernels
+    raise InvalidValueError(f"{args.what} has no benchmark: give your shapes to tvm_ext.tune")
+
+
+def run(args: argparse.Namespace) -> int:
+    from ..tuning._tune import local_target, tune_kernels
+
+    if args.seed < 0:
+        raise InvalidValueError(f"--seed must be at least 0, not {args.seed}")
+    target = local_target("llvm")
+    kernels = _kernels(args, target)
+    print(tune_kernels(kernels, target, args.trials, args.database, args.seed, not args.quiet))
+    table, plot = (os.path.join(args.database, f"results.{kind}") for kind in ("csv", "png"))
+    print(f"\nWrote {table} and {plot}")
+    return 0

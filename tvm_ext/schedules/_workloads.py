@@ -1,0 +1,69 @@
+"""Workloads: kernels as a tuning database knows them."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import tvm
+import tvm_ffi
+from tvm import s_tir, tirx
+
+from ._stages import find, has_stages, inlined
+
+_INDEX_TYPES = ("int32", "int64")
+
+
+def is_open(func: Any) -> bool:
+    """Whether `func` is a PrimFunc whose schedule is still ours to choose."""
+    return has_stages(func) and not func.attrs.get("tirx.is_scheduled")
+
+
+def workload_of(func: tirx.PrimFunc) -> tvm.IRModule:
+    """What is searched for `func`: inlined, and free of its name and attributes."""
+    bare = inlined(func)
+    for key in list(bare.attrs.keys()):
+        if key != "s_tir":
+            bare = bare.without_attr(key)
+    return tvm.IRModule({"main": bare.with_attr({"global_symbol": "main", "tirx.noalias": True})})
+
+
+def fingerprint(workload: tvm.IRModule) -> Hashable:
+    """Equal for workloads that differ only in names and in the width of their indices.
+
+    TE makes int32 indices where `jit` and Relax make int64, and one schedule suits both.
+    """
+    numbers: dict[tirx.Var, int] = {}
+
+    def describe(node: Any) -> Hashable:
+        if isinstance(node, tirx.Var):
+            number = numbers.setdefault(node, len(numbers))
+            if tirx.is_buffer_var(node):
+                return number, str(node.dtype), *(getattr(dim, "value", None) for dim in node.shape)
+            return number
+        if isinstance(node, tirx.FloatImm):
+            return str(node.ty), node.value.hex()
+        if isinstance(node, tirx.IntImm):
+            return "constant", node.value
+        if isinstance(node, tirx.Cast):
+            return None if {str(node.ty), str(node.value.ty)} <= {*_INDEX_TYPES} else str(node.ty)
+        if isinstance(node, tvm.ir.Call):
+            return "call", getattr(node.op, "name", "")
+        if isinstance(node, tirx.IterVar):
+            return "axis", node.iter_type
+        return type(node).__name__, int(node.kind) if isinstance(node, tirx.For) else None
+
+    func = workload["main"]
+    nodes = [*func.params, *find(func.body, (tvm.ir.Expr, tirx.Stmt, tirx.IterVar))]
+    return len(func.params), *(token for token in map(describe, nodes) if token is not None)
+
+
+def named_like(workload: tvm.IRModule, stored: tvm.IRModule) -> tvm.IRModule:
+    """`workload` with the block names of `stored`, by which the traces of that one find them."""
+    names = iter([block.name_hint for block in find(stored["main"].body, s_tir.SBlock)])
+
+    def rename(old: s_tir.SBlock) -> s_tir.SBlock:
+        parts = old.body, old.init, old.alloc_buffers, old.match_buffers, old.annotations
+        return s_tir.SBlock(old.iter_vars, old.reads, old.writes, next(names), *parts)
+
+    func = workload["main"]
+    body = tvm_ffi.structural_map(func.body, (s_tir.SBlock, rename))
+    return tvm.IRModule({"main": func.with_body(body)})

@@ -1,0 +1,7 @@
+"""Searching for schedules with TVM's MetaSchedule. It needs the extra `tvm-ext[tune]`."""
+
+from ._report import KernelResult, Report
+from ._rules import space_generator
+from ._tune import tune
+
+__all__ = ["KernelResult", "Report", "space_generator", "tune"]

@@ -1,0 +1,50 @@
+"""Trials run in a process of their own, which a candidate may crash or hang."""
+
+import subprocess
+from collections.abc import Sequence
+
+import tvm
+from tvm import tirx
+from tvm.support.popen_pool import PopenWorker
+from tvm.target import Target
+
+from ..errors import Error, SetupError
+from ..runtime._threads import configure_threads
+from . import _trial
+
+
+class TrialError(Error):
+    """A function did not compile, run, finish in time or give the right answers."""
+
+
+class Worker:
+    """TVM's own builder and runner need a linker, check no answers, and cannot make a `lod`."""
+
+    def __init__(self, target: Target) -> None:
+        self._target = str(target)
+        # Unpickling the initializer imports tvm_ext, which registers how to lower our intrinsics.
+        self._process = PopenWorker(configure_threads, stderr=subprocess.DEVNULL)
+
+    def measure(
+        self, default: tirx.PrimFunc, funcs: Sequence[tirx.PrimFunc], rounds: int, timeout: float
+    ) -> list[float]:
+        """The seconds that each of `funcs` takes, if all give the answers of `default`."""
+        texts = [tvm.ir.save_json(func) for func in funcs]
+        arguments = tvm.ir.save_json(default), texts, self._target, rounds
+        try:
+            self._process.send(_trial.measure, arguments, timeout=timeout)
+        except Exception as error:  # what the initializer raised, with its traceback for a message
+            cause = str(error).strip().rpartition("\n")[2]
+            raise SetupError(f"the process for trials does not start: {cause}") from None
+        try:
+            result: list[float] | str = self._process.recv()
+        except TimeoutError:
+            raise TrialError(f"it took more than {timeout:.0f} s") from None
+        except ChildProcessError:
+            raise TrialError("it crashed") from None
+        if isinstance(result, str):
+            raise TrialError(result)
+        return result
+
+    def close(self) -> None:
+        self._process.kill()
