@@ -8,7 +8,7 @@ import tvm
 from tvm import relax, te, tirx
 
 from ..errors import InvalidTypeError, InvalidValueError
-from ..ops._arguments import static
+from ..ops._arguments import dtype_of, static
 from ..pipeline import get_pipeline
 from ..schedules import schedule
 from ..schedules._database import DatabaseLike
@@ -57,9 +57,11 @@ def as_program(what: Buildable) -> tirx.PrimFunc | tvm.IRModule:
     for tensor in tensors:
         if _is_input(tensor) and not any(tensor.op.same_as(other.op) for other in listed):
             raise InvalidValueError(f"what must list every input, and lacks {tensor.op.name!r}")
-    # TE's default indices are int32, and would wrap around.
+    # TE's default indices are int32. They would wrap around in a large tensor, and beside int64
+    # ones they need casts, which hide from TVM that an access is contiguous.
     largest = max(math.prod(static(dim) or 1 for dim in tensor.shape) for tensor in tensors)
-    return te.create_prim_func(list(what), "int64" if largest >= 2**31 else None)
+    wide = largest >= 2**31 or any(dtype_of(dim) == "int64" for x in tensors for dim in x.shape)
+    return te.create_prim_func(list(what), "int64" if wide else None)
 
 
 def _is_input(tensor: te.Tensor) -> bool:

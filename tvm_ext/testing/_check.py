@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 import tvm
-from tvm import s_tir, te, tirx
+from tvm import s_tir, tirx
 from tvm.target import Target
 
 from ..errors import InvalidTypeError, SetupError, UnsupportedError
+from ..runtime._build import as_program
 from ..runtime._shapes import Pattern
 from ..runtime._trace import Trace, trace
 from ..schedules import schedule
@@ -149,4 +150,4 @@ def _shapes(sample: Sample) -> tuple[tuple[int, ...], ...]:
 
 
 def _function(traced: Trace) -> tirx.PrimFunc:
-    return te.create_prim_func(traced.inputs + traced.outputs)
+    return as_program(traced.inputs + traced.outputs)
