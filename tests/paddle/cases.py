@@ -20,6 +20,8 @@ class Case(NamedTuple):
 
 
 CASES = {}
+# These have many kernels of open size, which are slow to compile. `pytest -m full` runs them.
+SLOW = ("pool2d_open", "conv2d_transpose_open")
 
 
 def case(name, build, *shapes, dtype="float32", versions=(2, 3), lod=False):
@@ -123,6 +125,14 @@ def same_then_residual(p, x):
 for seed in range(2):
     case(f"pool2d_random_{seed}", random_pools(seed), (2, 7, 8, 9))
     case(f"conv2d_random_{seed}", random_convolutions(seed), (2, 6, 7, 6))
+case(
+    "pool2d_open_height",
+    lambda p, x: [
+        pool(p, x, [3, 2], strides=[2, 1], padding_algorithm="SAME"),
+        pool(p, x, [3, 2], strides=[2, 2], ceil_mode=True, pooling_type="max"),
+    ],
+    (1, 2, -7, 4),
+)
 case("pool2d_open", random_pools(2), (-1, -7, -8, -9))
 case("conv2d_open", random_convolutions(2), (-1, 6, -7, 6))
 case("conv2d_same_open", same_then_residual, (1, 3, -8, -9))
@@ -435,6 +445,11 @@ case(
 )
 case("conv2d_transpose_random", random_transposed_convolutions(0), (2, 6, 7, 6))
 case("conv2d_transpose_open", random_transposed_convolutions(1), (1, 6, -7, 5))
+case(
+    "conv2d_transpose_doubling",
+    lambda p, x: p.nn.functional.conv2d_transpose(x, weight(p, 2, 3, 2, 2), stride=2),
+    (1, 2, -3, -4),
+)
 case(
     "conv2d_transpose_size",
     lambda p, x: [

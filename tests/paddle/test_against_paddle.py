@@ -8,13 +8,20 @@ import pytest
 from tvm_ext.paddle import compile_model, from_paddle, load
 from tvm_ext.paddle.convert.registry import CONVERTERS
 
-from .cases import CASES
+from .cases import CASES, SLOW
 from .running import check_run
 
 VERSIONS = pytest.mark.parametrize("version", [2, 3])
 
 
-@pytest.mark.parametrize(("name", "version"), [(n, v) for n in CASES for v in CASES[n].versions])
+@pytest.mark.parametrize(
+    ("name", "version"),
+    [
+        pytest.param(n, v, marks=[pytest.mark.full] * (n in SLOW))
+        for n in CASES
+        for v in CASES[n].versions
+    ],
+)
 def test_operator(exported, name, version):
     folder = exported(version, name)
     model = compile_model(folder)

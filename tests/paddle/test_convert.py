@@ -302,3 +302,9 @@ def test_a_json_programs_lod_is_optional(tmp_path):
     assert model(boxes, np.array([0, 2, 3], "int32"), info)[:, 0].tolist() == [4, 4, 8]
     with refused(ValueError, "lod must end at the number of rows"):
         model(boxes, info, boxes_lod=[0, 1, 4])
+
+
+def test_a_sum_over_an_open_axis_that_is_empty():
+    model = compile_model(one_operation("pd_op.sum", [(-1, 40)], [0], keepdim=False))
+    for rows in (3, 0):
+        np.testing.assert_array_equal(model(ones(rows, 40)), rows * ones(40))
