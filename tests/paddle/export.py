@@ -84,17 +84,34 @@ def export_unrun(folder, build):
         record(folder, [])
 
 
+def calibrate(network, batch):
+    """Give each batch norm statistics of the size of its input.
+
+    With arbitrary ones the signal dies out in a deep network, and the answer tests only its end.
+    """
+
+    def fit(layer, inputs):
+        size = float((inputs[0] ** 2).mean()) ** 0.5
+        ranges = [(-0.3 * size, 0.3 * size), (0.6 * size**2, 1.6 * size**2), (0.4, 1), (-0.1, 0.1)]
+        tensors = [layer._mean, layer._variance, layer.weight, layer.bias]
+        for tensor, bounds in zip(tensors, ranges, strict=True):
+            tensor.set_value(np.random.uniform(*bounds, tensor.shape).astype("float32"))
+
+    kinds = paddle.nn.BatchNorm2D | paddle.nn.BatchNorm
+    norms = [layer for layer in network.sublayers() if isinstance(layer, kinds)]
+    hooks = [layer.register_forward_pre_hook(fit) for layer in norms]
+    network(paddle.to_tensor(batch))
+    for hook in hooks:
+        hook.remove()
+
+
 def export_network(folder, name):
     paddle.disable_static()
     make, declared, shapes, dtype = networks.NETWORKS[name]
     network = make(paddle)
-    for layer in network.sublayers():
-        if isinstance(layer, paddle.nn.BatchNorm2D | paddle.nn.BatchNorm):
-            ranges = [(-0.3, 0.3), (0.6, 1.6), (0.4, 1.0), (-0.3, 0.3)]
-            tensors = [layer._mean, layer._variance, layer.weight, layer.bias]
-            for tensor, bounds in zip(tensors, ranges, strict=True):
-                tensor.set_value(np.random.uniform(*bounds, tensor.shape).astype("float32"))
     network.eval()
+    if dtype == "float32":
+        calibrate(network, np.random.standard_normal(shapes[-1]).astype(dtype))
     spec = paddle.static.InputSpec(declared, dtype, "x")
     paddle.jit.save(network, str(folder / "inference"), input_spec=[spec])
     if dtype == "int64":

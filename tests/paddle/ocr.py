@@ -40,6 +40,7 @@ def samples(name):
     def batch(count, _, height, width):
         text = "Paddle {} runs on TVM\n" * 4
         pages = [render(text.format(*range(i, i + 4)), (width, height)) for i in range(count)]
+        pages = [page.rotate(180 * (i % 2)) for i, page in enumerate(pages)]
         return (np.stack(pages).transpose(0, 3, 1, 2) / 127.5 - 1).astype("float32", order="C")
 
     return [batch(*shape) for shape in SHAPES[name]]

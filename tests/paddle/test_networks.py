@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -34,6 +35,9 @@ def test_direction_classifier_saved_and_loaded(exported, version, tmp_path):
 @pytest.mark.parametrize("name", [*NETWORKS, *ocr.SHAPES])
 def test_two_sizes_from_one_compile(exported, version, name):
     folder, tolerance = exported(version, name), 1e-4 if name in NETWORKS else 1e-3
+    with np.load(folder / "run_0.npz") as record:
+        answers = record["out_0"]
+    assert np.abs(answers[0] - answers[1]).max() > 10 * tolerance * np.abs(answers).max()
     model = compile_model(folder)
     error = max(check_run(model, folder / f"run_{index}.npz", tolerance) for index in range(2))
     print(f"{name}, Paddle {version}: error {error:.1e}")

@@ -62,6 +62,13 @@ def test_loads_without_compiling_and_outlives_its_file(saved, monkeypatch):
     assert os.listdir(saved.parent) == [saved.name]
 
 
+def test_saving_and_loading_are_silent(model, tmp_path, capfd):
+    model.save(tmp_path / "m")
+    load_model(tmp_path / "m")
+    os.write(2, b"still open")
+    assert capfd.readouterr().err == "still open"
+
+
 def test_format_1_opens(tmp_path):
     """Users have such files, so this test must never change."""
     members = {

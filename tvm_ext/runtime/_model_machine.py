@@ -1,12 +1,15 @@
 """Compiled Relax code: whether this machine can run it, running it, and storing it."""
 
+import contextlib
 import functools
 import hashlib
+import os
 import platform
 import re
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Iterator, Mapping, Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -21,7 +24,7 @@ from .._tvm import SUPPORTED
 from ..errors import SetupError
 from ..schedules._targets import is_cpu, resolve_target
 from ._arrays import taking_numpy
-from ._saved_files import Contents, set_aside
+from ._saved_files import Contents, release, set_aside
 from ._threads import configure_threads
 
 # LLVM lists a CPU's preferences beside its instructions. One that is missed here costs a recompile.
@@ -29,6 +32,8 @@ _PREFERENCE = re.compile(
     r"(slow|fast|faster|false-deps|prefer|tuning|no-bypass|use|allow|idiv.|fuse|sbb|lea|pad)-"
     r"|.*fusion$|vzeroupper$|branch-hint$|ermsb$|fsrm$"
 )
+_CHATTER = re.compile(rb"executable\.cc:\d+: Warning: Scope (Saving|Loaded):")
+_STDERR_LOCK = threading.Lock()
 
 
 def _instructions(target: Target) -> set[str]:
@@ -74,12 +79,25 @@ def misfit(needed: Mapping[str, Any]) -> str | None:
     return f"it uses instructions that this CPU lacks: {missing}" if missing else None
 
 
+@contextlib.contextmanager
+def _without_chatter() -> Iterator[None]:
+    """Hold back stderr, and pass on all but the warning that TVM logs for each stored constant."""
+    with _STDERR_LOCK, tempfile.TemporaryFile() as held, os.fdopen(os.dup(2), "wb") as stderr:
+        os.dup2(held.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(stderr.fileno(), 2)
+            held.seek(0)
+            stderr.writelines(line for line in held if not _CHATTER.search(line))
+
+
 def link(executable: tvm.runtime.Executable) -> Contents | None:
     """`executable` as a shared library, or `None` if there is no C compiler to link it."""
     if cc.get_cc() is None:
         return None
     try:
-        with tempfile.TemporaryDirectory() as folder:
+        with tempfile.TemporaryDirectory() as folder, _without_chatter():
             library = Path(folder, "model.so")
             executable.export_library(str(library), workspace_dir=folder)
             return set_aside(lambda: [library.read_bytes()])
@@ -95,7 +113,9 @@ def load_library(library: Contents) -> tvm.runtime.Module:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             path = Path(folder, "model.so")
             path.write_bytes(library)
-            return tvm.runtime.load_module(str(path))
+            release(library)
+            with _without_chatter():
+                return tvm.runtime.load_module(str(path))
     except (OSError, RuntimeError, ValueError) as error:
         raise SetupError(f"it cannot be loaded: {' '.join(str(error).split())[:300]}") from error
 

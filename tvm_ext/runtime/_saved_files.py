@@ -66,3 +66,9 @@ def set_aside(pieces: Callable[[], Iterable[bytes]]) -> Contents:
             return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if file.tell() else b""
     except OSError:  # no room, or nowhere to write
         return b"".join(pieces())
+
+
+def release(contents: Contents) -> None:
+    """Give back the memory that reading `contents` took. They can still be read."""
+    if isinstance(contents, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+        contents.madvise(mmap.MADV_DONTNEED)

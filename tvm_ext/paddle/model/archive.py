@@ -15,11 +15,12 @@ import struct
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...errors import Error, InvalidValueError, MissingFileError, UnsupportedError
-from ...runtime._saved_files import Contents, replacing, set_aside
+from ...runtime._saved_files import Contents, release, replacing, set_aside
 from ..formats import pdiparams, pir, pir_writer
 from ..formats.files import blame, check_not_impostor
 from ..formats.loader import MAX_PROGRAM_BYTES, weight_types
@@ -67,6 +68,7 @@ def write(path: Path, source: Source, code: Code | None) -> None:
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, contents in members.items():
             archive.writestr(zipfile.ZipInfo(name), contents)
+            release(contents)
 
 
 def is_saved_model(path: Path) -> bool:
@@ -127,5 +129,8 @@ def _read_members(archive: zipfile.ZipFile, size: int) -> tuple[Source, Code | N
     if not isinstance(shapes, dict) or not isinstance(needs, dict | None):
         raise InvalidValueError(f"is damaged: {_MANIFEST} is malformed")
     program = Program(pir.read(b"".join(pieces(_PROGRAM, MAX_PROGRAM_BYTES))))
-    source = Source(program, set_aside(lambda: pieces(_WEIGHTS)), shapes)
-    return source, None if needs is None else Code(needs, set_aside(lambda: pieces(_LIBRARY)))
+    # Copying and checking these two is most of a load, and needs no interpreter lock.
+    with ThreadPoolExecutor(1) as pool:
+        weights = pool.submit(set_aside, lambda: pieces(_WEIGHTS))
+        code = None if needs is None else Code(needs, set_aside(lambda: pieces(_LIBRARY)))
+        return Source(program, weights.result(), shapes), code
