@@ -67,8 +67,8 @@ def cut_out(image: Image.Image, box: np.ndarray) -> Image.Image:
     return line.rotate(90, expand=True) if height >= 1.5 * width else line
 
 
-def line_batch(line: Image.Image, least_width: int, most_width: int = sys.maxsize) -> np.ndarray:
-    width = min(max(round(line.width * LINE_HEIGHT / line.height), 1), most_width)
+def line_batch(line: Image.Image, least_width: int) -> np.ndarray:
+    width = max(round(line.width * LINE_HEIGHT / line.height), 1)
     batch = as_batch(line.resize((width, LINE_HEIGHT)))
     return np.pad(batch, [(0, 0), (0, 0), (0, 0), (0, max(least_width - width, 0))])
 
@@ -80,7 +80,9 @@ def read_text(
     image, alphabet, texts = image.convert("RGB"), ["", *keys, " "], []
     for box in find_lines(detector, image):
         line = cut_out(image, box)
-        if classifier(line_batch(line, CLASSIFIER_WIDTH, CLASSIFIER_WIDTH))[0, 1] > TURN_THRESHOLD:
+        # The classifier is surer of a long line's start than of all of it, squeezed to fit.
+        start = line_batch(line, CLASSIFIER_WIDTH)[..., :CLASSIFIER_WIDTH]
+        if classifier(start)[0, 1] > TURN_THRESHOLD:
             line = line.rotate(180)
         [steps] = recogniser(line_batch(line, LEAST_LINE_WIDTH))
         if steps.shape[1] != len(alphabet):
