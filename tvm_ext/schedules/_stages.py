@@ -315,6 +315,9 @@ def with_body(realize: s_tir.SBlockRealize, body: tirx.Stmt) -> s_tir.SBlockReal
 
 def inlined(func: tirx.PrimFunc) -> tirx.PrimFunc:
     """`func` with all that pays inlined. A reduction keeps its own stage, and so its vectors."""
+    if func.body.block.name_hint != "root":  # TE leaves a lone extern without a root around it
+        root = s_tir.SBlock([], [], [], "root", func.body)
+        return func.with_body(s_tir.SBlockRealize([], True, root))
     sch = s_tir.Schedule(func)
     inline_all(sch, epilogues=False)
     if nesting(sch.mod["main"].body) > max(nesting(func.body), 1):
@@ -328,12 +331,12 @@ def inlined(func: tirx.PrimFunc) -> tirx.PrimFunc:
 
 def rewrite(func: tirx.PrimFunc, rewrite_one: Callable[[tirx.Stmt], tirx.Stmt]) -> s_tir.Schedule:
     """A schedule of `func` with each top-level statement rewritten."""
-    stmts = [_keep_shape(buffer) for buffer in func.body.block.alloc_buffers]
+    stmts = [keep_shape(buffer) for buffer in func.body.block.alloc_buffers]
     stmts += [rewrite_one(stmt) for stmt in top_level(func)]
     return s_tir.Schedule(func.with_body(with_body(func.body, sequence(stmts))))
 
 
-def _keep_shape(buffer: tirx.Var) -> tirx.Stmt:
+def keep_shape(buffer: tirx.Var) -> tirx.Stmt:
     """A read that lowering drops, but only after it has kept `buffer` from being compacted.
 
     TVM shrinks a buffer to the region that it finds accessed. For fused symbolic loops that region
