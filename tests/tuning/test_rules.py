@@ -5,11 +5,11 @@ from tvm.target import Target
 
 import tvm_ext
 from tvm_ext.schedules._stages import find, top_level
-from tvm_ext.schedules._targets import resolve_target
+from tvm_ext.schedules._targets import resolve_target, vector_bits
 from tvm_ext.schedules._tuned import finished, replay
 from tvm_ext.schedules._workloads import workload_of
 from tvm_ext.tuning import space_generator
-from tvm_ext.tuning._rules import space
+from tvm_ext.tuning._rules import spaces
 from tvm_ext.tuning._search import Search, cost_model
 
 from .programs import READS, check_matmul_relu, matmul_relu
@@ -19,7 +19,7 @@ TARGET = Target({**resolve_target("llvm").export(), "num-cores": 2})
 
 def proposals(func, seed=0):
     workload = workload_of(func)
-    search = Search(workload, TARGET, space(TARGET, True), cost_model(), [seed])
+    search = Search(workload, TARGET, spaces(TARGET)[0], cost_model(), [seed])
     return [finished(replay(workload, t.as_json()), TARGET) for t in search.propose()]
 
 
@@ -60,8 +60,21 @@ def test_our_operators_are_offered_vectors_with_and_without_threads(shape):
     np.testing.assert_allclose(got, np.cbrt(given), rtol=1e-6)
 
 
+def test_the_first_space_fills_whole_registers():
+    register = vector_bits(TARGET) // 32
+    for func in proposals(matmul_relu("plain")):
+        [update] = [
+            loop
+            for loop in find(func, tirx.For)
+            if isinstance(loop.body, s_tir.SBlockRealize)
+            and loop.body.block.name_hint in ("B_update", "B_rf_update")
+            and "meta_schedule.tiling_structure" in loop.body.block.annotations
+        ]
+        assert update.kind == tirx.ForKind.VECTORIZED and int(update.extent) % register == 0
+
+
 def test_the_seed_decides_the_proposals():
     first, again, other = (
-        [func.script() for func in proposals(matmul_relu("plain", 8), seed)] for seed in (0, 0, 1)
+        [func.script() for func in proposals(matmul_relu("plain", 16), seed)] for seed in (0, 0, 1)
     )
     assert first == again != other

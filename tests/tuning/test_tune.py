@@ -218,10 +218,9 @@ def test_the_command_tunes_a_model(tmp_path, clock, hits):
     model, folder = save_linear(tmp_path, ".json"), tmp_path / "records"
     options = ["--shape=x=64,3", f"--database={folder}"]
     assert cli.main(["tune", str(model), "--trials=2", *options]) == 0
-    mod = tvm_ext.from_paddle(model, {"x": (64, 3)})
-    machine = tvm.relax.VirtualMachine(tvm_ext.build(mod, database=folder), tvm.cpu())
+    assert cli.main(["compile", str(model), "-o", str(tmp_path / "saved"), *options]) == 0
     x = np.random.default_rng(0).standard_normal((64, 3), np.float32)
-    got = machine["main"](tvm.runtime.tensor(x)).numpy()
+    got = tvm_ext.load_model(tmp_path / "saved")(x)
     np.testing.assert_allclose(got, linear_answer(x), rtol=1e-5, atol=1e-5)
     assert hits == [True]
 

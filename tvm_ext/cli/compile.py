@@ -27,8 +27,7 @@ def _shape(text: str) -> tuple[str, list[int]]:
     raise argparse.ArgumentTypeError(f"must be like x=1,3,224,224, not {text!r}")
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a folder, a prefix, a .json or a .pdmodel")
+def add_shape_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--shape",
         type=_shape,
@@ -37,7 +36,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME=N,N,...",
         help="fix an input's open dimensions; -1 leaves one open",
     )
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a folder, a prefix, a .json or a .pdmodel")
+    add_shape_option(parser)
     parser.add_argument("--target", default="llvm", help="a TVM target (default: this CPU)")
+    parser.add_argument("--database", metavar="DIR", help="a folder that `tvm-ext tune` wrote")
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="FILE")
 
 
@@ -79,7 +84,8 @@ def run(args: argparse.Namespace) -> int:
 
     check_destination(args.output)
     with progress("compiling"):
-        model = compile_model(args.model, by_name("--shape", args.shape), args.target)
+        shapes = by_name("--shape", args.shape)
+        model = compile_model(args.model, shapes, args.target, database=args.database)
     with progress("saving"):
         model.save(args.output)
     return 0

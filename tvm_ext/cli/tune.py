@@ -14,7 +14,7 @@ from ..runtime._build import as_program
 from ..runtime._shapes import Pattern
 from ..runtime._trace import trace
 from ._options import positive
-from .compile import _shape, by_name
+from .compile import add_shape_option, by_name
 
 if TYPE_CHECKING:
     from ..tuning._kernels import Kernel
@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--database", metavar="DIR", required=True, help="made if need be")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--quiet", action="store_true", help="show no progress")
-    parser.add_argument("--shape", type=_shape, action="append", default=[])
+    add_shape_option(parser)
 
 
 def _operator_kernels(name: str) -> list["Kernel"]:

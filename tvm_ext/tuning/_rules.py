@@ -23,6 +23,7 @@ from ..schedules.inline._primitive import prepare
 # Not the primitive's own record, which `replay_trace` would act on before the loops are final.
 _MARK = "tvm_ext.inline_last"
 _FINAL = "tvm_ext.final"  # TVM's postprocessor leaves alone a loop that has any annotation
+_TILED = "meta_schedule.tiling_structure"
 _REGISTERS = (1, 2, 4)  # that one vector may fill
 # TVM also tries 512, at which a candidate may take 20 s to compile, and again in every `build`.
 _UNROLLED_STEPS = [0, 16, 64]
@@ -84,16 +85,41 @@ def inline_marked(sch: s_tir.Schedule) -> bool:
     return True
 
 
+def _has_whole_vectors(sch: s_tir.Schedule, bits: int) -> bool:
+    """Whether each tiled reduction whose rows could fill whole registers does so.
+
+    Most random tilings do not, and trials on them teach the cost model little.
+    """
+    body = sch.mod["main"].body
+    vectors = [loop for loop in find(body, tirx.For) if loop.kind == tirx.ForKind.VECTORIZED]
+    widths = {b.name_hint: int(loop.extent) for loop in vectors for b in find(loop, s_tir.SBlock)}
+    for block in find(body, s_tir.SBlock):
+        if _TILED in block.annotations and isinstance(block.body, tirx.BufferStore):
+            register, shape = lanes(block.body, bits), block.body.buffer.shape
+            if (
+                shape
+                and int(shape[-1]) % register == 0
+                and widths.get(block.name_hint, 1) % register
+            ):
+                return False
+    return True
+
+
 @derived_object
-class _InlineMarked(ms.postproc.PyPostproc):
+class _Postproc(ms.postproc.PyPostproc):
+    """A function that may change a candidate, and says whether to keep it."""
+
+    def __init__(self, apply: Callable[[s_tir.Schedule], bool]) -> None:
+        self._apply = apply
+
     def _initialize_with_tune_context(self, context: ms.TuneContext) -> None:
         pass
 
     def apply(self, sch: s_tir.Schedule) -> bool:
-        return inline_marked(sch)
+        return self._apply(sch)
 
     def clone(self) -> Any:
-        return _InlineMarked()
+        return _Postproc(self._apply)
 
 
 def _offer_vectors(sch: s_tir.Schedule, root: SBlockRV, bits: int) -> list[s_tir.Schedule]:
@@ -142,8 +168,7 @@ def cpu_target(target: TargetLike) -> Target:
     return resolved
 
 
-def space(target: Target, epilogues: bool, *last: ms.Postproc) -> ms.SpaceGenerator:
-    """TVM's space with our rules. Its candidates are yet to go through `inline_marked`."""
+def _space(target: Target, epilogues: bool, *last: ms.Postproc) -> ms.SpaceGenerator:
     bits = vector_bits(target)
     rules = [_Rule(_mark_epilogue)] if epilogues else []
     rules.append(_Rule(lambda sch, block: _offer_vectors(sch, block, bits)))
@@ -166,11 +191,18 @@ def space(target: Target, epilogues: bool, *last: ms.Postproc) -> ms.SpaceGenera
     )
 
 
+def spaces(target: Target) -> list[ms.SpaceGenerator]:
+    """Ever wider spaces, to search in turn. Their candidates have yet to meet `inline_marked`."""
+    bits = vector_bits(target)
+    in_vectors = _Postproc(lambda sch: _has_whole_vectors(sch, bits))
+    return [_space(target, True, in_vectors), _space(target, True), _space(target, False)]
+
+
 def space_generator(target: TargetLike = "llvm") -> ms.SpaceGenerator:
-    """The space that `tune` searches, for use as `space=` in MetaSchedule's own functions.
+    """TVM's space with our rules, for use as `space=` in MetaSchedule's own functions.
 
     It is TVM's default for LLVM without its inlining rules, so give it a function that has been
     through `InlineAll(epilogues=False)`. In every candidate the consumers of reductions are inlined
     or fused, where that is legal. Rebuild a record with `replay_trace`.
     """
-    return space(cpu_target(target), True, _InlineMarked())
+    return _space(cpu_target(target), True, _Postproc(inline_marked))

@@ -19,7 +19,7 @@ from ..schedules._tuned import UNREADABLE, finished, first_line, replay
 from ..schedules._workloads import named_like
 from ._kernels import Kernel
 from ._report import KernelResult
-from ._rules import space
+from ._rules import spaces
 from ._search import Search
 from ._store import FAILED, Record, Store
 from ._worker import TrialError, Worker
@@ -56,8 +56,7 @@ class Task:
         self._entry = session.store.entry(kernel.name, kernel.workload, session.target)
         self._workload = named_like(kernel.workload, session.store.workload(self._entry))
         self._default = schedule(self._workload["main"], session.target)
-        # With epilogues inlined; and without, once no tiling is left that allows it.
-        self._spaces = [space(session.target, epilogues) for epilogues in (True, False)]
+        self._spaces = spaces(session.target)
         self._search: Search | None = None
         self._waiting: list[Trace] = []
         self._usable: list[tuple[Trace, float]] = []

@@ -11,6 +11,7 @@ from ...errors import Error, InvalidValueError, SetupError
 from ...runtime import _model_machine as machine
 from ...runtime import build
 from ...runtime._saved_files import as_path, check_destination
+from ...schedules._database import DatabaseLike
 from ...schedules._targets import TargetLike, resolve_target
 from ..convert import from_paddle
 from ..convert.inputs import Shapes
@@ -99,16 +100,19 @@ def compile_model(
     model: str | os.PathLike[str] | Program,
     shapes: Shapes | None = None,
     target: TargetLike = "llvm",
+    *,
+    database: DatabaseLike | None = None,
 ) -> Model:
     """Compile a Paddle program, or the saved Paddle model at a path.
 
     `shapes` fixes open dimensions, by input name. Those that it omits, or gives as `None` or -1,
     stay open, and the one compile serves every size. A bare "llvm" means this host's CPU.
+    `database` is a folder that `tune` wrote, for the same shapes.
     """
     resolved = resolve_target(target)
     program = model if isinstance(model, Program) else load(model)
     shapes = Signature(program, {} if shapes is None else shapes).shapes
-    executable = build(from_paddle(program, shapes), resolved)
+    executable = build(from_paddle(program, shapes), resolved, database=database)
     return Model(archive.Source.of(program, shapes), machine.needs(resolved), executable)
 
 
