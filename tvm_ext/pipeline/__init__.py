@@ -7,15 +7,28 @@ from tvm.target import Target
 
 from ..schedules import schedule
 from ..schedules._database import DatabaseLike
-from ..schedules._targets import TargetLike, resolve_target
+from ..schedules._targets import TargetLike, is_cpu, resolve_target
+from ._channels_last import channels_last
+from ._constants import fold_weights
 from ._lowering import keep_tuple_fields
+from ._vector_math import vector_math
 
 __all__ = ["get_pipeline"]
 
 
 def _to_kernels(target: Target) -> list[Pass]:
     """From operators to fused kernels."""
+    layers = [
+        relax.transform.ConvertToDataflow(1),
+        fold_weights,
+        relax.transform.CanonicalizeBindings(),
+        relax.transform.DeadCodeElimination(),
+        channels_last(target),
+        relax.transform.CanonicalizeBindings(),
+        relax.transform.DeadCodeElimination(),
+    ]
     return [
+        *(layers if is_cpu(target) else []),
         relax.backend.DispatchSampling(),
         relax.backend.DispatchSortScan(),
         relax.transform.LegalizeOps(),
@@ -26,6 +39,7 @@ def _to_kernels(target: Target) -> list[Pass]:
         # A reshape becomes a view. TVM recognises one only while it has no schedule.
         relax.transform.RewriteDataflowReshape(),
         relax.transform.DeadCodeElimination(),
+        *([vector_math] if is_cpu(target) else []),
     ]
 
 

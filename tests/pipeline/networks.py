@@ -1,0 +1,41 @@
+"""Small Relax networks with seeded weights, and TVM's own unscheduled answers for them."""
+
+import numpy as np
+import tvm
+from tvm import relax
+
+import tvm_ext
+from tests.relax.test_operators import module, run
+from tvm_ext.testing._compare import difference
+
+op, nn = relax.op, relax.op.nn
+
+
+class Weights:
+    def __init__(self, seed=0):
+        self.rng = np.random.default_rng(seed)
+
+    def __call__(self, *shape):
+        fan_in = np.prod(shape[1:]) if len(shape) == 4 else 1
+        return relax.const((self.rng.normal(size=shape) / np.sqrt(fan_in)).astype("float32"))
+
+
+def kernels(mod, target="llvm"):
+    """The names of the kernels that our pipeline makes, without their numbering."""
+    functions = tvm_ext.get_pipeline(target)(mod).functions_items()
+    return sorted(name.name_hint for name, f in functions if "tirx.is_scheduled" in f.attrs)
+
+
+def check(body, shape, *, declared=None, target="llvm", sizes=()):
+    """Compare `body(x, weights)` through our pipeline with the same through plain tvm.compile."""
+
+    def make(dims):
+        return module(lambda x: body(x, Weights()), (dims, "float32"))
+
+    ours = tvm_ext.build(make(declared or shape), target)
+    for dims in (shape, *sizes):
+        x = np.random.default_rng(1).normal(size=dims).astype("float32")
+        plain = tvm.compile(relax.transform.DecomposeOpsForInference()(make(dims)), "llvm")
+        for got, want in zip(run(ours, x), run(plain, x), strict=True):
+            assert got.shape == want.shape
+            assert difference(got.ravel(), want.ravel(), tolerance=2e-5) is None

@@ -1,0 +1,154 @@
+"""Each layer kernel on seeded random attributes, against TVM's own operator."""
+
+import re
+
+import numpy as np
+import pytest
+from tvm import tirx
+
+import tvm_ext
+from tests.pipeline.networks import Weights, check, kernels, nn, op
+from tests.relax.test_operators import module
+
+N, H, W = (tirx.Var(name, "int64") for name in "nhw")
+GENERIC = {"kind": "llvm", "mcpu": "generic"}  # four lanes on x86 and on Arm
+SEEDS = [*range(8), *(pytest.param(seed, marks=pytest.mark.full) for seed in range(8, 60))]
+
+
+def draw(seed):
+    """A function that picks `count` of its choices, or one."""
+    rng = np.random.default_rng(seed)
+    return lambda choices, count=None: rng.choice(choices, count).tolist()
+
+
+def check_at_random(seed, body, channels, least=9):
+    """Even seeds have static shapes, and odd ones symbolic. Every third has narrow vectors."""
+    pick = draw(seed + 1000)
+    shapes = [(pick([1, 2]), channels, *pick(range(least, least + 14), 2)) for _ in range(2)]
+    target = GENERIC if seed % 3 == 0 else "llvm"
+    if seed % 2:
+        check(body, shapes[0], declared=(N, channels, H, W), sizes=shapes[1:], target=target)
+    else:
+        check(body, shapes[0], target=target)
+
+
+def window(pick):
+    return {
+        "strides": pick([1, 2, 3], 2),
+        "dilation": pick([1, 1, 2], 2),
+        "padding": pick([0, 1, 2], 4),
+    }
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_convolution(seed):
+    pick = draw(seed)
+    groups, inputs, outputs = pick([1, 1, 2, 6]), pick([1, 3, 8, 21]), pick([1, 3, 8, 25, 40])
+    size, attrs = pick([1, 1, 2, 3, 5], 2), window(pick)
+
+    def body(x, w):
+        y = nn.conv2d(x, w(groups * outputs, inputs, *size), groups=groups, **attrs)
+        return nn.relu(op.add(y, w(groups * outputs, 1, 1)))
+
+    check_at_random(seed, body, groups * inputs)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_winograd(seed):
+    pick = draw(seed)
+    inputs, outputs, padding = pick([16, 21, 40]), pick([16, 24, 35]), pick([0, 1, 2], 4)
+
+    def body(x, w):
+        return nn.leakyrelu(
+            op.add(nn.conv2d(x, w(outputs, inputs, 3, 3), padding=padding), w(outputs, 1, 1))
+        )
+
+    assert (
+        kernels(module(lambda x: body(x, Weights()), ((1, inputs, 20, 20), "float32")))[-1]
+        == "winograd"
+    )
+    check_at_random(seed, body, inputs, least=3 if seed % 2 else 30)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_depthwise(seed):
+    pick = draw(seed)
+    channels, size, attrs = pick([2, 7, 16, 27]), pick([1, 3, 4, 5], 2), window(pick)
+    check_at_random(
+        seed,
+        lambda x, w: nn.silu(nn.conv2d(x, w(channels, 1, *size), groups=channels, **attrs)),
+        channels,
+    )
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_transposed_convolution(seed):
+    pick = draw(seed)
+    groups, inputs, outputs = pick([1, 1, 3]), pick([2, 9]), pick([1, 5, 16])
+    size, strides = pick([1, 2, 3, 4], 2), pick([1, 2, 3], 2)
+    attrs = {
+        "padding": [pick(range(k)) for k in size * 2],
+        "output_padding": [pick(range(s)) for s in strides],
+        "groups": groups,
+    }
+
+    def body(x, w):
+        y = nn.conv2d_transpose(x, w(groups * inputs, outputs, *size), strides, **attrs)
+        return op.sigmoid(
+            op.multiply(nn.relu(op.add(y, w(groups * outputs, 1, 1))), w(groups * outputs, 1, 1))
+        )
+
+    check_at_random(seed, body, groups * inputs)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_pooling(seed):
+    pick = draw(seed)
+    size = pick([2, 3, 4], 2)
+    attrs = {
+        "strides": pick([1, 2], 2),
+        "padding": pick([0, 1], 4),
+        "ceil_mode": pick([True, False]),
+    }
+
+    def body(x, _):
+        averages = [
+            nn.avg_pool2d(x, size, count_include_pad=flag, **attrs) for flag in (True, False)
+        ]
+        pools = [nn.max_pool2d(x, size, **attrs), *averages, nn.adaptive_avg_pool2d(x, 1)]
+        return op.concat([op.flatten(pool) for pool in pools])
+
+    check_at_random(seed, body, pick([1, 5, 19]))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_dense(seed):
+    pick = draw(seed)
+    rows, inputs, outputs = pick([1, 3, 13], pick([0, 1, 2])), pick([1, 7, 64]), pick([1, 10, 131])
+
+    def body(x, w):
+        return op.clip(op.subtract(w(outputs), op.matmul(x, w(inputs, outputs))), -1.0, 2.0)
+
+    check(body, (*rows, inputs), declared=(N, *rows[1:], inputs) if rows and seed % 2 else None)
+
+
+@pytest.mark.parametrize(
+    ("target", "instruction"),
+    [
+        ({"mtriple": "x86_64-linux-gnu", "mcpu": "haswell"}, r"vfmadd\w+ps\s.*%ymm"),
+        ({"mtriple": "x86_64-linux-gnu", "mcpu": "skylake-avx512"}, r"vfmadd\w+ps\s.*%zmm2\d"),
+        ({"mtriple": "aarch64-linux-gnu", "mcpu": "neoverse-n1"}, r"fmla\s+v2\d\.4s"),
+    ],
+    ids=["avx2", "avx512", "neon"],
+)
+def test_tiles_follow_the_targets_registers(target, instruction):
+    """Compiled only. The other tests run whichever of these the host has."""
+
+    def body(x, w=Weights()):  # noqa: B008
+        y = nn.conv2d(nn.conv2d(x, w(64, 64, 1, 1)), w(64, 64, 3, 3), padding=1)
+        return nn.conv2d(y, w(64, 1, 3, 3), groups=64)
+
+    executable = tvm_ext.build(
+        module(body, ((1, 64, 28, 28), "float32")), {"kind": "llvm", **target}
+    )
+    assert re.search(instruction, executable.mod.imports[0].inspect_source("asm"))

@@ -1,0 +1,81 @@
+"""Folding in NumPy what importers leave around weights. TVM would compile a kernel for each."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tvm
+from tvm import relax
+from tvm.ir.transform import PassContext, module_pass
+
+from ._graph import Block, array_of, operator_of, rewrite_blocks, shape_of
+
+_RESHAPES = ("reshape", "expand_dims", "squeeze", "flatten")
+_ARITHMETIC: dict[str, Callable[..., Any]] = {
+    "add": np.add,
+    "subtract": np.subtract,
+    "multiply": np.multiply,
+    "divide": np.divide,
+    "sqrt": np.sqrt,
+    "negative": np.negative,
+}
+
+
+def _folded(call: relax.Call, var: relax.Var) -> np.ndarray | None:
+    name, shape = operator_of(call), shape_of(var)
+    if shape is None or name not in (*_RESHAPES, *_ARITHMETIC, "permute_dims"):
+        return None
+    first = array_of(call.args[0])
+    if first is None or not all(isinstance(dim, tvm.tirx.IntImm) for dim in shape):
+        return None
+    if name in _RESHAPES:
+        return first.reshape([int(dim) for dim in shape])
+    if name == "permute_dims":
+        return first.transpose(call.attrs.axes and [int(axis) for axis in call.attrs.axes])
+    arrays = [array_of(argument) for argument in call.args]
+    with np.errstate(all="ignore"):
+        return None if any(a is None for a in arrays) else np.asarray(_ARITHMETIC[name](*arrays))
+
+
+def _as_affine(call: relax.Call, block: Block) -> relax.Var | None:
+    """An inference batch norm as a product and a sum."""
+    shape, arrays = shape_of(call.args[0]), [array_of(argument) for argument in call.args[1:]]
+    if shape is None or call.attrs.training or any(array is None for array in arrays):
+        return None
+    gamma, beta, mean, variance = (np.asarray(array, np.float64) for array in arrays)
+    scale = (gamma if call.attrs.scale else 1) / np.sqrt(variance + call.attrs.epsilon)
+    shift = (beta if call.attrs.center else 0) - mean * scale
+    layout = [-1] + [1] * (len(shape) - 1 - call.attrs.axis % len(shape))
+    scale, shift = (relax.const(a.reshape(layout).astype("float32")) for a in (scale, shift))
+    return block.emit(relax.op.add(block.emit(relax.op.multiply(call.args[0], scale)), shift))
+
+
+def _fold(bindings: Sequence[relax.Binding], block: Block) -> None:
+    constants: dict[relax.Var, relax.Expr] = {}
+    normalized: dict[relax.Var, relax.Var] = {}
+    for binding in bindings:
+        var, value = binding.var, binding.value
+        if not isinstance(binding, relax.VarBinding):
+            block.bindings.append(binding)
+            continue
+        if operator_of(value) and any(argument in constants for argument in value.args):
+            arguments = [constants.get(argument, argument) for argument in value.args]
+            value = relax.Call(value.op, arguments, value.attrs, value.ty_args)
+        if (array := _folded(value, var)) is not None:
+            value = relax.const(np.asarray(array, order="C"))
+        elif (
+            operator_of(value) == "nn.batch_norm"
+            and (result := _as_affine(value, block)) is not None
+        ):
+            normalized[var] = result
+        elif isinstance(value, relax.TupleGetItem) and value.index == 0:
+            value = normalized.get(value.tuple_value, value)
+        if isinstance(value, tvm.ir.GenericConst):
+            constants[var] = value
+        block.emit(value, var)
+
+
+@module_pass(opt_level=0, name="tvm_ext.FoldWeights")
+def fold_weights(mod: tvm.IRModule, _: PassContext) -> tvm.IRModule:
+    """Fold reshapes and arithmetic of float32 constants, and make batch norm an affine map."""
+    return rewrite_blocks(mod, _fold)

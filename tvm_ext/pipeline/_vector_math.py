@@ -1,0 +1,27 @@
+"""Stock kernels' exp, log and sigmoid as vector code."""
+
+import tvm
+import tvm_ffi
+from tvm import tirx
+from tvm.ir.transform import PassContext
+
+from ..ops import _math
+from ..ops._arguments import dtype_of
+from ..ops._intrinsic import nesting
+
+_FORMULAS = {"tirx.exp": _math.exp, "tirx.log": _math.log, "tirx.sigmoid": _math.sigmoid}
+
+
+def _replace(call: tvm.ir.Call) -> tirx.Expr:
+    formula = _FORMULAS.get(getattr(call.op, "name", ""))
+    if formula is None or dtype_of(call) != "float32" or nesting(call):
+        return call
+    return formula(call.args[0])
+
+
+@tirx.transform.prim_func_pass(opt_level=0, name="tvm_ext.VectorMath")
+def vector_math(func: tirx.PrimFunc, _mod: tvm.IRModule, _context: PassContext) -> tirx.PrimFunc:
+    """Use our formulas, which are within 4 ulp, where TVM would call libm for each lane."""
+    if "tirx.is_scheduled" in func.attrs:
+        return func
+    return tvm_ffi.structural_map(func, (tvm.ir.Call, _replace))

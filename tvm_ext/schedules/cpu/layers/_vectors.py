@@ -1,0 +1,109 @@
+"""Writing a kernel in vectors and flat offsets."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from tvm import te, tirx
+from tvm.script.ir_builder import tirx as T
+from tvm.target import Target
+
+from ....ops._arguments import static
+from ....ops._serial import Buffer, Index, int64, serial_kernel, snapshot
+from ..._stages import keep_shape
+from ..._targets import vector_bits
+from .._stack import variables_on_stack
+
+# Between the layers of a network the pool's threads are awake, and a launch costs about 2 us.
+_THREADED_OPERATIONS = 2**17
+_OPAQUE = 8  # Relax's code for a kernel that must not be fused
+
+
+class Machine(NamedTuple):
+    lanes: int  # of float32, in a vector register
+    registers: int
+
+    @staticmethod
+    def of(target: Target) -> "Machine":
+        bits = vector_bits(target)
+        is_x86 = str(target.attrs.get("mtriple", "")).startswith(("x86", "i686"))
+        return Machine(bits // 32, 16 if is_x86 and bits < 512 else 32)
+
+    def width(self, channels: int) -> int:
+        """The widest vector that `channels` can fill."""
+        return min(self.lanes, 1 << channels.bit_length() - 1)
+
+
+def ceil_div(a: Any, b: int) -> Any:
+    return (a + (b - 1)) // b
+
+
+def divide(a: tirx.Expr, b: Index) -> tuple[tirx.Expr, tirx.Expr]:
+    """`divmod` of numbers that are not negative, with nothing for TVM to prove about signs."""
+    a = snapshot(a)
+    return snapshot(tirx.truncdiv(a, int64(b))), snapshot(tirx.truncmod(a, int64(b)))
+
+
+def start_of(piece: tirx.Expr, size: int, extent: int) -> tirx.Expr:
+    """Where a piece begins. The last is moved back to overlap its neighbour, so none is partial."""
+    return piece * size if extent % size == 0 else tirx.min(piece * size, extent - size)
+
+
+def tasks(count: Index, operations: Index) -> Any:
+    """A loop that threads share, unless the whole is known to be too little work."""
+    small = static(int64(operations)) is not None and int(operations) < _THREADED_OPERATIONS
+    return (T.serial if small else T.parallel)(int64(0), int64(count))
+
+
+def let(value: tirx.Expr) -> tirx.Expr:
+    """Compute a vector once. This is quicker to compile than `snapshot`, but TVM's analyzer sees
+    through it, and so takes exponential time over a long chain."""
+    return T.Bind(value)
+
+
+def splat(value: tirx.Expr | float, width: int) -> tirx.Expr:
+    value = tirx.const(value, "float32") if isinstance(value, int | float) else value
+    return value if width == 1 else tirx.Broadcast(value, width)
+
+
+def _at(buffer: Buffer, offset: Index, width: int) -> list[tirx.Expr]:
+    last = int64(offset) if width == 1 else tirx.Ramp(int64(offset), int64(1), width)
+    return [*(int64(0) for _ in buffer.shape[1:]), last]
+
+
+def load(buffer: Buffer, offset: Index, width: int = 1) -> tirx.Expr:
+    """`width` elements from a flat `offset`, whatever the buffer's rank."""
+    return tirx.BufferLoad(buffer, _at(buffer, offset, width))
+
+
+def put(buffer: Buffer, offset: Index, value: tirx.Expr) -> None:
+    T.buffer_store(buffer, value, _at(buffer, offset, lanes_of(value)))
+
+
+def lanes_of(value: tirx.Expr) -> int:
+    return int(str(value.ty.dtype).partition("x")[2] or 1)
+
+
+def prefetch(buffer: Buffer, offset: tirx.Expr) -> None:
+    """Ask for a line in the second-level cache. An offset past the end does no harm."""
+    address = tirx.address_of(load(buffer, offset))
+    T.evaluate(tirx.call_intrin("void", "tirx.prefetch", address, 0, 2, 1))
+
+
+def scratch(count: Index) -> Buffer:
+    buffer = T.alloc_buffer((int64(count),), "float32")
+    T.evaluate(keep_shape(buffer).value)
+    return buffer
+
+
+def kernel(
+    name: str, body: Callable[..., None], inputs: Sequence[Sequence[Index]], output: Sequence[Index]
+) -> tirx.PrimFunc:
+    """A scheduled function. `body` is called with the output's buffer, and then the inputs'."""
+    tensors = {
+        f"input{i}": te.placeholder([int64(dim) for dim in shape], "float32", f"input{i}")
+        for i, shape in enumerate(inputs)
+    }
+    outputs = {"output": ([int64(dim) for dim in output], "float32")}
+    made = serial_kernel(name, lambda *buffers: body(buffers[-1], *buffers[:-1]), tensors, outputs)
+    func = te.create_prim_func([*tensors.values(), *made]).without_attr("global_symbol")
+    return variables_on_stack(func).with_attr({"tirx.is_scheduled": True, "op_pattern": _OPAQUE})
