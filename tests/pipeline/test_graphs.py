@@ -81,7 +81,21 @@ def weights_from_the_input(x, w):
     return nn.conv2d(conv(x, w), op.mean(x, [2, 3], keepdims=True))
 
 
-NETWORKS = [residual, scaled_hard_swish, squeeze_and_excite, shared_intermediates, broadcasts]
+def match_cast(x, w):
+    y = conv(x, w)
+    n, _, h, _ = y.ty.shape.values
+    kind = relax.TensorType((n, 12, h, tirx.Var("renamed", "int64")), "float32")
+    return op.sum(conv(relax.BlockBuilder.current().match_cast(y, kind), w, 1), [3])
+
+
+NETWORKS = [
+    match_cast,
+    residual,
+    scaled_hard_swish,
+    squeeze_and_excite,
+    shared_intermediates,
+    broadcasts,
+]
 NETWORKS += [join_shuffle_and_split, resizes, softmax_after_layer_norm]
 
 

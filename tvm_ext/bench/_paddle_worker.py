@@ -115,6 +115,32 @@ def multiclass_nms(boxes: np.ndarray, scores: np.ndarray, **attributes: Any) -> 
     return functools.partial(_C_ops.multiclass_nms3, tensor(boxes), tensor(scores), None, *values)
 
 
+def model(program: str, weights: str, threads: int, **arrays: np.ndarray) -> Call:
+    """Paddle Inference with oneDNN. The arrays are named by their positions."""
+    from paddle import inference
+
+    config = inference.Config(program, weights)
+    config.enable_mkldnn()
+    config.set_cpu_math_library_num_threads(threads)
+    config.disable_glog_info()
+    predictor = inference.create_predictor(config)
+
+    def call() -> list[np.ndarray]:
+        for position, name in enumerate(predictor.get_input_names()):
+            predictor.get_input_handle(name).copy_from_cpu(arrays[f"input{position}"])
+        predictor.run()
+        return [predictor.get_output_handle(n).copy_to_cpu() for n in predictor.get_output_names()]
+
+    return call
+
+
+def to_onnx(program: str, weights: str, file: str) -> Call:
+    import paddle2onnx
+
+    paddle2onnx.export(program, weights, file, opset_version=14, verbose=False)
+    return tuple
+
+
 OPERATORS: dict[str, Callable[..., Call]] = {
     make.__name__: make
     for make in (
@@ -125,8 +151,10 @@ OPERATORS: dict[str, Callable[..., Call]] = {
         bpr_loss,
         fill_constant,
         iou_similarity,
+        model,
         multiclass_nms,
         prior_box,
+        to_onnx,
         yolo_box,
     )
 }

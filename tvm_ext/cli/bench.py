@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import importlib.util
+import os
 import sys
 
 import numpy as np
@@ -12,55 +13,114 @@ from ..errors import InvalidValueError, SetupError
 from ..runtime._threads import configure_threads
 from ..schedules._targets import resolve_target
 from ._options import positive
+from .compile import add_shape_option, by_name
 
-HELP = "compile operators, check their answers, and time them beside every installed peer"
+HELP = "compile operators or Paddle models, check the answers, and time them beside their peers"
 _MAX_SCALE = 100  # about 10 GB at the peak, with the references
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("names", nargs="*", metavar="NAME", help="operators (default: all)")
+    parser.add_argument(
+        "names", nargs="*", metavar="NAME", help="operators or models (default: every operator)"
+    )
     parser.add_argument(
         "--peer-python", metavar="PATH", help="an interpreter that has Paddle 2.6.2"
     )
-    parser.add_argument("--scale", type=positive, default=1, help="multiply each input's size")
     parser.add_argument("--rounds", type=positive, default=5, help="turns for each contender")
+    parser.add_argument("--scale", type=positive, default=1, help="multiply each operator's input")
+    add_shape_option(parser)
+    parser.add_argument(
+        "--open", action="store_true", help="compile a model with its open dimensions left open"
+    )
+    parser.add_argument("--profile", action="store_true", help="also time each kernel of a model")
 
 
-def run(args: argparse.Namespace) -> int:
+def _header(paddle: str) -> None:
+    configure_threads()
+    print(
+        f"TVM {tvm.__version__} on {resolve_target('llvm').attrs['mcpu']} with "
+        f"{tvm.runtime.num_threads()} threads, NumPy {np.__version__}{paddle}"
+    )
+    print("Median time of a call, result allocation included; in brackets, peer / tvm_ext.")
+
+
+def _row(name: str, seconds: float | str, ours: float | None = None, note: str = "") -> None:
+    if not isinstance(seconds, str):
+        ratio = "" if ours is None else f"  ({seconds / ours:.2f}x)"
+        seconds = f"{seconds * 1e3:10.4f} ms{ratio}"
+    print(f"  {name:16}{seconds}  {note}".rstrip(), flush=True)
+
+
+def _operators(names: list[str], python: str | None, args: argparse.Namespace) -> None:
     from ..bench._operators import measure
     from ..bench._paddle import start_paddle
     from ..bench._workloads import WORKLOADS
 
-    known = list(dict.fromkeys(workload.operator for workload in WORKLOADS))
-    for name in args.names:
-        if name not in known:
-            raise InvalidValueError(f"no benchmark is named {name!r}; there are {', '.join(known)}")
-    if args.scale > _MAX_SCALE:
-        raise InvalidValueError(f"--scale must be at most {_MAX_SCALE}, not {args.scale}")
-
     with contextlib.ExitStack() as stack:
         paddle = None
-        python = args.peer_python or (importlib.util.find_spec("paddle") and sys.executable)
         try:
             paddle = stack.enter_context(start_paddle(python)) if python else None
         except SetupError as error:
             print(f"Paddle does not start in {python}: {error}", file=sys.stderr)
-        configure_threads()
-        print(
-            f"TVM {tvm.__version__} on {resolve_target('llvm').attrs['mcpu']} with "
-            f"{tvm.runtime.num_threads()} threads, NumPy {np.__version__}, "
-            f"Paddle {paddle.version if paddle else 'not installed'}"
-        )
-        print("Median time of a call, result allocation included; in brackets, peer / tvm_ext.")
-        for workload in WORKLOADS:
-            if workload.operator in (args.names or known):
-                scaled = f", times {args.scale}" if args.scale > 1 else ""
-                print(f"\n{workload.operator}: {workload.title}{scaled}", flush=True)
-                seconds, peak, peers = measure(workload, paddle, args.scale, args.rounds)
-                memory = "" if peak is None else f"  {peak / 2**20:.1f} MiB"
-                print(f"  {'tvm_ext':16}{seconds * 1e3:10.4f} ms{memory}")
-                for name, theirs in peers.items():
-                    if not isinstance(theirs, str):
-                        theirs = f"{theirs * 1e3:10.4f} ms  ({theirs / seconds:.2f}x)"
-                    print(f"  {name:16}{theirs}", flush=True)
+        _header(f", Paddle {paddle.version if paddle else 'not installed'}")
+        for workload in (workload for workload in WORKLOADS if workload.operator in names):
+            scaled = f", times {args.scale}" if args.scale > 1 else ""
+            print(f"\n{workload.operator}: {workload.title}{scaled}", flush=True)
+            seconds, peak, peers = measure(workload, paddle, args.scale, args.rounds)
+            _row("tvm_ext", seconds, note="" if peak is None else f"{peak / 2**20:.1f} MiB")
+            for name, theirs in peers.items():
+                _row(name, theirs, seconds)
+
+
+def _model(path: str, python: str | None, args: argparse.Namespace) -> None:
+    from ..bench._models import measure_model, random_inputs
+    from ..bench._profile import peak_rate, profile
+    from ..paddle import from_paddle
+
+    inputs = random_inputs(path, by_name("--shape", args.shape))
+    shapes = {name: array.shape for name, array in inputs.items()}
+    print(
+        f"\n{path}: {', '.join(f'{name} {list(shape)}' for name, shape in shapes.items())}",
+        flush=True,
+    )
+    compile_seconds, seconds, peers = measure_model(path, inputs, python, args.rounds, args.open)
+    checked = (
+        "" if any(isinstance(peer, tuple) for peer in peers.values()) else ", answer not checked"
+    )
+    _row("tvm_ext", seconds, note=f"compiled in {compile_seconds:.1f} s{checked}")
+    for name, peer in peers.items():
+        if isinstance(peer, str):
+            _row(name, peer)
+        else:
+            _row(name, peer[0], seconds, f"differs by {peer[1]:.1e} of the largest output")
+    if args.profile:
+        kernels = profile(from_paddle(path, None if args.open else shapes), list(inputs.values()))
+        peak = peak_rate()
+        print(f"\n  {'ms':>8} calls  of {peak / 1e9:.0f} GFLOP/s")
+        for name, types, calls, spent, operations in kernels:
+            share = f"{operations / spent / peak:.0%}" if operations else "-"
+            print(f"  {spent * 1e3:8.3f} {calls:5} {share:>7}  {name} {types}")
+
+
+def run(args: argparse.Namespace) -> int:
+    from ..bench._workloads import WORKLOADS
+
+    known = list(dict.fromkeys(workload.operator for workload in WORKLOADS))
+    operators = [name for name in args.names or known if name in known]
+    models = [name for name in args.names if name not in known]
+    for name in models:
+        if not any(os.path.exists(name + suffix) for suffix in ("", ".json", ".pdmodel")):
+            raise InvalidValueError(f"{name!r} is no model's path, and none of {', '.join(known)}")
+    if args.scale > _MAX_SCALE:
+        raise InvalidValueError(f"--scale must be at most {_MAX_SCALE}, not {args.scale}")
+    if not models and (args.shape or args.open or args.profile):
+        raise InvalidValueError("--shape, --open and --profile need a model")
+
+    python = args.peer_python or (sys.executable if importlib.util.find_spec("paddle") else None)
+    if operators:
+        _operators(operators, python, args)
+    else:
+        _header("")
+    for path in models:
+        _model(path, python, args)
     return 0

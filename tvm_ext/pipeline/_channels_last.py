@@ -105,7 +105,7 @@ class _Rewriter:
         shape = _shape(x)
         moved = [axis for axis in axes if static(shape[axis]) != 1]
         if moved == sorted(moved):  # no element moves
-            return relax.op.reshape(x, [shape[axis] for axis in axes])
+            return relax.op.memory.view(x, relax.ShapeExpr([shape[axis] for axis in axes]))
         return relax.op.permute_dims(x, list(axes))
 
     def _with_rank(self, x: relax.Expr, rank: int) -> relax.Expr:
@@ -197,6 +197,8 @@ class _Rewriter:
 
     def _follow_layout(self, binding: relax.Binding) -> bool:
         """Apply an operator that works in any layout to its input as it lies, if that is last."""
+        if isinstance(binding, relax.MatchCast):
+            return self._match_cast(binding)
         call, name = binding.value, operator_of(binding.value)
         if not (name and isinstance(binding, relax.VarBinding) and is_image(binding.var)):
             return False
@@ -234,6 +236,15 @@ class _Rewriter:
         else:
             return False
         self._define(binding.var, result)
+        return True
+
+    def _match_cast(self, binding: relax.MatchCast) -> bool:
+        if binding.value not in self.native or not is_image(binding.var):
+            return False
+        kind = relax.TensorType([_shape(binding.var)[axis] for axis in _TO_LAST], "float32")
+        last = relax.DataflowVar("lv", kind)
+        self.block.bindings.append(relax.MatchCast(last, self.last[binding.value], kind))
+        self._define(binding.var, last)
         return True
 
     def _shuffled(self, binding: relax.Binding) -> relax.Var | None:

@@ -66,8 +66,10 @@ class Block:
         self.bindings: list[relax.Binding] = []
 
     def emit(self, expr: relax.Expr, var: relax.Var | None = None) -> relax.Var:
-        """Bind `expr`, whose arguments must be variables or constants, to `var` or a new one."""
+        """Bind `expr` to `var`, or to a new variable."""
+        self.builder._begin_dataflow_block()  # for what normalizing hoists out of the arguments
         expr = self.builder.normalize(expr)
+        self.bindings.extend(self.builder._end_block().bindings)
         var = relax.DataflowVar("lv", expr.ty) if var is None else var
         self.bindings.append(relax.VarBinding(var, expr))
         return var

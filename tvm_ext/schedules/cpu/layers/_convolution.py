@@ -158,5 +158,7 @@ def convolution(
                         write(channel + v * tile.width, tile.width, total.value)
 
     name = f"conv{height}x{width}" if len(shape) == 4 else "dense"
-    func = kernel(name, body, [shape, packed.shape, biases.shape, *epilogue.operands], output)
+    func = kernel(
+        name, body, [shape, packed.shape, biases.shape, *epilogue.operands], output, depth
+    )
     return Layer(func, [packed, biases])

@@ -123,4 +123,6 @@ def sliding(
                     outputs(task, column, guarded=True)
 
     inputs = [shape, *(constant.shape for constant in constants), *epilogue.operands]
-    return Layer(kernel(f"{kind}{taps_down}x{taps}", body, inputs, output), constants)
+    return Layer(
+        kernel(f"{kind}{taps_down}x{taps}", body, inputs, output, taps_down * taps), constants
+    )

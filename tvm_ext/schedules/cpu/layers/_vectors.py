@@ -16,6 +16,7 @@ from .._stack import variables_on_stack
 # Between the layers of a network the pool's threads are awake, and a launch costs about 2 us.
 _THREADED_OPERATIONS = 2**17
 _OPAQUE = 8  # Relax's code for a kernel that must not be fused
+DEPTH = "tvm_ext.depth"
 
 
 class Machine(NamedTuple):
@@ -96,9 +97,16 @@ def scratch(count: Index) -> Buffer:
 
 
 def kernel(
-    name: str, body: Callable[..., None], inputs: Sequence[Sequence[Index]], output: Sequence[Index]
+    name: str,
+    body: Callable[..., None],
+    inputs: Sequence[Sequence[Index]],
+    output: Sequence[Index],
+    depth: int = 0,
 ) -> tirx.PrimFunc:
-    """A scheduled function. `body` is called with the output's buffer, and then the inputs'."""
+    """A scheduled function. `body` is called with the output's buffer, and then the inputs'.
+
+    `depth` is the number of multiply-adds for each output, which a profile reports.
+    """
     tensors = {
         f"input{i}": te.placeholder([int64(dim) for dim in shape], "float32", f"input{i}")
         for i, shape in enumerate(inputs)
@@ -106,4 +114,6 @@ def kernel(
     outputs = {"output": ([int64(dim) for dim in output], "float32")}
     made = serial_kernel(name, lambda *buffers: body(buffers[-1], *buffers[:-1]), tensors, outputs)
     func = te.create_prim_func([*tensors.values(), *made]).without_attr("global_symbol")
-    return variables_on_stack(func).with_attr({"tirx.is_scheduled": True, "op_pattern": _OPAQUE})
+    return variables_on_stack(func).with_attr(
+        {"tirx.is_scheduled": True, "op_pattern": _OPAQUE, DEPTH: depth}
+    )

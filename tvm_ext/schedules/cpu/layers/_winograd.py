@@ -202,5 +202,11 @@ def winograd(
                 writer, at = epilogue.writer(out, operands), place(turn * batch + slot)
                 _gather(products, slot * outputs, narrow, tile.width, offsets, writer, at, output)
 
-    func = kernel("winograd", body, [shape, packed.shape, bias.shape, *epilogue.operands], output)
+    func = kernel(
+        "winograd",
+        body,
+        [shape, packed.shape, bias.shape, *epilogue.operands],
+        output,
+        36 * inputs // 16,
+    )
     return Layer(func, [packed, bias])

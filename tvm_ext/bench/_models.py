@@ -1,0 +1,89 @@
+"""Compile a Paddle model, and time it beside the other engines."""
+
+import contextlib
+import functools
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import tvm
+
+from ..errors import InvalidValueError
+from ..paddle import compile_model, load
+from ..paddle.formats.files import find_program, find_weights
+from ..paddle.model.signature import Signature
+from ..testing import CheckError
+from ._engines import ENGINES, NotInstalledError, Task
+from ._operators import alternate
+from ._paddle import PaddlePeer, start_paddle
+from ._timing import time_round
+
+_MAX_ERROR = 1e-3  # of the largest output
+
+
+class ModelResult(NamedTuple):
+    compile_seconds: float
+    seconds: float
+    peers: dict[str, tuple[float, float] | str]  # seconds and difference, or why there are none
+
+
+def random_inputs(path: str, shapes: Mapping[str, Sequence[int]]) -> dict[str, np.ndarray]:
+    """An array for each input. An open first axis is 1, and any other must be in `shapes`."""
+    rng, arrays = np.random.default_rng(0), {}
+    for name, declared in Signature(load(path, weights=False), shapes).types.items():
+        shape = [1 if n == -1 and axis == 0 else n for axis, n in enumerate(declared.shape)]
+        if -1 in shape:
+            raise InvalidValueError(f"input {name!r} is {declared}: fix its shape with --shape")
+        values = rng.normal(size=shape) if "float" in declared.dtype else rng.integers(0, 2, shape)
+        arrays[name] = np.asarray(values).astype(declared.dtype)
+    return arrays
+
+
+def _difference(ours: Sequence[np.ndarray], theirs: Sequence[np.ndarray]) -> float:
+    errors = [
+        np.abs(a.astype(float) - b.reshape(a.shape)).max(initial=0) / np.abs(b).max(initial=1e-30)
+        for a, b in zip(ours, theirs, strict=True)
+    ]
+    return float(np.max(errors))
+
+
+def measure_model(
+    path: str, inputs: Mapping[str, np.ndarray], python: str | None, rounds: int, keep_open: bool
+) -> ModelResult:
+    """With `keep_open`, ours is compiled with the program's open dimensions left symbolic."""
+    start = time.perf_counter()
+    model = compile_model(path, None if keep_open else {k: v.shape for k, v in inputs.items()})
+    compile_seconds = time.perf_counter() - start
+    ours = functools.partial(model, **inputs)
+    results = ours()
+    results = results if isinstance(results, tuple) else (results,)
+    program = find_program(Path(path))
+    task = Task(program, find_weights(program), list(inputs.values()), tvm.runtime.num_threads())
+
+    with contextlib.ExitStack() as stack:
+
+        def new_paddle() -> PaddlePeer:
+            if python is None:
+                raise NotInstalledError
+            return stack.enter_context(start_paddle(python))
+
+        contenders = {"tvm_ext": functools.partial(time_round, ours)}
+        differences, absent = {}, {}
+        for name, prepare in ENGINES.items():
+            try:
+                engine = prepare(task, new_paddle)
+                differences[name] = _difference(results, engine.results)
+                contenders[name] = engine.time_round
+            except NotInstalledError as error:
+                absent[name] = str(error)
+            except Exception as error:  # each engine refuses in its own way
+                absent[name] = f"failed ({' '.join(str(error).split())[:80]})"
+        if differences and not any(error <= _MAX_ERROR for error in differences.values()):
+            raise CheckError(
+                f"{path}: our answer agrees with no peer's: they differ by {differences}"
+            )
+        seconds = alternate(contenders, rounds)  # type: ignore[arg-type]
+    timed = {name: (seconds[name], error) for name, error in differences.items()}
+    return ModelResult(compile_seconds, seconds["tvm_ext"], {**timed, **absent})
