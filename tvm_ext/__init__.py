@@ -7,7 +7,7 @@ from . import _tvm  # noqa: F401  (first: it refuses an unsupported TVM before a
 
 # isort: split
 
-from . import _register, errors, ops, relax, schedules
+from . import _register, collectives, errors, ops, relax, schedules
 from .errors import Error
 from .pipeline import get_pipeline
 from .runtime import build, jit
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Error",
     "build",
+    "collectives",
     "compile_model",
     "errors",
     "from_paddle",

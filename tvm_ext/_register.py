@@ -10,6 +10,8 @@ from tvm.relax.script import parser as relax_parser
 from tvm.tirx.script.builder.ir import register_script_namespace
 
 from . import errors
+from .collectives import _calls
+from .collectives._launch import abort_on_uncaught_exceptions
 from .ops._intrinsic import INTRINSICS
 from .ops._table import OPERATORS
 from .relax._table import BACKWARD, FORWARD, gradient_rule
@@ -48,7 +50,7 @@ def _add_relax_operators(known: set[str]) -> None:
     operators = [*FORWARD.values(), *BACKWARD.values()]
     for operator in operators:
         if (op := operator.op_name) not in known:
-            tvm.ir.register_op_attr(op, "FPurity", True)
+            tvm.ir.register_op_attr(op, "FPurity", operator.is_pure)
             tvm.ir.register_op_attr(op, "FInferType", operator.infer_type)
             tvm.ir.register_op_attr(op, "FLegalize", operator.legalize)
             if operator.name in BACKWARD:
@@ -56,6 +58,16 @@ def _add_relax_operators(known: set[str]) -> None:
     calls = {operator.name: operator.call for operator in operators}
     for script in (relax_script, relax_parser):
         _add_missing(script, _NAMESPACE, SimpleNamespace(**calls))
+
+
+def _add_collectives() -> None:
+    for name, call in (
+        (_calls.INTO, _calls.collective_into),
+        (_calls.RETURNING, _calls.collective),
+    ):
+        tvm.register_global_func(name, call, override=True)
+    # Not at the first collective: a rank may fail before it, while the others wait there.
+    abort_on_uncaught_exceptions()
 
 
 def _add_primitives() -> None:
@@ -70,4 +82,5 @@ def register() -> None:
     _add_computes()
     _add_intrinsics(known)
     _add_relax_operators(known)
+    _add_collectives()
     _add_primitives()

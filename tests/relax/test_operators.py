@@ -36,6 +36,7 @@ def test_each_operator_with_symbolic_shapes_through_json_and_tvmscript(name):
     variables = {n: tirx.Var(f"n{n}", "int64") for a in arrays for n in a.shape if n > 4}
     types = [([variables.get(n, n) for n in a.shape], a.dtype.name) for a in arrays]
     mod = module(lambda *xs: sample.call(getattr(tvm_ext.relax, name), list(xs)), *types)
+    mod = tvm_ext.relax.IsolateCollectives()(mod)
     assert f"R.tvm_ext.{name}(" in mod.script()
     tvm.ir.assert_structural_equal(tvm.script.from_source(mod.script()), mod)
     mod = tvm.ir.load_json(tvm.ir.save_json(mod))

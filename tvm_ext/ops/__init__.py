@@ -6,6 +6,13 @@ from ._box_coder import box_coder
 from ._box_decoder_and_assign import box_decoder_and_assign
 from ._bpr_loss import bpr_loss
 from ._cbrt import cbrt
+from ._collectives import (
+    c_allgather,
+    c_allreduce_max,
+    c_allreduce_min,
+    c_allreduce_prod,
+    c_allreduce_sum,
+)
 from ._fill_constant import fill_constant
 from ._iou_similarity import iou_similarity
 from ._multiclass_nms import multiclass_nms
@@ -18,6 +25,11 @@ __all__ = [
     "box_coder",
     "box_decoder_and_assign",
     "bpr_loss",
+    "c_allgather",
+    "c_allreduce_max",
+    "c_allreduce_min",
+    "c_allreduce_prod",
+    "c_allreduce_sum",
     "cbrt",
     "fill_constant",
     "iou_similarity",

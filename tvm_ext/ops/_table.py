@@ -13,18 +13,23 @@ class Operator(NamedTuple):
     # A compute for the gradient of the first argument, from the result's gradient, the result and
     # the operator's own arguments.
     gradient: Callable[..., Any] | None
+    collective: bool  # talks to other ranks, so a call must happen even if its result is unused
 
 
 OPERATORS: dict[str, Operator] = {}
 
 
 def operator(
-    dtypes: tuple[str, ...], *, vision: bool = False, gradient: Callable[..., Any] | None = None
+    dtypes: tuple[str, ...],
+    *,
+    vision: bool = False,
+    gradient: Callable[..., Any] | None = None,
+    collective: bool = False,
 ) -> Callable[[Compute], Compute]:
     """Enter a compute in the table, under its own name."""
 
     def enter(compute: Compute) -> Compute:
-        OPERATORS[compute.__name__] = Operator(compute, dtypes, vision, gradient)
+        OPERATORS[compute.__name__] = Operator(compute, dtypes, vision, gradient, collective)
         return compute
 
     return enter

@@ -20,6 +20,8 @@ class RelaxOperator:
     go, in order, to the compute's parameters that no attribute names.
     """
 
+    is_pure = True
+
     def __init__(self, name: str, compute: Callable[..., Any]) -> None:
         self.name, self.op_name = name, f"relax.tvm_ext.{name}"
         self.compute = compute
@@ -51,9 +53,15 @@ class RelaxOperator:
                 else:
                     attributes[name] = self._attribute(name, value)
             call = self.call(*operands, **attributes)
-            return relax.frontend.nn.core.wrap_nested(call, self.name) if in_nn else call
+            if in_nn:
+                return relax.frontend.nn.core.wrap_nested(self.for_nn(call), self.name)
+            return call
 
         return build
+
+    def for_nn(self, call: relax.Call) -> relax.Expr:
+        """What stands for `call` in a module of `relax.frontend.nn`."""
+        return call
 
     def _attribute(self, name: str, value: Any) -> Any:
         value = plain(value)

@@ -6,9 +6,13 @@ from typing import Any
 from tvm import relax
 
 from ..ops._table import OPERATORS
+from ._collectives import CollectiveOperator
 from ._operator import RelaxOperator
 
-FORWARD = {name: RelaxOperator(name, entry.compute) for name, entry in OPERATORS.items()}
+FORWARD = {
+    name: (CollectiveOperator if entry.collective else RelaxOperator)(name, entry.compute)
+    for name, entry in OPERATORS.items()
+}
 BACKWARD = {
     name: RelaxOperator(f"{name}_gradient", entry.gradient)
     for name, entry in OPERATORS.items()

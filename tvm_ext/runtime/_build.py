@@ -10,6 +10,7 @@ from tvm import relax, te, tirx
 from ..errors import InvalidTypeError, InvalidValueError
 from ..ops._arguments import dtype_of, static
 from ..pipeline import get_pipeline
+from ..relax import IsolateCollectives
 from ..schedules import schedule
 from ..schedules._database import DatabaseLike
 from ..schedules._targets import TargetLike, resolve_target
@@ -32,7 +33,7 @@ def build(
     configure_threads()
     if has_relax(program):
         pipeline = get_pipeline(resolved, database=database)
-        return tvm.compile(program, resolved, relax_pipeline=pipeline)
+        return tvm.compile(IsolateCollectives()(program), resolved, relax_pipeline=pipeline)
     return tvm.compile(schedule(program, resolved, database=database), resolved)
 
 

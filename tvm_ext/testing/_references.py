@@ -9,6 +9,18 @@ import scipy.special
 Array = np.ndarray
 
 
+def _alone(x: Array, ring_id: int = 0) -> Array:
+    """A reduction over one rank."""
+    return x
+
+
+c_allreduce_sum = c_allreduce_max = c_allreduce_min = c_allreduce_prod = _alone
+
+
+def c_allgather(x: Array, nranks: int, ring_id: int = 0) -> Array:
+    return np.concatenate([np.atleast_1d(x)] * nranks)
+
+
 def cbrt(x: Array) -> Array:
     dtype = x.dtype if "float" in x.dtype.name else np.cbrt(x[..., None][..., :0]).dtype
     if dtype != np.float64:

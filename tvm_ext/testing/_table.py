@@ -11,6 +11,7 @@ from . import _references
 from ._spec import OpSpec
 
 Rng = np.random.Generator
+_REDUCTIONS = ("max", "min", "prod", "sum")
 Samples = Iterator[dict[str, Any]]
 
 
@@ -28,6 +29,10 @@ def _fill_constant(dtype: str) -> Samples:
     for shape in [(), (3, 0), (5, 67)]:
         yield {"shape": shape, "dtype": dtype, "value": 2.75}
     yield {"shape": (7,), "dtype": dtype, "value": np.ones(1, dtype)}
+
+
+def _c_allgather(rng: Rng, dtype: str, size: int) -> Samples:
+    yield {"x": rng.integers(0, 100, () if size == 1 else (size, 3)).astype(dtype), "nranks": 1}
 
 
 def _box_clip(rng: Rng, dtype: str, size: int) -> Samples:
@@ -125,6 +130,9 @@ SPECS: dict[str, OpSpec] = dict(
         _row("box_coder", _box_coder),
         _row("box_decoder_and_assign", _box_decoder_and_assign),
         _row("bpr_loss", _bpr_loss),
+        # In one process. tests/collectives runs them on several, and in every dtype.
+        _row("c_allgather", _c_allgather, ("bool", "int64", "bfloat16", "float32"), ulps=0),
+        *(_row(f"c_allreduce_{kind}", None, ("float32",), ulps=0) for kind in _REDUCTIONS),
         _row("cbrt", None, (*FLOATS, "int32"), ulps=1),
         _row("fill_constant", _fill_constant, ALL_DTYPES, ulps=0),
         _row("iou_similarity", _iou_similarity),

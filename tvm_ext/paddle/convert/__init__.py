@@ -3,6 +3,7 @@
 # Importing a family registers its converters.
 from . import (  # noqa: F401
     activations,
+    collectives,
     convolution,
     creation,
     detection,

@@ -1,0 +1,76 @@
+import subprocess
+import sys
+import textwrap
+
+import numpy as np
+import pytest
+
+from tests.helpers import ROOT
+
+from .launch import mpiexec
+
+CHECKS = [
+    "values",
+    "pieces",
+    "composition",
+    "in_place",
+    "relax_and_staging",
+    "unused_results",
+    "groups",
+    "disagreements",
+]
+
+
+@pytest.mark.parametrize("ranks", [2, 3, 4])
+def test_every_check(ranks):
+    job = mpiexec(ranks, "-m", "tests.collectives.ranks", *CHECKS)
+    assert (job.returncode, job.stdout.split()) == (0, CHECKS), job.stderr
+
+
+@pytest.mark.full
+def test_more_than_2_gib():
+    job = mpiexec(2, "-m", "tests.collectives.ranks", "over_2_gib")
+    assert (job.returncode, job.stdout.split()) == (0, ["over_2_gib"]), job.stderr
+
+
+def test_training_on_several_ranks_matches_one_process():
+    def losses(job):
+        assert job.returncode == 0, job.stderr
+        return [float(line.split()[-1]) for line in job.stdout.splitlines()]
+
+    example = ROOT / "examples" / "train_data_parallel.py"
+    alone = losses(subprocess.run([sys.executable, example], capture_output=True, text=True))
+    assert alone[0] == pytest.approx(np.log(2)) and alone[-1] < alone[0] / 3
+    for ranks in (2, 4):
+        np.testing.assert_allclose(losses(mpiexec(ranks, example)), alone, rtol=1e-9)
+
+
+START = "from mpi4py import MPI"
+CALL = "total(np.ones(3))"
+
+
+@pytest.mark.parametrize(
+    ("before", "fault", "message"),
+    [
+        ("", "raise KeyError('lost')", "lost"),
+        (START, "raise KeyError('lost')", "lost"),
+        (CALL, "sys.exit(0)", "rank 1 makes no call, as it is exiting"),
+        (CALL, "os.kill(os.getpid(), signal.SIGKILL)", "signal 9"),
+        ("sys.modules['mpi4py'] = None", "pass", "tvm-ext[mpi]"),
+    ],
+    ids=["raises-before-mpi", "raises", "exits", "is-killed", "lacks-mpi4py"],
+)
+def test_a_failed_rank_ends_the_job(before, fault, message):
+    code = f"""
+        import os, signal, sys
+        import numpy as np, tvm_ext
+        total = tvm_ext.jit(tvm_ext.ops.c_allreduce_sum)
+        {before}
+        if os.environ["PMI_RANK"] == "1":
+            {fault}
+        {CALL}
+        print("finished")
+    """
+    job = mpiexec(2, "-c", textwrap.dedent(code), seconds=40)
+    assert job.returncode != 0
+    assert message in job.stdout + job.stderr and "finished" not in job.stdout
