@@ -2,6 +2,7 @@
 
 import functools
 import sys
+import warnings
 from unittest import mock
 
 import numpy as np
@@ -105,8 +106,9 @@ def composition():
 def in_place():
     x = te.placeholder((5,), "int64")
     array = np.full(5, RANK + 1)
-    tvm_ext.build([x, ops.c_allreduce_sum(x)])(array, array)
-    same(array, np.full(5, SIZE * (SIZE + 1) // 2))
+    result = np.empty_like(array) if RANK else array
+    tvm_ext.build([x, ops.c_allreduce_sum(x)])(array, result)
+    same(result, np.full(5, SIZE * (SIZE + 1) // 2))
 
 
 def relax_and_staging():
@@ -178,6 +180,7 @@ def over_2_gib():
 
 
 if __name__ == "__main__":
+    warnings.simplefilter("error")
     for name in sys.argv[1:]:
         globals()[name]()
         WORLD.Barrier()
