@@ -40,8 +40,9 @@ def training_module(rows: int) -> tvm.IRModule:
     weights, x, label = parameters(rows)
     with builder.function("step", [weights, x, label], pure=False):
         local = builder.emit(mod.get_global_var("loss_adjoint")(weights, x, label))
-        loss = builder.emit(tvm_ext.relax.c_allreduce_sum(builder.emit(local[0])))
-        gradient = builder.emit(tvm_ext.relax.c_allreduce_sum(builder.emit(local[1][0])))
+        share, gradients = builder.emit(local[0]), builder.emit(local[1])
+        loss = builder.emit(tvm_ext.relax.c_allreduce_sum(share))
+        gradient = builder.emit(tvm_ext.relax.c_allreduce_sum(gradients[0]))
         builder.emit_func_output((loss, weights - relax.const(RATE, "float64") * gradient))
     return builder.get()
 

@@ -10,7 +10,7 @@ from tvm import te, tirx
 
 import tvm_ext
 from tests.helpers import run_python
-from tests.paddle.writers import linear_answer, save_linear
+from tests.paddle.writers import pir_op, save_pir
 from tvm_ext import cli
 from tvm_ext.bench._workloads import WORKLOADS
 from tvm_ext.schedules import StaleRecordWarning, _tuned
@@ -215,13 +215,19 @@ def test_the_command_tunes_what_jit_builds(tmp_path, clock, hits, capsys):
 
 
 def test_the_command_tunes_a_model(tmp_path, clock, hits):
-    model, folder = save_linear(tmp_path, ".json"), tmp_path / "records"
+    operations = [
+        pir_op("1.data", [], {1: [-1, 3]}, name="x"),
+        pir_op("1.multiply", [1, 1], {2: [-1, 3]}),
+        pir_op("1.add", [2, 1], {3: [-1, 3]}),
+        pir_op("1.fetch", [3], {4: [-1, 3]}, name="y", col=0),
+    ]
+    model, folder = save_pir(tmp_path, operations), tmp_path / "records"
     options = ["--shape=x=64,3", f"--database={folder}"]
     assert cli.main(["tune", str(model), "--trials=2", *options]) == 0
     assert cli.main(["compile", str(model), "-o", str(tmp_path / "saved"), *options]) == 0
     x = np.random.default_rng(0).standard_normal((64, 3), np.float32)
     got = tvm_ext.load_model(tmp_path / "saved")(x)
-    np.testing.assert_allclose(got, linear_answer(x), rtol=1e-5, atol=1e-5)
+    np.testing.assert_allclose(got, x * x + x, rtol=1e-5, atol=1e-5)
     assert hits == [True]
 
 
