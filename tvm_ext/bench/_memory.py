@@ -1,10 +1,11 @@
 """The memory that one call takes."""
 
-import ctypes
 import re
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+from ..runtime._constants import trim_heap
 
 
 def _peak_bytes() -> int:
@@ -14,10 +15,10 @@ def _peak_bytes() -> int:
 def peak_growth(call: Callable[[], object]) -> int | None:
     """How far `call` raises the resident memory, in bytes. It takes Linux and glibc."""
     try:
-        ctypes.CDLL(None).malloc_trim(0)
+        trim_heap()
         Path("/proc/self/clear_refs").write_text("5")  # resets the peak
         before = _peak_bytes()
-    except (OSError, AttributeError, TypeError, IndexError):
+    except (OSError, IndexError):
         return None
     # TVM keeps a kernel's scratch memory for each thread, so only a new thread shows it.
     with ThreadPoolExecutor(1) as pool:

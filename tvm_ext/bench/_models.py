@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -69,7 +69,9 @@ def measure_model(
                 raise NotInstalledError
             return stack.enter_context(start_paddle(python))
 
-        contenders = {"tvm_ext": functools.partial(time_round, ours)}
+        contenders: dict[str, Callable[[], float]] = {
+            "tvm_ext": functools.partial(time_round, ours)
+        }
         differences, absent = {}, {}
         for name, prepare in ENGINES.items():
             try:
@@ -84,6 +86,6 @@ def measure_model(
             raise CheckError(
                 f"{path}: our answer agrees with no peer's: they differ by {differences}"
             )
-        seconds = alternate(contenders, rounds)  # type: ignore[arg-type]
+        seconds = alternate(contenders, rounds)
     timed = {name: (seconds[name], error) for name, error in differences.items()}
     return ModelResult(compile_seconds, seconds["tvm_ext"], {**timed, **absent})

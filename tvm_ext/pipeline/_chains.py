@@ -59,9 +59,10 @@ def find_chain(
     uses: Counter[relax.Var],
     allowed: Callable[[relax.Binding, set[relax.Var]], bool],
 ) -> list[relax.Binding]:
-    """The longest run of elementwise calls after `source` of which only the last is used outside."""
+    """The longest run of elementwise calls after `source` whose last alone is used outside."""
     shape = shape_of(source.var) or []
-    members, chain, closed = {source.var}, [], 0
+    members, closed = {source.var}, 0
+    chain: list[relax.Binding] = []
     waiting, outside = list(readers[source.var]), uses[source.var]
     while waiting and len(chain) < _MAX_LENGTH:
         binding = min(waiting, key=lambda candidate: order[candidate.var])

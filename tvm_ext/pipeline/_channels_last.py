@@ -192,7 +192,8 @@ class _Rewriter:
     def _spread(
         self, x: relax.Var, stride: tuple[int, int], crop: tuple[int, int], output: Shape
     ) -> relax.Var:
-        layer = _streaming.spread(self.machine, *map(_Extents(), (_shape(x), output)), stride, crop)
+        extents = _Extents()
+        layer = _streaming.spread(self.machine, extents(_shape(x)), extents(output), stride, crop)
         return self._call(layer, [x], [], output)
 
     def _follow_layout(self, binding: relax.Binding) -> bool:

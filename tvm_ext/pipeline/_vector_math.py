@@ -1,5 +1,7 @@
 """Stock kernels' exp, log and sigmoid as vector code."""
 
+from collections.abc import Callable
+
 import tvm
 import tvm_ffi
 from tvm import tirx
@@ -9,7 +11,11 @@ from ..ops import _math
 from ..ops._arguments import dtype_of
 from ..ops._intrinsic import nesting
 
-_FORMULAS = {"tirx.exp": _math.exp, "tirx.log": _math.log, "tirx.sigmoid": _math.sigmoid}
+_FORMULAS: dict[str, Callable[[tirx.Expr], tirx.Expr]] = {
+    "tirx.exp": _math.exp,
+    "tirx.log": _math.log,
+    "tirx.sigmoid": _math.sigmoid,
+}
 
 
 def _replace(call: tvm.ir.Call) -> tirx.Expr:

@@ -5,7 +5,8 @@ Format 1 has these members:
 - `tvm_ext.json`: `format`, the number 1; `shapes`, each input's extents with -1 for an open one;
   and `code`, what the machine code needs of a machine, or null if there is no code.
 - `inference.json` and `inference.pdiparams`: the program and its weights, in Paddle's formats.
-- `model.so`: the machine code. Only the tvm_ext that wrote it runs it, so it is free to change.
+- `model.so` and `model.bin`: the machine code, and the weights as it wants them. Only the tvm_ext
+  that wrote them runs them, so they are free to change.
 """
 
 import io
@@ -19,7 +20,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ...errors import Error, InvalidValueError, MissingFileError, UnsupportedError
+from ...runtime._constants import block_of
 from ...runtime._saved_files import Contents, release, replacing, set_aside
 from ..formats import pdiparams, pir, pir_writer
 from ..formats.files import blame, check_not_impostor
@@ -28,7 +32,7 @@ from ..ir import Program
 
 FORMAT = 1
 _MANIFEST, _PROGRAM, _WEIGHTS = "tvm_ext.json", "inference.json", "inference.pdiparams"
-_LIBRARY = "model.so"
+_LIBRARY, _CONSTANTS = "model.so", "model.bin"
 _CHUNK_BYTES = 2**20
 # What zipfile raises for a damaged archive.
 _DAMAGE = (zipfile.BadZipFile, EOFError, RuntimeError, ValueError, struct.error, zlib.error)
@@ -37,6 +41,7 @@ _DAMAGE = (zipfile.BadZipFile, EOFError, RuntimeError, ValueError, struct.error,
 class Code(NamedTuple):
     needs: Mapping[str, Any]
     library: Contents
+    constants: np.ndarray | None
 
 
 class Source(NamedTuple):
@@ -64,6 +69,7 @@ def write(path: Path, source: Source, code: Code | None) -> None:
         _PROGRAM: pir_writer.write(source.program.block),
         _WEIGHTS: source.weights,
         **({_LIBRARY: code.library} if code else {}),
+        **({_CONSTANTS: code.constants.data} if code and code.constants is not None else {}),
     }
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, contents in members.items():
@@ -108,13 +114,16 @@ def read(path: Path) -> tuple[Source, Code | None]:
 
 
 def _read_members(archive: zipfile.ZipFile, size: int) -> tuple[Source, Code | None]:
-    def pieces(name: str, limit: int = size) -> Iterator[bytes]:
+    def member(name: str, limit: int = size) -> zipfile.ZipInfo:
         if name not in archive.namelist():
             raise InvalidValueError(f"is damaged: it has no {name}")
-        member = archive.getinfo(name)
-        if member.compress_type != zipfile.ZIP_STORED or member.file_size > limit:
+        info = archive.getinfo(name)
+        if info.compress_type != zipfile.ZIP_STORED or info.file_size > limit:
             raise InvalidValueError(f"is damaged: {name} is compressed, or is too large")
-        with archive.open(member) as file:
+        return info
+
+    def pieces(name: str, limit: int = size) -> Iterator[bytes]:
+        with archive.open(member(name, limit)) as file:
             yield from iter(lambda: file.read(_CHUNK_BYTES), b"")
 
     manifest = json.loads(b"".join(pieces(_MANIFEST, MAX_PROGRAM_BYTES)))
@@ -132,5 +141,9 @@ def _read_members(archive: zipfile.ZipFile, size: int) -> tuple[Source, Code | N
     # Copying and checking these two is most of a load, and needs no interpreter lock.
     with ThreadPoolExecutor(1) as pool:
         weights = pool.submit(set_aside, lambda: pieces(_WEIGHTS))
-        code = None if needs is None else Code(needs, set_aside(lambda: pieces(_LIBRARY)))
+        code, constants = None, None
+        if needs is not None:
+            if _CONSTANTS in archive.namelist():
+                constants = block_of(pieces(_CONSTANTS), member(_CONSTANTS).file_size)
+            code = Code(needs, set_aside(lambda: pieces(_LIBRARY)), constants)
         return Source(program, weights.result(), shapes), code

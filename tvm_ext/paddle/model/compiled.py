@@ -5,11 +5,12 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import tvm
 
 from ...errors import Error, InvalidValueError, SetupError
 from ...runtime import _model_machine as machine
-from ...runtime import build
+from ...runtime._constants import build, trim_heap
 from ...runtime._saved_files import as_path, check_destination
 from ...schedules._database import DatabaseLike
 from ...schedules._targets import TargetLike, resolve_target
@@ -35,7 +36,9 @@ class Model:
         source: archive.Source,
         needs: Mapping[str, Any],
         code: tvm.runtime.Executable | archive.Code,
+        constants: np.ndarray | None,
     ) -> None:
+        self._constants = constants
         self._source, self._needs, self._code = source, needs, code
         self._signature = Signature(source.program, source.shapes)
         self._misfit = machine.misfit(needs)
@@ -65,7 +68,8 @@ class Model:
             raise SetupError(f"this machine cannot run the model's code: {self._misfit}")
         arrays = self._signature.bind(args, kwargs)
         try:
-            return self._run(list(arrays.values()))
+            constants = [] if self._constants is None else [self._constants]
+            return self._run([*arrays.values(), *constants])
         except (RuntimeError, ValueError, MemoryError) as error:
             shapes = ", ".join(f"{name!r} of shape {array.shape}" for name, array in arrays.items())
             cause = " ".join(str(error).split()) or type(error).__name__
@@ -84,7 +88,7 @@ class Model:
         if isinstance(self._code, archive.Code):
             code = self._code
         elif (library := machine.link(self._code)) is not None:
-            code = archive.Code(self._needs, library)
+            code = archive.Code(self._needs, library, self._constants)
         else:
             code = None
             warnings.warn(
@@ -112,8 +116,9 @@ def compile_model(
     resolved = resolve_target(target)
     program = model if isinstance(model, Program) else load(model)
     shapes = Signature(program, {} if shapes is None else shapes).shapes
-    executable = build(from_paddle(program, shapes), resolved, database=database)
-    return Model(archive.Source.of(program, shapes), machine.needs(resolved), executable)
+    executable, constants = build(from_paddle(program, shapes), resolved, database)
+    trim_heap()
+    return Model(archive.Source.of(program, shapes), machine.needs(resolved), executable, constants)
 
 
 def load_model(file: str | os.PathLike[str]) -> Model:
@@ -126,9 +131,11 @@ def load_model(file: str | os.PathLike[str]) -> Model:
     source, code = archive.read(path)
     with blame(path):
         reason = "it is absent" if code is None else machine.misfit(code.needs)
+        if code is not None and code.constants is None and "gpu" not in code.needs:
+            reason = reason or "its weights are absent"
         if code is not None and reason is None:
             try:
-                return Model(source, code.needs, code)
+                return Model(source, code.needs, code, code.constants)
             except SetupError as error:
                 reason = str(error)
         warnings.warn(
