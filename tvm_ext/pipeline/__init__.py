@@ -5,11 +5,13 @@ from tvm import relax
 from tvm.ir.transform import Pass, PassContext, Sequential, module_pass
 from tvm.target import Target
 
+from ..relax import IsolateCollectives
 from ..schedules import schedule
 from ..schedules._database import DatabaseLike
 from ..schedules._targets import TargetLike, is_cpu, resolve_target
 from ._channels_last import channels_last
 from ._constants import fold_weights
+from ._fusion import release_empty_groups
 from ._lowering import keep_tuple_fields
 from ._vector_math import vector_math
 
@@ -18,6 +20,7 @@ __all__ = ["get_pipeline"]
 
 def _to_kernels(target: Target) -> list[Pass]:
     """From operators to fused kernels."""
+    # A network's layers become our own kernels, and all that is left is legalized by TVM.
     layers = [
         relax.transform.ConvertToDataflow(1),
         fold_weights,
@@ -28,6 +31,7 @@ def _to_kernels(target: Target) -> list[Pass]:
         relax.transform.DeadCodeElimination(),
     ]
     return [
+        IsolateCollectives(),
         *(layers if is_cpu(target) else []),
         relax.backend.DispatchSampling(),
         relax.backend.DispatchSortScan(),
@@ -35,6 +39,7 @@ def _to_kernels(target: Target) -> list[Pass]:
         relax.transform.AnnotateTIROpPattern(),
         relax.transform.FoldConstant(),
         relax.transform.FuseOps(),
+        release_empty_groups,
         relax.transform.FuseTIR(),
         # A reshape becomes a view. TVM recognises one only while it has no schedule.
         relax.transform.RewriteDataflowReshape(),

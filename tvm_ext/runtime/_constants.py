@@ -17,6 +17,7 @@ from tvm.target import Target
 from ..pipeline import get_pipeline
 from ..schedules._database import DatabaseLike
 from ..schedules._targets import is_cpu
+from ._compile import compile_scheduled
 from ._threads import configure_threads
 
 _ALIGNMENT = 64
@@ -94,7 +95,7 @@ def build(
     lowered, block = get_pipeline(target, database=database)(mod), None
     if is_cpu(target):
         lowered, block = _separate(lowered)
-    return tvm.compile(lowered, target, relax_pipeline=None), block
+    return compile_scheduled(lowered, target, relax_pipeline=None), block
 
 
 def trim_heap() -> None:
