@@ -242,7 +242,9 @@ def test_the_command_takes_every_operator(tmp_path, clock, hits, capsys, name):
     for workload in workloads:
         operator = tvm_ext.jit(getattr(tvm_ext.ops, name), database=tmp_path)
         operator(**workload.arguments(np.random.default_rng(0), 1))
-        assert hits.pop() != ("opaque" in rows[f"{name}: {workload.title}"]["note"])
+        # Workloads that differ only in their data share the first one's row.
+        row = rows.get(f"{name}: {workload.title}") or rows[f"{name}: {workloads[0].title}"]
+        assert hits.pop() != ("opaque" in row["note"])
 
 
 @pytest.mark.parametrize(
