@@ -8,6 +8,7 @@ __all__ = [
     "SetupError",
     "UnsupportedError",
     "VersionError",
+    "WriteError",
 ]
 
 
@@ -37,3 +38,7 @@ class SetupError(Error, RuntimeError):
 
 class VersionError(Error, ImportError):
     """The installed TVM is not one that tvm_ext supports."""
+
+
+class WriteError(Error, OSError):
+    """A file could not be written. What was there before is unchanged."""

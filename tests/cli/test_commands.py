@@ -7,6 +7,9 @@ from tvm import topi
 
 import tvm_ext
 from tests.helpers import ROOT
+from tests.paddle.writers import save_linear
+from tvm_ext import compile_model
+from tvm_ext.bench import _engines, _models
 from tvm_ext.cli import main
 
 
@@ -39,11 +42,29 @@ def test_bench_refuses_to_time_a_wrong_answer(capsys, monkeypatch):
     assert "wrong answer" in capsys.readouterr().err
 
 
+def test_bench_times_and_profiles_a_model(capsys, tmp_path):
+    assert main(["bench", str(save_linear(tmp_path, ".json")), "--rounds", "1", "--profile"]) == 0
+    out = capsys.readouterr().out
+    assert re.search(r"tvm_ext +\d.* ms +compiled in", out)
+    assert all(peer in out for peer in ("OpenVINO", "ONNX Runtime", "Paddle (oneDNN)"))
+    assert re.search(r"of \d+ GFLOP/s\n +[\d.]+ +1 +\d+% +dense", out)
+
+
+def test_bench_checks_a_model_against_its_peers(capsys, tmp_path, monkeypatch):
+    def wrong(task, _):
+        return _engines.Engine([np.full_like(compile_model(task.program)(*task.inputs), 9)], float)
+
+    monkeypatch.setattr(_models, "ENGINES", {"peer": wrong})
+    assert main(["bench", str(save_linear(tmp_path, ".json"))]) == 2
+    assert "agrees with no peer" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("argv", "message"),
     [
         ([], "required"),
         (["bench", "cbrtt"], "cbrtt"),
+        (["bench", "--profile"], "need a model"),
         (["bench", "--scale", "0"], "--scale"),
         (["bench", "--scale", "1000000"], "--scale"),
         (["bench", "--peer-python", "no/such/python"], "no/such/python"),

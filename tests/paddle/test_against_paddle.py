@@ -32,8 +32,8 @@ def test_operator(exported, name, version):
 def test_every_converter_has_a_case(exported):
     folders = [exported(version, name) for name in CASES for version in CASES[name].versions]
     used = {op.name for folder in folders for op in load(folder).block.walk()}
-    # Paddle has no cbrt of its own, so test_convert.py covers that one.
-    assert CONVERTERS.keys() - used == {"pd_op.cbrt"}
+    # Paddle has no cbrt, and its collectives need a group. Those have tests of their own.
+    assert CONVERTERS.keys() - used == {"pd_op.cbrt", "pd_op.all_gather", "pd_op.all_reduce"}
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,11 @@
 """What the pipeline does across layers: folding, fusion and layout."""
 
 import numpy as np
+import onnx
 import pytest
 import tvm
 from tvm import relax, tirx
+from tvm.relax.frontend.onnx import from_onnx
 
 import tvm_ext
 from tests.pipeline.networks import Weights, check, kernels, nn, op
@@ -130,9 +132,6 @@ def test_an_empty_batch():
 
 
 def test_a_model_from_tvms_onnx_importer():
-    onnx = pytest.importorskip("onnx")
-    from tvm.relax.frontend.onnx import from_onnx
-
     graph = onnx.parser.parse_model("""
         <ir_version: 8, opset_import: ["": 17]>
         net (float[1, 3, 20, 20] x) => (float[1, 10] y) {

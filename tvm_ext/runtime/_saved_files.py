@@ -10,13 +10,9 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
 
-from ..errors import Error, InvalidTypeError, InvalidValueError, MissingFileError
+from ..errors import InvalidTypeError, InvalidValueError, MissingFileError, WriteError
 
 Contents: TypeAlias = bytes | mmap.mmap
-
-
-class WriteError(Error, OSError):
-    """A file could not be written. What was there before is unchanged."""
 
 
 def as_path(name: str, path: Any) -> Path:

@@ -10,7 +10,6 @@ from tvm.target import Target
 
 from ..ops._arguments import ALL_DTYPES, static
 from ..pipeline import fused_kernels
-from ..relax import IsolateCollectives
 from ..runtime._build import has_relax
 from ..schedules._stages import find, has_stages
 from ..schedules._workloads import fingerprint, is_open, workload_of
@@ -31,7 +30,7 @@ def kernels_of(program: tirx.PrimFunc | tvm.IRModule, target: Target) -> list[Ke
     """The PrimFuncs that `build` would schedule."""
     if isinstance(program, tirx.PrimFunc):
         return [kernel(str(program.attrs.get("global_symbol", "main")), program)]
-    mod = fused_kernels(IsolateCollectives()(program), target) if has_relax(program) else program
+    mod = fused_kernels(program, target) if has_relax(program) else program
     functions = sorted(mod.functions_items(), key=lambda item: item[0].name_hint)
     calls = Counter(
         argument.name_hint

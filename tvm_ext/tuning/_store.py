@@ -11,8 +11,8 @@ import tvm
 from tvm.s_tir import meta_schedule as ms
 from tvm.target import Target
 
-from ..errors import SetupError
-from ..runtime._saved_files import WriteError, replacing
+from ..errors import SetupError, WriteError
+from ..runtime._saved_files import replacing
 from ..schedules._database import (
     FORMAT,
     MANIFEST,

@@ -8,6 +8,7 @@ import tvm
 from tvm import relax
 
 from ...errors import Error, InvalidValueError, UnsupportedError
+from ...relax import IsolateCollectives
 from ..formats import load
 from ..ir import Operation, Program, TensorType, Value
 from ..ir.printer import escape
@@ -57,7 +58,7 @@ def from_paddle(
             # After a refusal too, or TVM logs a warning about the unfinished function.
             builder.emit_func_output(result)
     # Most arithmetic on shapes has been folded, and nothing reads its tensors.
-    return relax.transform.DeadCodeElimination()(builder.finalize())
+    return relax.transform.DeadCodeElimination()(IsolateCollectives()(builder.finalize()))
 
 
 class _Conversion:

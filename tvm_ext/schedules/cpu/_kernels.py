@@ -7,7 +7,6 @@ from ...ops._serial import LANES, LOOP, TASKS, int64, size
 from .._loops import loop, vector, vectors_and_tail
 from .._stages import accesses, renewed, substitute, with_body
 from . import _cost
-from ._stack import variables_on_stack
 from ._threads import choose
 
 _STEPS_PER_ELEMENT = 8  # what such a kernel is taken to spend on each element of its largest tensor
@@ -34,5 +33,4 @@ def schedule_kernel(kernel: s_tir.SBlockRealize, vector_bits: int) -> tirx.Stmt:
             )
         return marked
 
-    body = variables_on_stack(kernel.block.body)
-    return with_body(kernel, tvm_ffi.structural_map(body, (tirx.For, visit)))
+    return with_body(kernel, tvm_ffi.structural_map(kernel.block.body, (tirx.For, visit)))

@@ -9,9 +9,8 @@ from tvm.target import Target
 
 from ....ops._arguments import static
 from ....ops._serial import Buffer, Index, int64, serial_kernel, snapshot
-from ..._stages import keep_shape
+from ..._stages import find, is_constant, keep_shape, substitute
 from ..._targets import vector_bits
-from .._stack import variables_on_stack
 
 # Between the layers of a network the pool's threads are awake, and a launch costs about 2 us.
 _THREADED_OPERATIONS = 2**17
@@ -96,6 +95,21 @@ def scratch(count: Index) -> Buffer:
     return buffer
 
 
+def _variables_on_stack(root: Any) -> Any:
+    """`root` with each one-element local buffer made global.
+
+    TVM merges like buffers and drops their annotations, and then takes a local one from its heap.
+    Only a small global one is sure to stay on the stack, where LLVM makes it a register.
+    """
+    cells = [
+        alloc.buffer
+        for alloc in find(root, tirx.AllocBuffer)
+        if alloc.buffer.scope() == "local" and all(is_constant(n, 1) for n in alloc.buffer.shape)
+    ]
+    moved = {c: tirx.decl_buffer(c.shape, c.dtype, c.name, layout=None) for c in cells}
+    return substitute(root, moved)
+
+
 def kernel(
     name: str,
     body: Callable[..., None],
@@ -114,6 +128,6 @@ def kernel(
     outputs = {"output": ([int64(dim) for dim in output], "float32")}
     made = serial_kernel(name, lambda *buffers: body(buffers[-1], *buffers[:-1]), tensors, outputs)
     func = te.create_prim_func([*tensors.values(), *made]).without_attr("global_symbol")
-    return variables_on_stack(func).with_attr(
+    return _variables_on_stack(func).with_attr(
         {"tirx.is_scheduled": True, "op_pattern": _OPAQUE, DEPTH: depth}
     )

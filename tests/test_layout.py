@@ -1,0 +1,47 @@
+"""A folder imports only from those before it. docs/architecture.md says what each is for."""
+
+import ast
+from importlib.util import resolve_name
+
+import pytest
+
+from tests.helpers import ROOT
+
+ORDER = ["errors", "_tvm", "collectives", "ops", "relax", "schedules", "pipeline", "runtime"]
+ORDER += ["paddle.ir", "paddle.formats", "paddle.convert", "paddle.model", "paddle"]
+ORDER += ["tuning", "testing", "bench", "_register", "cli", "__main__"]
+
+
+def layer(module):
+    name = module.removeprefix("tvm_ext.") + "."
+    return next(i for i, prefix in enumerate(ORDER) if name.startswith(prefix + "."))
+
+
+def imports(path):
+    package = ".".join(path.relative_to(ROOT).parts[:-1])
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            source = resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{source}.{alias.name}" for alias in node.names)
+
+
+def test_imports_go_one_way():
+    backward = []
+    for path in set((ROOT / "tvm_ext").rglob("*.py")) - {ROOT / "tvm_ext" / "__init__.py"}:
+        module = ".".join(path.relative_to(ROOT).with_suffix("").parts)
+        ours = [name for name in imports(path) if name.startswith("tvm_ext.")]
+        backward += [(module, name) for name in ours if layer(name) > layer(module)]
+    assert backward == []
+
+
+@pytest.mark.parametrize("folder", ["ir", "formats"])
+def test_reading_a_paddle_program_takes_no_tvm(folder):
+    names = {
+        name
+        for path in (ROOT / "tvm_ext" / "paddle" / folder).glob("*.py")
+        for name in imports(path)
+    }
+    assert names
+    assert not {"tvm", "tvm_ffi", "paddle"} & {name.partition(".")[0] for name in names}
