@@ -19,8 +19,8 @@ from tvm.target import Target
 
 import tvm_ext
 from tvm_ext.bench._operators import alternate
-from tvm_ext.bench._timing import time_round
 from tvm_ext.runtime._threads import configure_threads
+from tvm_ext.runtime._timing import time_round
 from tvm_ext.schedules._targets import resolve_target
 
 ROUNDS = 7

@@ -53,7 +53,7 @@ def _add_relax_operators(known: set[str]) -> None:
             tvm.ir.register_op_attr(op, "FPurity", operator.is_pure)
             tvm.ir.register_op_attr(op, "FInferType", operator.infer_type)
             tvm.ir.register_op_attr(op, "FLegalize", operator.legalize)
-            if operator.name in BACKWARD:
+            if operator.name in FORWARD:
                 relax.op.register_gradient(op, gradient_rule(operator.name))
     calls = {operator.name: operator.call for operator in operators}
     for script in (relax_script, relax_parser):

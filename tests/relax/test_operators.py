@@ -164,3 +164,12 @@ def test_the_gradient_of_bpr_loss(shape, spread, symbolic):
 
     want = central_differences(lambda x: _references.bpr_loss(x, label) * weight, x)
     np.testing.assert_allclose(gradient(loss, x, label, weight, symbolic=symbolic), want, atol=1e-6)
+
+
+def test_a_gradient_passes_by_a_constant_and_stops_at_an_operator_that_has_none():
+    def loss(x):
+        return relax.op.multiply(x, tvm_ext.relax.fill_constant((), "float64", 3))
+
+    assert gradient(loss, np.ones(2), symbolic=False).tolist() == [3, 3]
+    with pytest.raises(tvm_ext.Error, match="iou_similarity has no gradient"):
+        gradient(lambda x: tvm_ext.relax.iou_similarity(x, x), np.ones((2, 4)), symbolic=False)

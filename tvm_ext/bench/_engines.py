@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import SetupError
+from ..runtime._timing import time_round
 from ._paddle import PaddlePeer
-from ._timing import time_round
 
 
 class Task(NamedTuple):

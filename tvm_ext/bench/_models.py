@@ -14,11 +14,11 @@ from ..errors import InvalidValueError
 from ..paddle import compile_model, load
 from ..paddle.formats.files import find_program, find_weights
 from ..paddle.model.signature import Signature
+from ..runtime._timing import time_round
 from ..testing import CheckError
 from ._engines import ENGINES, NotInstalledError, Task
 from ._operators import alternate
 from ._paddle import PaddlePeer, start_paddle
-from ._timing import time_round
 
 _MAX_ERROR = 1e-3  # of the largest output
 

@@ -11,11 +11,11 @@ import numpy as np
 from .. import ops
 from ..errors import SetupError
 from ..runtime import jit
+from ..runtime._timing import time_round
 from ..testing import SPECS, CheckError
 from ..testing._compare import difference
 from ._memory import peak_growth
 from ._paddle import PaddlePeer
-from ._timing import time_round
 from ._workloads import Arguments, Call, Workload
 
 _PAUSE_SECONDS = 0.2  # idle threads spin for a while, and would slow whoever is timed next

@@ -164,7 +164,9 @@ def serve() -> None:
     # Paddle logs to standard output, so replies go to a copy of it that Paddle does not know.
     replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
-    time_round = runpy.run_path(str(Path(__file__).with_name("_timing.py")))["time_round"]
+    time_round = runpy.run_path(str(Path(__file__).parents[1] / "runtime" / "_timing.py"))[
+        "time_round"
+    ]
     call: Call = tuple
 
     def answer(request: dict[str, Any]) -> Any:

@@ -5,6 +5,7 @@ from typing import Any
 
 from tvm import relax
 
+from ..errors import UnsupportedError
 from ..ops._table import OPERATORS
 from ._collectives import CollectiveOperator
 from ._operator import RelaxOperator
@@ -24,8 +25,13 @@ def gradient_rule(name: str) -> Callable[..., list[relax.Expr]]:
     """What `relax.transform.Gradient` calls for the operator `name`."""
 
     def rule(y: relax.Var, call: relax.Call, dy: relax.Var, _builder: Any) -> list[relax.Expr]:
-        attributes = dict(call.attrs.items()) if call.attrs else {}
-        first = BACKWARD[name].call(dy, y, *call.args, **attributes)
-        return [first, *map(relax.op.grad.no_grad, call.args[1:])]
+        if name in BACKWARD:
+            attributes = dict(call.attrs.items()) if call.attrs else {}
+            first = BACKWARD[name].call(dy, y, *call.args, **attributes)
+            return [first, *map(relax.op.grad.no_grad, call.args[1:])]
+        reads_values = any(isinstance(x.ty, relax.TensorType) for x in call.args)
+        if reads_values and name != "prior_box":  # which reads only shapes
+            raise UnsupportedError(f"{name} has no gradient: pass its result in as an argument")
+        return list(map(relax.op.grad.no_grad, call.args))
 
     return rule

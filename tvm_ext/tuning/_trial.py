@@ -11,10 +11,10 @@ import tvm
 from tvm import tirx
 from tvm.target import Target
 
-from ..bench._timing import time_round
 from ..errors import InvalidValueError
 from ..runtime._arrays import taking_numpy
 from ..runtime._build import build
+from ..runtime._timing import time_round
 from ..schedules._tuned import first_line
 
 Arrays = list[np.ndarray]
