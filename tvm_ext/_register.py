@@ -16,6 +16,7 @@ from .ops._intrinsic import INTRINSICS
 from .ops._table import OPERATORS
 from .relax._table import BACKWARD, FORWARD, gradient_rule
 from .schedules import inline
+from .schedules.gpu._literals import exact_doubles
 
 _NAMESPACE = "tvm_ext"  # in TVMScript: T.tvm_ext.cbrt and R.tvm_ext.cbrt
 
@@ -43,6 +44,9 @@ def _add_intrinsics(known: set[str]) -> None:
             tvm.ir.register_op_attr(op, "TVectorizable", True)
             tvm.ir.register_op_attr(op, "TScriptPrinterName", f"{_NAMESPACE}.{name}")
             tirx.register_intrin_lowering(op, "default", f=intrinsic.lower)
+            tirx.register_intrin_lowering(
+                op, "cuda", f=lambda call, lower=intrinsic.lower: exact_doubles(lower(call))
+            )
     register_script_namespace(_NAMESPACE, SimpleNamespace(**INTRINSICS))
 
 

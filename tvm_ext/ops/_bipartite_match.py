@@ -19,6 +19,7 @@ from ._serial import (
     Buffer,
     Variable,
     int64,
+    list_operands,
     loop,
     serial_kernel,
     snapshot,
@@ -63,6 +64,7 @@ def bipartite_match(
     images = image_count(_check, lod)
 
     def body(*buffers: Buffer) -> None:
+        list_operands(buffers)
         with loop(images, TASKS) as image:
             matcher = _Matcher(image, *buffers)
             matcher.match()

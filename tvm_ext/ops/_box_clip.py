@@ -15,6 +15,7 @@ from ._serial import (
     Buffer,
     Variable,
     int64,
+    list_operands,
     loop,
     serial_kernel,
     size,
@@ -52,13 +53,13 @@ def box_clip(boxes: te.Tensor, im_info: te.Tensor, lod: te.Tensor | None = None)
     info = guarded(_check, im_info, enough)
     return te.compute(
         boxes.shape,
-        lambda *i: _clip(boxes(*i), i[-1], _limits(info, i[0] if dense else 0)),
+        lambda *i: clip(boxes(*i), i[-1], image_limits(info, i[0] if dense else 0)),
         name="box_clip",
         tag="injective",
     )
 
 
-def _limits(im_info: te.Tensor | Buffer, image: tirx.Expr | int) -> list[tirx.Expr]:
+def image_limits(im_info: te.Tensor | Buffer, image: tirx.Expr | int) -> list[tirx.Expr]:
     """The largest x and the largest y in an image."""
     limits = []
     for side in (1, 0):
@@ -68,7 +69,7 @@ def _limits(im_info: te.Tensor | Buffer, image: tirx.Expr | int) -> list[tirx.Ex
     return limits
 
 
-def _clip(value: tirx.Expr, column: tirx.Expr, limits: Sequence[tirx.Expr]) -> tirx.Expr:
+def clip(value: tirx.Expr, column: tirx.Expr, limits: Sequence[tirx.Expr]) -> tirx.Expr:
     return at_least(at_most(value, by_axis(column, *limits)), real(0, value))
 
 
@@ -77,6 +78,7 @@ def _clip_ragged(boxes: te.Tensor, im_info: te.Tensor, offsets: te.Tensor) -> te
     per_row, total = size(boxes.shape[1:-1]), size(boxes.shape[:-1])
 
     def body(source: Buffer, info: Buffer, offset: Buffer, clipped: Buffer) -> None:
+        list_operands([source, info, offset, clipped])
         with loop(tirx.ceildiv(total, _BOXES_PER_TASK), TASKS) as task:
             done = Variable(task * _BOXES_PER_TASK)
             stop = tirx.min((task + 1) * _BOXES_PER_TASK, total)
@@ -91,10 +93,10 @@ def _clip_ragged(boxes: te.Tensor, im_info: te.Tensor, offsets: te.Tensor) -> te
             with T.While(tirx.all(done.value < stop, image.value < images)):
                 end = snapshot(tirx.min(offset[image.value + 1] * per_row, stop))
                 with when(done.value < end):
-                    limits = [snapshot(limit) for limit in _limits(info, image.value)]
+                    limits = [snapshot(limit) for limit in image_limits(info, image.value)]
                     with loop((end - done.value) * 4, LANES) as i:
                         at = unravel(done.value * 4 + i, boxes.shape)
-                        store(clipped, at, _clip(source[tuple(at)], i, limits))
+                        store(clipped, at, clip(source[tuple(at)], i, limits))
                     done.value = end
                 image.value += 1
 

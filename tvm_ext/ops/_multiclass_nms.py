@@ -16,6 +16,7 @@ from ._serial import (
     Buffer,
     Variable,
     int64,
+    list_operands,
     loop,
     serial_kernel,
     size,
@@ -91,6 +92,7 @@ def multiclass_nms(
     groups, dtype = tvm.sym.Analyzer().simplify(size([images, classes])), dtype_of(boxes)
 
     def suppress(*buffers: Buffer) -> None:
+        list_operands(buffers)
         with loop(groups, TASKS) as group:
             _suppress_class(how, group, capacity, *buffers)
 
@@ -109,6 +111,7 @@ def multiclass_nms(
     )
 
     def merge(*buffers: Buffer) -> None:
+        list_operands(buffers)
         with loop(images, TASKS) as image:
             _merge_classes(image, *buffers)
 

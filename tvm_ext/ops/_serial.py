@@ -61,6 +61,15 @@ def serial_kernel(
     return made if isinstance(made, list) else [made]
 
 
+def list_operands(buffers: Sequence[Buffer]) -> None:
+    """Begin a body with a read of each buffer, which lowering drops.
+
+    A block does not record its operands' order, and a rule that replaces the body needs it.
+    """
+    for buffer in buffers:
+        T.evaluate(tirx.BufferLoad(buffer, [tirx.const(0, str(dim.ty)) for dim in buffer.shape]))
+
+
 def int64(value: Index) -> tirx.Expr:
     return tirx.const(value, "int64") if isinstance(value, int) else value.astype("int64")
 

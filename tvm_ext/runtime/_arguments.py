@@ -2,7 +2,7 @@
 
 import functools
 import struct
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import numpy as np
@@ -16,10 +16,12 @@ all_ints = frozenset({int}).issuperset  # takes types
 PLAIN = frozenset({type(None), bool, int, str, bytes})  # equal values of these have equal bits
 
 
-def describe(name: str, value: Any, arrays: list[np.ndarray]) -> Any:
+def describe(
+    name: str, value: Any, arrays: list[Any], accept: Callable[[str, Any], Any] = to_numpy
+) -> Any:
     """A key for all that a compile depends on in `value`, bar shapes.
 
-    Each array in it goes onto `arrays`. Constants differ by type and bits.
+    Each array in it goes onto `arrays`, as `accept` returns it. Constants differ by type and bits.
     """
     kind = type(value)
     if kind in PLAIN:
@@ -27,15 +29,15 @@ def describe(name: str, value: Any, arrays: list[np.ndarray]) -> Any:
     if kind is float:
         return kind, float_bits(value)
     if isinstance(value, (list, tuple)):
-        return kind, *[describe(name, item, arrays) for item in value]
+        return kind, *[describe(name, item, arrays, accept) for item in value]
     if is_array(value):
-        array = to_numpy(name, value)
+        array = accept(name, value)
         arrays.append(array)
         return None, array.dtype, len(array.shape)
     if isinstance(value, np.generic):
         return kind, value.tobytes()
     if isinstance(value, dict):
-        return kind, *[(key, describe(name, item, arrays)) for key, item in value.items()]
+        return kind, *[(key, describe(name, item, arrays, accept)) for key, item in value.items()]
     if isinstance(value, te.Tensor):
         raise InvalidTypeError(f"{name} is a te.Tensor, but a compiled function takes arrays")
     if not isinstance(value, Hashable):

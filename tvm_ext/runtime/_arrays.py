@@ -14,7 +14,7 @@ from ..ops._arguments import ALL_DTYPES
 
 DTYPE_NAMES = {np.dtype(name): name for name in ALL_DTYPES}
 _BFLOAT16 = np.dtype("bfloat16")
-_HOST_DEVICES = (1, 3)  # DLPack's numbers for CPU memory and for pinned CPU memory
+HOST_DEVICES = (1, 3)  # DLPack's numbers for CPU memory and for pinned CPU memory
 
 
 def is_array(value: Any) -> bool:
@@ -50,7 +50,7 @@ def _import(name: str, value: Any) -> np.ndarray:
         raise InvalidTypeError(f"{name} is a masked array, and a kernel would ignore its mask")
     if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__"):
         return np.asarray(value)
-    if hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] not in _HOST_DEVICES:
+    if hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] not in HOST_DEVICES:
         raise InvalidValueError(f"{name} is not in CPU memory, but the target is a CPU")
     try:
         return np.from_dlpack(value)

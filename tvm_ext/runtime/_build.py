@@ -1,5 +1,6 @@
 """`tvm.compile`, with our schedules."""
 
+import contextlib
 import math
 from collections.abc import Sequence
 from typing import TypeAlias
@@ -14,6 +15,7 @@ from ..relax import IsolateCollectives
 from ..schedules import schedule
 from ..schedules._database import DatabaseLike
 from ..schedules._targets import TargetLike, resolve_target
+from ._cuda import ieee_arithmetic
 from ._threads import configure_threads
 
 Buildable: TypeAlias = Sequence[te.Tensor] | tirx.PrimFunc | tvm.IRModule
@@ -31,10 +33,12 @@ def build(
     resolved = resolve_target(target)
     program = as_program(what)
     configure_threads()
-    if has_relax(program):
-        pipeline = get_pipeline(resolved, database=database)
-        return tvm.compile(IsolateCollectives()(program), resolved, relax_pipeline=pipeline)
-    return tvm.compile(schedule(program, resolved, database=database), resolved)
+    cuda = resolved.kind.name == "cuda"
+    with ieee_arithmetic(str(resolved.attrs["arch"])) if cuda else contextlib.nullcontext():
+        if has_relax(program):
+            pipeline = get_pipeline(resolved, database=database)
+            return tvm.compile(IsolateCollectives()(program), resolved, relax_pipeline=pipeline)
+        return tvm.compile(schedule(program, resolved, database=database), resolved)
 
 
 def has_relax(program: tirx.PrimFunc | tvm.IRModule) -> bool:

@@ -3,19 +3,23 @@
 import contextlib
 import functools
 import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import tvm
+from tvm.target import Target
 
 from ..errors import InvalidTypeError, UnsupportedError
 from ..ops._arguments import show_shape
 from ..schedules._database import DatabaseLike
 from ..schedules._targets import TargetLike, is_cpu, resolve_target
 from ..schedules._tuned import Winners
+from . import _cuda
 from ._arguments import PLAIN, all_ints, describe, float_bits, is_lod, lod_array
 from ._arrays import DTYPE_NAMES, is_array, taking_numpy, to_numpy
 from ._build import build
+from ._device_arrays import DeviceArray, accept, on_device
 from ._shapes import History, Pattern, Shapes
 from ._trace import ArrayType, Trace, signature_of, trace
 
@@ -58,14 +62,12 @@ def _insert(cache: dict[Any, Any], key: Hashable, value: Any, limit: int) -> Non
 
 class _Jitted:
     def __init__(
-        self, function: Callable[..., Any], target: TargetLike, winners: Winners | None
+        self, function: Callable[..., Any], target: Target, winners: Winners | None
     ) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function = function
         self._winners = winners
-        self._target = resolve_target(target)
-        if not is_cpu(self._target):
-            raise UnsupportedError(f"target must be llvm for jit, not {self._target.kind.name}")
+        self._target = target
         signature = signature_of(function)
         parameters = signature.parameters.values() if signature else ()
         self._names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
@@ -119,14 +121,22 @@ class _Jitted:
             return str(keywords[position - positional])
         return self._names[position] if position < len(self._names) else f"argument {position}"
 
-    def _prepare(self, key: Hashable, arrays: list[np.ndarray], args: Any, kwargs: Any) -> _Plan:
-        values = []
+    def _named(self, args: Any, kwargs: Any) -> Iterator[tuple[str, Any]]:
         for position, value in enumerate([*args, *kwargs.values()]):
             name = self._name(position, len(args), [*kwargs])
             listed = type(value) in (list, tuple) and is_lod(name)
-            values.append(lod_array(name, value) if listed else value)
+            yield name, lod_array(name, value) if listed else value
+
+    def _accept(self, name: str, array: Any) -> Any:
+        return to_numpy(name, array)
+
+    def _adapted(self, kernel: Callable[..., None], types: list[ArrayType]) -> Callable[..., None]:
+        return taking_numpy(kernel, types)
+
+    def _prepare(self, key: Hashable, arrays: list[Any], args: Any, kwargs: Any) -> _Plan:
+        values = [value for _, value in self._named(args, kwargs)]
         call = values[: len(args)], dict(zip(kwargs, values[len(args) :], strict=True))
-        kinds = describe("arguments", call, [])
+        kinds = describe("arguments", call, [], self._accept)
         shapes = tuple(array.shape for array in arrays)
         dtypes = [DTYPE_NAMES[array.dtype] for array in arrays]
         if self._winners and self._winners.takes(shapes):
@@ -140,7 +150,7 @@ class _Jitted:
             )
             plan = plan or self._compile(signature, shapes, dtypes, call)
             types = [(array.shape, array.dtype) for array in arrays] + plan.outputs
-            plan = plan._replace(kernel=taking_numpy(plan.kernel, types))
+            plan = plan._replace(kernel=self._adapted(plan.kernel, types))
             _insert(self._signatures, kinds, signature, _MAX_SIGNATURES)
             _insert(self._plans, key, plan, _MAX_PLANS)
             return plan
@@ -172,6 +182,36 @@ class _Jitted:
         return build(traced.inputs + traced.outputs, self._target, database=database).jit()["main"]
 
 
+class _JittedForGpu(_Jitted):
+    def __init__(
+        self, function: Callable[..., Any], target: Target, winners: Winners | None
+    ) -> None:
+        super().__init__(function, target, winners)
+        self._device = _cuda.first_gpu()
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        arrays: list[Any] = []
+        kinds = [describe(*named, arrays, self._accept) for named in self._named(args, kwargs)]
+        key = (*kwargs, *kinds, *(array.shape for array in arrays))
+        kernel, outputs, several = self._plans.get(key) or self._prepare(key, arrays, args, kwargs)
+        inputs = [on_device(self._device, array) for array in arrays]
+        results = [
+            tvm.runtime.empty(shape, DTYPE_NAMES[dtype], self._device) for shape, dtype in outputs
+        ]
+        kernel(*inputs, *results)
+        # TVM's tensors do not tell a consumer's stream to wait, and the inputs may be freed next.
+        self._device.sync()
+        if not any(isinstance(array, DeviceArray) for array in arrays):
+            results = [result.numpy() for result in results]
+        return tuple(results) if several else results[0]
+
+    def _accept(self, name: str, array: Any) -> Any:
+        return accept(self._device, name, array)
+
+    def _adapted(self, kernel: Callable[..., None], types: list[ArrayType]) -> Callable[..., None]:
+        return kernel
+
+
 def jit(
     function: Callable[..., Any],
     target: TargetLike = "llvm",
@@ -187,7 +227,15 @@ def jit(
     The first three shapes get a kernel each. After that the axes that varied become symbolic, if
     `function` allows it, and one kernel serves every size. Shapes that have a winner in
     `database`, a folder that `tune` wrote, always get their own.
+
+    With `target="cuda"`, NumPy arrays are copied to the first GPU and back. Arrays that are on it
+    already are not copied, and if there is one, the results stay there, as TVM tensors that any
+    DLPack consumer takes. `SetupError` says if the GPU or nvcc is missing.
     """
     if not callable(function):
         raise InvalidTypeError(f"function must be callable, not {type(function).__name__}")
-    return _Jitted(function, target, None if database is None else Winners(database))
+    resolved = resolve_target(target)
+    if not is_cpu(resolved) and resolved.kind.name != "cuda":
+        raise UnsupportedError(f"target must be llvm or cuda for jit, not {resolved.kind.name}")
+    winners = None if database is None else Winners(database)
+    return (_Jitted if is_cpu(resolved) else _JittedForGpu)(function, resolved, winners)

@@ -23,7 +23,9 @@ from tvm.target import Target, codegen
 from .._tvm import SUPPORTED
 from ..errors import SetupError
 from ..schedules._targets import is_cpu, resolve_target
+from . import _cuda
 from ._arrays import taking_numpy
+from ._device_arrays import on_device
 from ._saved_files import Contents, release, set_aside
 from ._threads import configure_threads
 
@@ -59,19 +61,36 @@ def needs(target: Target) -> dict[str, Any]:
     triple = codegen.llvm_get_system_triple()
     native = is_cpu(target) and target.attrs.get("mtriple", triple) == triple
     foreign = target.attrs.get("mtriple", target.kind.name)
+    cuda = target.kind.name == "cuda"
     return {
         **_software(),
-        "platform": f"{sys.platform} {platform.machine()}" if native else str(foreign),
+        **({"gpu": str(target.attrs["arch"])} if cuda else {}),
+        "platform": f"{sys.platform} {platform.machine()}" if native or cuda else str(foreign),
         "instructions": sorted(_instructions(target)) if native else [],
     }
+
+
+def _gpu_arch() -> str:
+    return str(resolve_target("cuda").attrs["arch"])
+
+
+def _gpu_misfit(arch: str) -> str | None:
+    def generation(name: str) -> int:
+        return int(re.sub(r"\D", "", name) or 0)
+
+    if (reason := _cuda.missing()) is not None:
+        return reason
+    return f"this one is {_gpu_arch()!r}" if generation(_gpu_arch()) < generation(arch) else None
 
 
 def misfit(needed: Mapping[str, Any]) -> str | None:
     """Why code with these `needs` cannot run here, or `None` if it can."""
     here = needs(resolve_target("llvm"))
-    for name in sorted((here.keys() | needed.keys()) - {"instructions"}):
+    for name in sorted((here.keys() | needed.keys()) - {"instructions", "gpu"}):
         if needed.get(name) != here.get(name):
             return f"it is for {name!s} {needed.get(name)!r}, and this is {here.get(name)!r}"
+    if "gpu" in needed and (reason := _gpu_misfit(str(needed["gpu"]))) is not None:
+        return f"it is for a CUDA GPU, {needed['gpu']!r}, and {reason}"
     listed = needed.get("instructions")
     if not isinstance(listed, list):
         return "it does not say which instructions it uses"
@@ -114,7 +133,8 @@ def load_library(library: Contents) -> tvm.runtime.Module:
             path = Path(folder, "model.so")
             path.write_bytes(library)
             release(library)
-            with _without_chatter():
+            # Kernels that were built with no GPU are stored as source, and compiled now.
+            with _without_chatter(), _cuda.ieee_arithmetic(_gpu_arch()):
                 return tvm.runtime.load_module(str(path))
     except (OSError, RuntimeError, ValueError) as error:
         raise SetupError(f"it cannot be loaded: {' '.join(str(error).split())[:300]}") from error
@@ -126,13 +146,14 @@ class Machines:
     def __init__(self, module: tvm.runtime.Module, fixed_shapes: bool) -> None:
         configure_threads()
         self._module = module
+        self._gpu = _cuda.first_gpu() if any(True for _ in _cuda.device_modules(module)) else None
         # TVM's pool keeps a block of every size that it has ever been asked for.
         self._allocator = "pooled" if fixed_shapes else "naive"
         # A virtual machine serves one call at a time. A lock instead could be held across a fork.
         self._idle = [self._start()]
 
     def _start(self) -> Any:
-        machine = relax.VirtualMachine(self._module, tvm.cpu(), self._allocator)
+        machine = relax.VirtualMachine(self._module, self._gpu or tvm.cpu(), self._allocator)
         return machine, machine["main"]
 
     def __call__(self, arrays: Sequence[np.ndarray]) -> Any:
@@ -140,7 +161,10 @@ class Machines:
             machine, main = self._idle.pop()
         except IndexError:
             machine, main = self._start()
-        result = taking_numpy(main, [(array.shape, array.dtype) for array in arrays])(*arrays)
+        if self._gpu is None:
+            result = taking_numpy(main, [(array.shape, array.dtype) for array in arrays])(*arrays)
+        else:
+            result = main(*[on_device(self._gpu, array) for array in arrays])
         self._idle.append((machine, main))
         # Copies, because a result may be a view of an input or of a weight.
         return tuple(map(_copy, result)) if isinstance(result, Sequence) else _copy(result)

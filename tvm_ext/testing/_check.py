@@ -16,7 +16,8 @@ from ..runtime._trace import Trace, trace
 from ..schedules import schedule
 from ..schedules._targets import TargetLike, resolve_target
 from ._compare import CheckError, difference
-from ._run import Kernel, compile_kernel, run
+from ._emulator import EMULATED, EMULATED_TARGET
+from ._run import Kernel, compile_kernel, emulate_kernel, run
 from ._samples import Sample, is_float, samples, with_nonfinite
 from ._spec import OpSpec
 
@@ -27,20 +28,25 @@ def check_op(spec: OpSpec, target: TargetLike = "llvm", *, seed: int = 0) -> Non
     For each dtype and sample, the unscheduled compute must match the reference, and the kernel
     scheduled for `target` must match both, also on NaN and infinities. A kernel with symbolic
     extents must match too. No kernel may change an input or store outside its results.
+
+    The target "cuda-emulated" schedules for CUDA and runs the kernels on the CPU, with their
+    threads in both orders.
     """
     __tracebackhide__ = True
     if not isinstance(spec, OpSpec):
         raise InvalidTypeError(f"spec must be an OpSpec, not {type(spec).__name__}")
     for dtype in spec.dtypes:
-        _Checker(spec, resolve_target(target), dtype, seed).check()
+        _Checker(spec, target, dtype, seed).check()
 
 
 class _Checker:
-    def __init__(self, spec: OpSpec, target: Target, dtype: str, seed: int) -> None:
-        self.spec, self.target = spec, target
+    def __init__(self, spec: OpSpec, target: TargetLike, dtype: str, seed: int) -> None:
+        self.emulated = isinstance(target, str) and target == EMULATED
+        self.spec, self.target = spec, resolve_target(EMULATED_TARGET if self.emulated else target)
         self.rng = np.random.default_rng(seed)
         self.samples = [s for s in samples(spec, dtype, self.rng) if self._is_defined(s)]
-        self.title = f"{spec.name} on {target.kind.name}, {dtype}, seed {seed}"
+        where = EMULATED if self.emulated else self.target.kind.name
+        self.title = f"{spec.name} on {where}, {dtype}, seed {seed}"
 
     def check(self) -> None:
         for sample in self.samples:
@@ -66,10 +72,11 @@ class _Checker:
         dtypes = [array.dtype.name for array in sample.arrays()]
         return trace(self.spec.compute, sample.args, sample.kwargs, pattern, dtypes)
 
-    def _scheduled(self, traced: Trace) -> Kernel:
+    def _scheduled(self, traced: Trace) -> dict[str, Kernel]:
         made: Any = (self.spec.schedule or schedule)(_function(traced), self.target)
         made = made.mod if isinstance(made, s_tir.Schedule) else made
-        return compile_kernel(made["main"] if isinstance(made, tvm.IRModule) else made, self.target)
+        func = made["main"] if isinstance(made, tvm.IRModule) else made
+        return emulate_kernel(func) if self.emulated else {"": compile_kernel(func, self.target)}
 
     @contextlib.contextmanager
     def _step(self, check: str, sample: Sample) -> Iterator[None]:
@@ -111,8 +118,9 @@ class _Checker:
                 with self._step(f"{label}unscheduled against the reference", sample):
                     self._compare(run(plain, variant.arrays(), types), want)
             against = "the reference" if plain is None else "unscheduled and the reference"
-            with self._step(f"{label}scheduled against {against}", sample):
-                self._compare(run(scheduled, variant.arrays(), types), want)
+            for order, kernel in scheduled.items():
+                with self._step(f"{label}scheduled against {against}{order}", sample):
+                    self._compare(run(kernel, variant.arrays(), types), want)
 
     def _most_symbolic(self, sample: Sample) -> Trace:
         """A trace with as many symbolic extents as the compute accepts."""
@@ -136,12 +144,14 @@ class _Checker:
             return
         with self._step("symbolic shapes", largest):
             traced = self._most_symbolic(largest)
-            kernel = self._scheduled(traced)
+            kernels = self._scheduled(traced)
         for sample in self.samples:
             if sample.kinds() == largest.kinds():
                 types = traced.output_types(_shapes(sample), special=True)
-                with self._step("symbolic shapes", sample):
-                    if types is not None:
+                if types is None:
+                    continue
+                for order, kernel in kernels.items():
+                    with self._step(f"symbolic shapes{order}", sample):
                         self._compare(run(kernel, sample.arrays(), types), self._expected(sample))
 
 

@@ -1,6 +1,7 @@
 """Running a function so that a missed or a stray store shows."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import tvm
@@ -8,10 +9,14 @@ from tvm import tirx
 from tvm.target import Target
 
 from ..errors import UnsupportedError
+from ..runtime import _cuda
 from ..runtime._arrays import taking_numpy
+from ..runtime._device_arrays import on_device
 from ..runtime._threads import configure_threads
 from ..runtime._trace import ArrayType
 from ..schedules._targets import is_cpu
+from ._emulator import EMULATED, Emulator
+from ._opencl import has_pocl
 
 # Writes the second list of arrays from the first.
 Kernel = Callable[[Sequence[np.ndarray], Sequence[np.ndarray]], None]
@@ -26,22 +31,61 @@ class StrayStoreError(Exception):
 
 
 def available_targets() -> list[str]:
-    """The targets that `check_op` can run on this machine."""
-    return ["llvm"]
+    """The targets that `check_op` can run on this machine.
+
+    "llvm" is always one. "cuda-emulated" runs CUDA schedules on the CPU, and needs
+    `pyopencl[pocl]`. "cuda" needs a GPU and nvcc.
+    """
+    found = {"llvm": True, EMULATED: has_pocl(), "cuda": _cuda.missing() is None}
+    return [name for name, available in found.items() if available]
 
 
 def compile_kernel(func: tirx.PrimFunc, target: Target) -> Kernel:
-    """Compile `func` as it stands."""
+    """Compile `func` as it stands, for this machine's CPU or GPU."""
+    func = func.with_attr("global_symbol", "main")
+    if target.kind.name == "cuda":
+        return _on_gpu(func, target)
     if not is_cpu(target):
         raise UnsupportedError(
             f"target must be one of {available_targets()}, not {target.kind.name}"
         )
     configure_threads()
-    main = tvm.compile(func.with_attr("global_symbol", "main"), target).jit()["main"]
+    return _on_cpu(tvm.compile(func, target).jit()["main"])
 
+
+def emulate_kernel(func: tirx.PrimFunc) -> dict[str, Kernel]:
+    """A GPU-scheduled `func` on the CPU, in each order of threads, by the words for that order."""
+    emulator = Emulator(func.with_attr("global_symbol", "main"))
+
+    def in_order(backwards: bool) -> Kernel:
+        def main(*arrays: Any) -> None:
+            emulator.set_backwards(backwards)
+            emulator.module["main"](*arrays)
+
+        return _on_cpu(main)
+
+    return {"": in_order(False), ", threads in reverse order": in_order(True)}
+
+
+def _on_cpu(main: Callable[..., None]) -> Kernel:
     def kernel(inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> None:
         arrays = [*inputs, *outputs]
         taking_numpy(main, [(array.shape, array.dtype) for array in arrays])(*arrays)
+
+    return kernel
+
+
+def _on_gpu(func: tirx.PrimFunc, target: Target) -> Kernel:
+    device = _cuda.first_gpu()
+    with _cuda.ieee_arithmetic(str(target.attrs["arch"])):
+        main = tvm.compile(func, target).jit()["main"]
+
+    def kernel(inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> None:
+        arrays = [*inputs, *outputs]
+        tensors = [on_device(device, array) for array in arrays]
+        main(*tensors)
+        for array, tensor in zip(arrays, tensors, strict=True):
+            array[...] = tensor.numpy()
 
     return kernel
 

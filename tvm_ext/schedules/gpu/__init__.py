@@ -1,24 +1,41 @@
 """Rules for CUDA and other GPU targets."""
 
+import tvm
 from tvm import s_tir, tirx
 from tvm.s_tir.dlight import ScheduleRule
 from tvm.target import Target
 
-from ...ops._serial import int64
-from .._stages import as_stage, find, has_stages, inlined, is_empty, is_kernel, rewrite, sequence
+from ...ops._serial import OPERATOR
+from .._stages import (
+    as_stage,
+    find,
+    has_stages,
+    inlined,
+    is_empty,
+    is_kernel,
+    rewrite,
+    sequence,
+    with_body,
+)
 from .._targets import is_gpu
-from ._kernels import schedule_kernel
-from ._launch import launch
-from ._stages import schedule_stage
+from ._checks import emit_checked, emit_serial
+from ._dlight import Dlight
+from ._kernels import emit_kernel
+from ._launch import built
+from ._literals import exact_doubles
+from ._reduction import emit_reduction
+from ._spatial import emit_spatial
 
-__all__ = ["Stages"]
+__all__ = ["Dlight", "Stages"]
+
+_HOST = "tvm_ext.host"
 
 
 class Stages(ScheduleRule):
     """Inline what pays, then make a kernel of each stage that is left.
 
     It takes any function from TE or from Relax's fusion. A loop nest that it does not understand
-    runs in one thread.
+    runs in one thread. One that binds threads itself, or calls a packed function, stays as it is.
     """
 
     def is_target_available(self, target: Target) -> bool:
@@ -27,19 +44,37 @@ class Stages(ScheduleRule):
     def apply(self, func: tirx.PrimFunc, target: Target, tunable: bool) -> s_tir.Schedule | None:
         if not self.is_target_available(target) or not has_stages(func):
             return None
-
-        def schedule(stmt: tirx.Stmt) -> tirx.Stmt:
-            if is_kernel(stmt):
-                return schedule_kernel(stmt, target)
-            stage = as_stage(stmt)
-            if stage is not None:
-                return sequence([]) if is_empty(stage) else schedule_stage(stage, target)
-            return stmt if _has_threads(stmt) else launch(int64(1), target, lambda _: stmt)
-
-        return rewrite(inlined(func), schedule)
+        if (sch := Dlight().apply(func, target, tunable)) is not None:
+            return sch
+        func = inlined(func)
+        blocks = find(func.body, s_tir.SBlock)
+        if any(block.annotations.get(OPERATOR) == "bipartite_match" for block in blocks):
+            # Its threads talk through global memory, and `restrict` lets loads cross a barrier.
+            func = func.without_attr("tirx.noalias")
+        return rewrite(func, lambda stmt: exact_doubles(_schedule(stmt)))
 
 
-def _has_threads(stmt: tirx.Stmt) -> bool:
-    return any(loop.thread_binding is not None for loop in find(stmt, tirx.For)) or any(
-        attr.attr_key == "thread_extent" for attr in find(stmt, tirx.AttrStmt)
+def _schedule(stmt: tirx.Stmt) -> tirx.Stmt:
+    if _is_placed(stmt):
+        return stmt
+    if is_kernel(stmt):
+        return with_body(stmt, built(lambda: emit_kernel(stmt.block)))
+    stage = as_stage(stmt)
+    if stage is None:
+        return built(lambda: emit_checked(stmt, emit_serial))
+    if is_empty(stage):
+        return sequence([])
+    return built(lambda: (emit_spatial if stage.block.init is None else emit_reduction)(stage))
+
+
+def _is_placed(stmt: tirx.Stmt) -> bool:
+    """Whether `stmt` launches its own kernels, or is for the host."""
+    return (
+        any(block.annotations.get(_HOST) for block in find(stmt, s_tir.SBlock))
+        or any(loop.thread_binding is not None for loop in find(stmt, tirx.For))
+        or any(attr.attr_key == "thread_extent" for attr in find(stmt, tirx.AttrStmt))
+        or any(
+            getattr(call.op, "name", "") == "tirx.tvm_call_packed"
+            for call in find(stmt, tvm.ir.Call)
+        )
     )

@@ -1,25 +1,51 @@
-"""Sequential kernels on a GPU: a thread for each task that they mark as independent."""
+"""Sequential kernels on a GPU: an operator's own parallel form, or the portable one."""
+
+from collections.abc import Callable
+from typing import Any
 
 import tvm
-import tvm_ffi
 from tvm import s_tir, tirx
-from tvm.target import Target
+from tvm.script.ir_builder import tirx as T
 
-from ...ops._serial import LOOP, TASKS, int64
-from .._stages import find, sequence, substitute, with_body
-from ._launch import launch
+from ...ops._guards import CHECK
+from ...ops._serial import LOOP, OPERATOR, TASKS
+from .._stages import substitute
+from ._bipartite_match import emit_bipartite_match
+from ._box_clip import emit_box_clip
+from ._checks import emit_check, emit_checked, emit_serial
+from ._launch import each_thread
+from ._multiclass_nms import emit_merge, emit_suppress
+
+# Each takes the kernel's buffers, and its attributes as keywords.
+_REPLACEMENTS: dict[str, Callable[..., None]] = {
+    "bipartite_match": emit_bipartite_match,
+    "box_clip": emit_box_clip,
+    "nms_merge": emit_merge,
+    "nms_suppress": emit_suppress,
+}
 
 
-def schedule_kernel(kernel: s_tir.SBlockRealize, target: Target) -> tirx.Stmt:
-    host: list[tirx.Stmt] = []
-    device: list[tirx.Stmt] = []
-    for stmt in tirx.stmt_list(kernel.block.body):
-        of_shapes = isinstance(stmt, tirx.AssertStmt) and not find(stmt, tvm.ir.TensorLoad)
-        (host if of_shapes else device).append(stmt)
-    # nvcc rejects an assertion. What it would have refused is clamped by the check itself.
-    body = tvm_ffi.structural_map(sequence(device), (tirx.AssertStmt, lambda _: sequence([])))
+def emit_kernel(block: s_tir.SBlock) -> None:
+    name = str(block.annotations[OPERATOR])
+    if name not in _REPLACEMENTS:
+        emit_checked(block.body, emit_check if name == CHECK else _emit_tasks)
+        return
+    operands = [
+        stmt.value.source
+        for stmt in tirx.stmt_list(block.body)
+        if isinstance(stmt, tirx.Evaluate) and isinstance(stmt.value, tvm.ir.TensorLoad)
+    ]
+    attributes = {key: _plain(value) for key, value in block.annotations.items() if "." not in key}
+    _REPLACEMENTS[name](*operands, **attributes)
+
+
+def _plain(value: Any) -> Any:
+    return value.value if isinstance(value, tirx.IntImm | tirx.FloatImm | tvm.ir.StringImm) else value
+
+
+def _emit_tasks(body: tirx.Stmt) -> None:
     if isinstance(body, tirx.For) and body.annotations.get(LOOP) == TASKS:
-        grid = launch(body.extent, target, lambda i: substitute(body.body, {body.loop_var: i}))
+        with each_thread(body.extent) as task:
+            T.add_to_parent(substitute(body.body, {body.loop_var: task}))
     else:
-        grid = launch(int64(1), target, lambda _: body)
-    return with_body(kernel, sequence([*host, grid]))
+        emit_serial(body)

@@ -1,49 +1,66 @@
-"""Spreading iterations over a grid of threads."""
+"""Kernel launches, as frames of TVM's IR builder."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 from tvm import tirx
-from tvm.target import Target
+from tvm.script.ir_builder import IRBuilder
+from tvm.script.ir_builder import tirx as T
 
-from ...ops._serial import int64
-from .._loops import Body
-from .._stages import is_constant, sequence, simplify
+from ...ops._serial import Index, int64, when
+from .._stages import is_constant, simplify
 
 # Enough warps to hide memory latency, and few enough that several blocks share a multiprocessor.
-_THREADS_PER_BLOCK = 256
+# It is also the most that every GPU target of TVM's allows.
+THREADS = 256
+WARP = 32
 
 
-def threads_per_block(target: Target) -> int:
-    return min(_THREADS_PER_BLOCK, int(target.attrs.get("max_num_threads", _THREADS_PER_BLOCK)))
+def built(emit: Callable[[], None]) -> tirx.Stmt:
+    """The statements that `emit` gives to the IR builder."""
+    with IRBuilder() as builder, T.serial(1):
+        emit()
+    return builder.get().body
 
 
-def bind(tag: str, count: tirx.Expr, body: Body) -> tirx.Stmt:
-    """A loop whose iterations are the threads or the blocks along `tag`."""
-    var = tirx.Var(tag.partition("Idx")[0], count.ty)
-    axis = tirx.IterVar(None, tirx.Var(tag, count.ty), tirx.IterVar.ThreadIndex, tag)
-    return tirx.For(
-        var, tirx.const(0, str(count.ty)), count, tirx.ForKind.THREAD_BINDING, body(var), axis
-    )
-
-
-def only_if(condition: tirx.Expr, stmt: tirx.Stmt) -> tirx.Stmt:
-    condition = simplify(condition)
-    if isinstance(condition, tirx.IntImm):
-        return stmt if condition.value else sequence([])
-    return tirx.IfThenElse(condition, stmt, None)
-
-
-def launch(count: tirx.Expr, target: Target, body: Body) -> tirx.Stmt:
-    """One kernel that runs `body(i)` in a thread of its own for each i below `count`."""
+@contextmanager
+def blocks(count: Index, threads: int = THREADS) -> Iterator[tuple[tirx.Var, tirx.Var]]:
+    """One kernel of `count` blocks. Yields the number of the block and of the thread within it."""
     count = simplify(int64(count))
-    threads = threads_per_block(target)
-    if isinstance(count, tirx.IntImm):
-        threads = max(min(threads, count.value), 1)
+    with (
+        when(count > 0),  # CUDA refuses an empty grid
+        T.thread_binding(int64(0), count, "blockIdx.x") as block,
+        T.thread_binding(int64(0), int64(threads), "threadIdx.x") as thread,
+    ):
+        yield block, thread
 
-    def thread(i: tirx.Expr) -> tirx.Stmt:
-        return body(i) if is_constant(simplify(count % threads), 0) else only_if(i < count, body(i))
 
-    grid = bind(
-        "blockIdx.x",
-        tirx.ceildiv(count, threads),
-        lambda block: bind("threadIdx.x", int64(threads), lambda t: thread(block * threads + t)),
-    )
-    return only_if(count > 0, grid)  # a grid of no blocks is an error
+@contextmanager
+def each_thread(count: Index) -> Iterator[tirx.Expr]:
+    """One kernel with a thread for each number below `count`. Its body must have no barrier."""
+    count = simplify(int64(count))
+    threads = 1 if is_constant(count, 1) else THREADS
+    with blocks(tirx.ceildiv(count, threads), threads) as (block, thread):
+        number = block * threads + thread
+        with when(number < count):
+            yield number
+
+
+@contextmanager
+def share(count: Index, thread: tirx.Expr, threads: int = THREADS) -> Iterator[tirx.Expr]:
+    """A loop over one thread's share of `count` items. Neighbouring threads get neighbours."""
+    steps = tirx.truncdiv(int64(count) + (threads - 1), int64(threads))
+    with T.serial(int64(0), steps) as step, when(step * threads + thread < count):
+        yield step * threads + thread
+
+
+def coordinates(flat: tirx.Expr, extents: Sequence[Index]) -> list[tirx.Expr]:
+    """The indices of element number `flat` of a row-major array that is not empty."""
+    indices = []
+    for extent in map(int64, reversed(extents[1:])):
+        if isinstance(extent, tirx.IntImm):
+            index, flat = flat % max(extent.value, 1), flat // max(extent.value, 1)
+        else:  # TVM takes seconds to lower a floor division by an extent of unknown sign
+            index, flat = tirx.truncmod(flat, extent), tirx.truncdiv(flat, extent)
+        indices.append(index)
+    return [flat, *reversed(indices)] if len(extents) else []

@@ -1,0 +1,47 @@
+"""Running CUDA schedules on the CPU, for the tests of every folder."""
+
+import numpy as np
+import pytest
+import tvm
+from tvm import te
+
+import tvm_ext
+from tvm_ext.runtime import _cuda, _jit
+from tvm_ext.testing import available_targets
+from tvm_ext.testing._emulator import EMULATED, Emulator
+
+needs_pocl = pytest.mark.skipif(EMULATED not in available_targets(), reason="PoCL is not installed")
+needs_nvcc = pytest.mark.skipif(_cuda.find_nvcc() is None, reason="nvcc is not installed")
+
+
+def function_of(compute, *types):
+    inputs = [te.placeholder(*type_) for type_ in types]
+    outputs = compute(*inputs)
+    outputs = outputs if isinstance(outputs, tuple | list) else [outputs]
+    return tvm_ext.runtime._build.as_program([*inputs, *outputs])
+
+
+def cuda_source(what, arch="sm_80"):
+    built = tvm_ext.build(what, {"kind": "cuda", "arch": arch})
+    (module,) = _cuda.device_modules(built.mod)
+    return module.inspect_source("cuda")
+
+
+def stand_in_gpu(monkeypatch, backwards=False):
+    """Make `jit(..., target="cuda")` work: the CPU's memory is the GPU's, and PoCL runs kernels."""
+
+    def build(self, traced):
+        func = tvm_ext.runtime._build.as_program(traced.inputs + traced.outputs)
+        emulator = Emulator(tvm_ext.schedule(func, self._target))
+        emulator.set_backwards(backwards)
+        return lambda *tensors: emulator.module["main"](*tensors)
+
+    monkeypatch.setattr(_cuda, "first_gpu", tvm.cpu)
+    monkeypatch.setattr(_jit._JittedForGpu, "_build", build)
+
+
+def run_emulated(mod, *arrays):
+    """The result of a Relax module's `main` under our CUDA pipeline."""
+    emulator = Emulator(tvm_ext.get_pipeline("cuda")(mod))
+    machine = tvm.relax.VirtualMachine(emulator.module, tvm.cpu())
+    return np.from_dlpack(machine["main"](*map(tvm.runtime.tensor, arrays))).copy()

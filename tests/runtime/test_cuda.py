@@ -1,0 +1,98 @@
+"""`jit` for CUDA. Where a kernel must run, the CPU's memory stands in for the GPU's."""
+
+import numpy as np
+import pytest
+import tvm
+import tvm_ffi
+
+import tvm_ext
+from tests.gpu import needs_nvcc, needs_pocl, stand_in_gpu
+from tvm_ext import errors, ops
+from tvm_ext.runtime import _cuda, _device_arrays
+
+
+@pytest.mark.parametrize(("gpu", "toolchain"), [(False, False), (False, True), (True, False)])
+def test_says_what_is_missing(monkeypatch, gpu, toolchain):
+    monkeypatch.setattr(tvm.runtime.Device, "exist", gpu)
+    monkeypatch.setattr(_cuda, "find_nvcc", lambda: "nvcc" if toolchain else None)
+    with pytest.raises(errors.SetupError) as caught:
+        tvm_ext.jit(ops.cbrt, {"kind": "cuda", "arch": "sm_80"})
+    assert ("no GPU" in str(caught.value)) != gpu
+    assert ("nvcc" in str(caught.value)) != toolchain
+
+
+def test_refuses_another_gpu_target():
+    with pytest.raises(errors.UnsupportedError, match="llvm or cuda"):
+        tvm_ext.jit(ops.cbrt, "opencl")
+
+
+@needs_nvcc
+def test_tvm_compiles_with_our_nvcc_call_only_inside_the_block():
+    stock = tvm_ffi.get_global_func("tvm_callback_cuda_compile")
+    with _cuda.ieee_arithmetic("sm_80"):
+        compile_ = tvm_ffi.get_global_func("tvm_callback_cuda_compile")
+        assert bytes(compile_("__global__ void f() {}"))[:4] == b"\x50\xed\x55\xba"  # a fatbin
+        with pytest.raises(errors.UnsupportedError, match=r"nvcc cannot compile.*undefined"):
+            compile_("__global__ void f() { g(); }")
+    assert tvm_ffi.get_global_func("tvm_callback_cuda_compile").same_as(stock)
+
+
+class OnDevice:
+    """A DLPack producer on the stand-in GPU."""
+
+    def __init__(self, array, place=(1, 0)):
+        self.array, self.place, self.streams = array, place, []
+
+    def __dlpack_device__(self):
+        return self.place
+
+    def __dlpack__(self, stream=None):
+        self.streams.append(stream)
+        return self.array.__dlpack__()
+
+
+@pytest.fixture
+def cbrt(monkeypatch):
+    stand_in_gpu(monkeypatch)
+    return tvm_ext.jit(ops.cbrt, "cuda")
+
+
+@pytest.fixture
+def device_arrays(monkeypatch):
+    accept = _device_arrays.accept
+    monkeypatch.setattr(_device_arrays, "HOST_DEVICES", ())
+    monkeypatch.setattr(
+        tvm_ext.runtime._jit,
+        "accept",
+        lambda device, name, x: x if isinstance(x, np.ndarray) else accept(device, name, x),
+    )
+
+
+@needs_pocl
+def test_numpy_in_and_numpy_out_at_any_size(cbrt):
+    for count in (0, 1, 2, 3, 700, 701):
+        roots = np.arange(2 * count, dtype="float64")
+        np.testing.assert_array_equal(cbrt((roots**3)[::2]), roots[::2], strict=True)
+
+
+@needs_pocl
+def test_device_arrays_are_not_copied_and_results_stay_there(cbrt, device_arrays):
+    x = OnDevice(np.arange(9, dtype="float32")[1:] ** 3)
+    viewed = _device_arrays.accept(tvm.cpu(), "x", x)
+    assert _device_arrays.on_device(tvm.cpu(), viewed).data_ptr() == x.array.ctypes.data
+    result = cbrt(x=x)
+    assert isinstance(result, tvm.runtime.Tensor)
+    np.testing.assert_array_equal(np.from_dlpack(result), np.arange(1, 9))
+    assert set(x.streams) == {1}
+    assert cbrt(OnDevice(np.ones((0, 3), "float32"))).shape == (0, 3)
+
+
+@needs_pocl
+def test_bad_device_arrays_are_named(cbrt, device_arrays):
+    x = np.ones((4, 4), "float32")
+    with pytest.raises(errors.InvalidValueError, match="x must be C-contiguous"):
+        cbrt(OnDevice(x.T))
+    with pytest.raises(errors.InvalidValueError, match=r"x is on DLPack device \(2, 1\)"):
+        cbrt(OnDevice(x, (2, 1)))
+    with pytest.raises(errors.InvalidTypeError, match="x has dtype"):
+        cbrt(OnDevice(x.astype("complex64")))

@@ -1,0 +1,90 @@
+"""The CUDA toolchain and the GPU: whether they are there, and compiling with IEEE arithmetic."""
+
+import contextlib
+import ctypes
+import os
+import shutil
+import subprocess
+import tempfile
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+import tvm
+import tvm_ffi
+
+from ..errors import SetupError, UnsupportedError
+
+_CALLBACK = "tvm_callback_cuda_compile"
+_CALLBACK_LOCK = threading.RLock()
+_NO_NVCC = "the CUDA toolchain is missing: nvcc is not on PATH, nor under CUDA_HOME or CUDA_PATH"
+
+
+def find_nvcc() -> str | None:
+    homes = filter(None, map(os.environ.get, ("CUDA_HOME", "CUDA_PATH")))
+    folders = [*os.get_exec_path(), *(str(Path(home, "bin")) for home in homes)]
+    return shutil.which("nvcc", path=os.pathsep.join(folders))
+
+
+def missing_gpu() -> str | None:
+    """Why TVM cannot use a GPU here, or None if it can."""
+    if tvm.cuda().exist:
+        return None
+    try:
+        ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
+    except OSError:
+        return "there is no GPU: NVIDIA's driver is not installed"
+    if tvm_ffi.get_global_func("device_api.cuda", allow_missing=True) is None:
+        return "TVM cannot load its CUDA runtime, which needs CUDA 13's libcudart on the library path"
+    return "there is no GPU: NVIDIA's driver shows no device to this process"
+
+
+def missing() -> str | None:
+    """All that this machine lacks to compile and run CUDA code, or None."""
+    return ", and ".join(filter(None, [missing_gpu(), None if find_nvcc() else _NO_NVCC])) or None
+
+
+def first_gpu() -> tvm.runtime.Device:
+    if (reason := missing()) is not None:
+        raise SetupError(f"target cuda cannot run here: {reason}")
+    return tvm.cuda()
+
+
+def nvcc(source: str, arch: str, kind: str = "fatbin") -> bytes:
+    """Compile CUDA `source` to a "cubin", to "ptx", or to a "fatbin" that later GPUs run too."""
+    program = find_nvcc()
+    if program is None:
+        raise SetupError(_NO_NVCC)
+    with tempfile.TemporaryDirectory() as folder:
+        given, made = Path(folder, "kernels.cu"), Path(folder, f"kernels.{kind}")
+        given.write_text(source)
+        command = [program, f"--{kind}", f"-arch={arch}", "-O3", "-w", "-o", str(made), str(given)]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        if done.returncode:
+            cause = " ".join((done.stderr or done.stdout).split())[:600]
+            raise UnsupportedError(f"nvcc cannot compile the kernels for {arch}: {cause}")
+        return made.read_bytes()
+
+
+@contextlib.contextmanager
+def ieee_arithmetic(arch: str) -> Iterator[None]:
+    """Have TVM compile CUDA source with `nvcc` above, within this block.
+
+    TVM's own callback asks for fast math, which flushes subnormals and makes division inexact:
+    `box_clip` would round some image sizes the wrong way.
+    """
+    with _CALLBACK_LOCK:
+        stock = tvm_ffi.get_global_func(_CALLBACK)
+        tvm_ffi.register_global_func(_CALLBACK, lambda code: nvcc(str(code), arch), override=True)
+        try:
+            yield
+        finally:
+            tvm_ffi.register_global_func(_CALLBACK, stock, override=True)
+
+
+def device_modules(module: tvm.runtime.Module) -> Iterator[tvm.runtime.Module]:
+    """The CUDA modules that `module` imports, at any depth."""
+    for imported in module.imports:
+        if imported.kind == "cuda":
+            yield imported
+        yield from device_modules(imported)

@@ -1,0 +1,53 @@
+"""Arrays as users have them, and as a kernel on a GPU takes them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tvm
+import tvm_ffi
+
+from ..errors import InvalidTypeError, InvalidValueError
+from ..ops._arguments import ALL_DTYPES
+from ._arrays import DTYPE_NAMES, HOST_DEVICES, to_numpy
+
+_DEFAULT_STREAM = 1  # DLPack's number for CUDA's legacy default stream, which our kernels run on
+
+
+@dataclass(frozen=True)
+class DeviceArray:
+    """A view of a caller's array that is on the device already."""
+
+    tensor: tvm_ffi.Tensor
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+
+def accept(device: tvm.runtime.Device, name: str, value: Any) -> np.ndarray | DeviceArray:
+    """`value` as a NumPy array if it is in CPU memory, and otherwise viewed where it is."""
+    place = value.__dlpack_device__() if hasattr(value, "__dlpack_device__") else None
+    if place is None or place[0] in HOST_DEVICES:
+        return to_numpy(name, value)
+    if tuple(place) != (device.dlpack_device_type(), device.index):
+        found = tuple(map(int, place))
+        raise InvalidValueError(f"{name} is on DLPack device {found}, but kernels run on {device}")
+    try:
+        # Naming our stream makes the producer order its pending writes before our kernels.
+        tensor = tvm_ffi.from_dlpack(value.__dlpack__(stream=_DEFAULT_STREAM))
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise InvalidValueError(f"{name} cannot be read through DLPack: {error}") from None
+    if str(tensor.dtype) not in ALL_DTYPES:
+        raise InvalidTypeError(f"{name} has dtype {tensor.dtype}, which TVM does not compute in")
+    shape = tuple(tensor.shape)
+    if 0 in shape:  # TVM refuses the strides that producers give an empty array
+        tensor = tvm.runtime.empty(shape, str(tensor.dtype), device)
+    elif not tensor.is_contiguous():
+        raise InvalidValueError(f"{name} must be C-contiguous, as a device array is never copied")
+    return DeviceArray(tensor, shape, np.dtype(str(tensor.dtype)))
+
+
+def on_device(device: tvm.runtime.Device, array: np.ndarray | DeviceArray) -> tvm_ffi.Tensor:
+    if isinstance(array, DeviceArray):
+        return array.tensor
+    tensor = tvm.runtime.empty(array.shape, DTYPE_NAMES[array.dtype], device)
+    return tensor.copyfrom(array) if array.size else tensor

@@ -1,0 +1,77 @@
+"""Run-time checks. A kernel cannot raise, so it sets a flag which the host then reads."""
+
+from collections.abc import Callable, Sequence
+
+import tvm
+import tvm_ffi
+from tvm import tirx
+from tvm.script.ir_builder import tirx as T
+
+from ...ops._serial import ON_STACK, Buffer, int64, store
+from .._stages import Axis, find, is_constant, sequence, substitute, uses
+from ._launch import each_thread
+from ._spatial import iterations, position
+
+
+def emit_checked(body: tirx.Stmt, emit: Callable[[tirx.Stmt], None]) -> None:
+    """Have `emit` make kernels of `body` without its assertions, and raise those on the host."""
+    stmts = list(tirx.stmt_list(body))
+    for stmt in filter(_is_about_shapes, stmts):
+        T.add_to_parent(stmt)
+    body = sequence([stmt for stmt in stmts if not _is_about_shapes(stmt)])
+    assertions = find(body, tirx.AssertStmt)
+    if not assertions:
+        emit(body)
+        return
+    flags = T.alloc_buffer((len(assertions),), "int32")
+
+    def flagged(assertion: tirx.AssertStmt) -> tirx.Stmt:
+        number = next(i for i, other in enumerate(assertions) if other.same_as(assertion))
+        failed = tirx.BufferStore(flags, tirx.const(1, "int32"), [number])
+        return tirx.IfThenElse(tirx.Not(assertion.condition), failed, None)
+
+    with each_thread(len(assertions)) as i:
+        store(flags, [i], 0)
+    emit(tvm_ffi.structural_map(body, (tirx.AssertStmt, flagged)))
+    seen = _on_host(flags, len(assertions))
+    for number, assertion in enumerate(assertions):
+        message = "".join(part.value for part in assertion.message_parts)
+        with T.Assert(seen[number] < 1, message, error_kind=assertion.error_kind.value):
+            pass
+
+
+def _is_about_shapes(stmt: tirx.Stmt) -> bool:
+    return isinstance(stmt, tirx.AssertStmt) and not find(stmt, tvm.ir.TensorLoad)
+
+
+def _on_host(flags: Buffer, count: int) -> Buffer:
+    """A copy of `flags`, made once the kernels are done. It needs only TVM's runtime library."""
+    seen = T.alloc_buffer((count,), "int32", scope="local", annotations=ON_STACK)
+    copy = tirx.call_packed("runtime.TVMTensorCopyToBytes", flags, seen.data, int64(4 * count))
+    T.evaluate(copy)
+    return seen
+
+
+def emit_serial(body: tirx.Stmt) -> None:
+    """One thread for all of `body`."""
+    with each_thread(1):
+        T.add_to_parent(body)
+
+
+def emit_check(body: tirx.Stmt) -> None:
+    """A thread for each element if the check takes them one by one, else one thread."""
+    axes, inner = [], body
+    while isinstance(inner, tirx.For) and is_constant(inner.min, 0):
+        axes.append(Axis(inner.loop_var, inner.extent))
+        inner = inner.body
+    if not _is_elementwise(inner, axes):
+        emit_serial(body)
+        return
+    with each_thread(iterations(axes)) as i:
+        T.add_to_parent(substitute(inner, position(i, axes)))
+
+
+def _is_elementwise(body: tirx.Stmt, axes: Sequence[Axis]) -> bool:
+    written = {stmt.buffer for stmt in find(body, tirx.BufferStore)}
+    carried = any(load.source in written for load in find(body, tvm.ir.TensorLoad))
+    return not carried and not any(uses(a.extent, b.var) for a in axes for b in axes)

@@ -1,0 +1,58 @@
+"""dlight's rules, kept from the functions that they get wrong."""
+
+import contextlib
+
+from tvm import s_tir, tirx
+from tvm.s_tir import dlight
+from tvm.target import Target
+
+from ...ops._arguments import static
+from ...ops._intrinsic import nesting
+from .._stages import as_stage, find, has_stages, top_level
+from .._targets import is_gpu
+from ..inline import guard_reverse_compute_inline
+from ._limits import launch_fault
+from ._literals import exact_doubles
+
+
+class Dlight(dlight.ScheduleRule):
+    """dlight's rules for products and reductions, with our checked reverse compute inline.
+
+    It leaves alone a function that holds one of our operators, and one with an extent that is or
+    may be 0: dlight would launch an empty grid, or leave a sum over nothing unwritten.
+    """
+
+    def is_target_available(self, target: Target) -> bool:
+        return is_gpu(target)
+
+    def apply(self, func: tirx.PrimFunc, target: Target, tunable: bool) -> s_tir.Schedule | None:
+        if not self.is_target_available(target) or not has_stages(func) or not _suits(func):
+            return None
+        gpu = dlight.gpu
+        for rule in (gpu.Matmul(), gpu.GEMV(), gpu.Reduction(), gpu.GeneralReduction()):
+            # A rule that meets a form which it did not foresee fails in any way.
+            with contextlib.suppress(Exception), guard_reverse_compute_inline():
+                sch = rule.apply(func, target, False)
+                if sch is not None and all(map(_can_launch, top_level(sch.mod["main"]))):
+                    made = sch.mod["main"]
+                    return s_tir.Schedule(made.with_body(exact_doubles(made.body)))
+        return None
+
+
+def _suits(func: tirx.PrimFunc) -> bool:
+    stages = [as_stage(stmt) for stmt in top_level(func)]
+    return (
+        all(stage is not None for stage in stages)
+        and any(stage.reduction for stage in stages if stage)
+        and all(static(loop.extent) for loop in find(func.body, tirx.For))
+        and not nesting(func.body)
+    )
+
+
+def _can_launch(kernel: tirx.Stmt) -> bool:
+    extents = {
+        str(loop.thread_binding.thread_tag): int(loop.extent)
+        for loop in find(kernel, tirx.For)
+        if loop.thread_binding is not None
+    }
+    return bool(extents) and launch_fault(extents) is None

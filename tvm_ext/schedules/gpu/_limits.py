@@ -1,0 +1,29 @@
+"""What CUDA allows a launch, on every GPU from sm_80 up."""
+
+from collections.abc import Mapping
+
+_EXTENTS = {
+    "blockIdx.x": 2**31 - 1,
+    "blockIdx.y": 65535,
+    "blockIdx.z": 65535,
+    "threadIdx.x": 1024,
+    "threadIdx.y": 1024,
+    "threadIdx.z": 64,
+}
+_THREADS_PER_BLOCK = 1024
+_SHARED_BYTES = 48 * 1024  # for arrays of constant size
+
+
+def launch_fault(extents: Mapping[str, int], shared_bytes: int = 0) -> str | None:
+    """Why CUDA would refuse a launch with these extents, by thread tag, or None."""
+    threads = 1
+    for tag, limit in _EXTENTS.items():
+        extent = extents.get(tag, 1)
+        if not 1 <= extent <= limit:
+            return f"{tag} has extent {extent}, and CUDA allows 1 to {limit}"
+        threads *= extent if tag.startswith("thread") else 1
+    if threads > _THREADS_PER_BLOCK:
+        return f"a block has {threads} threads, and CUDA allows {_THREADS_PER_BLOCK}"
+    if shared_bytes > _SHARED_BYTES:
+        return f"a block has {shared_bytes} bytes of shared memory, and CUDA allows {_SHARED_BYTES}"
+    return None

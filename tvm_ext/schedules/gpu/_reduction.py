@@ -1,0 +1,82 @@
+"""Stages with a reduction. Each writes its result even if there is nothing to reduce."""
+
+import tvm
+from tvm import tirx
+from tvm.script.ir_builder import tirx as T
+
+from ...ops._arguments import static
+from ...ops._serial import Variable, store, when
+from .._loops import nest
+from .._stages import Stage, substitute, uses
+from ._launch import THREADS, WARP, blocks, each_thread, share
+from ._spatial import iterations, position
+from ._team import Values, reduce
+
+_STEPS_PER_THREAD = 8  # with fewer, combining the threads' totals costs more than making them
+_UNKNOWN_TEAM = 128  # for a symbolic length: the team that a thousand classes would get
+
+
+def emit_reduction(stage: Stage) -> None:
+    """A team of threads for each result if that makes the reads contiguous, else one thread."""
+    team = _team_size(stage)
+    if team > 1:
+        _emit_teams(stage, team)
+        return
+    start, step = stage.split_reduction()
+    with each_thread(iterations(stage.spatial)) as i:
+        at = position(i, stage.spatial)
+        T.add_to_parent(stage.at(at, start))
+        T.add_to_parent(nest(stage.reduction, at, lambda here: stage.at(here, step)))
+
+
+def _is_associative(stage: Stage) -> bool:
+    """Whether the block is `result = result op term`, and may start from its `init` many times."""
+    body, init = stage.body, stage.block.init
+    if not isinstance(body, tirx.BufferStore) or not isinstance(init, tirx.BufferStore):
+        return False
+    step = body.value
+    if isinstance(step, tirx.Add | tirx.Mul):
+        identity = int(isinstance(step, tirx.Mul))
+        if not isinstance(init.value, tirx.IntImm | tirx.FloatImm) or init.value.value != identity:
+            return False
+    elif not isinstance(step, tirx.Min | tirx.Max):
+        return False
+    carried = isinstance(step.a, tvm.ir.TensorLoad) and step.a.source.same_as(body.buffer)
+    constant = isinstance(init.value, tirx.IntImm | tirx.FloatImm)
+    return carried and constant and not uses(step.b, body.buffer)
+
+
+def _team_size(stage: Stage) -> int:
+    if not stage.reduction or not _is_associative(stage):
+        return 1
+    length, results = static(iterations(stage.reduction)), static(iterations(stage.spatial))
+    last = stage.reduction[-1]
+    row = static(last.extent)
+    along_rows = stage.is_contiguous(last) and (
+        row is None or row >= WARP or len(stage.run(stage.reduction)) == len(stage.reduction)
+    )
+    few = results is not None and results < THREADS
+    if not (along_rows or few) or (length is not None and length < WARP):
+        return 1
+    if length is None:
+        return _UNKNOWN_TEAM
+    return min(max(1 << (length // _STEPS_PER_THREAD).bit_length(), WARP), THREADS)
+
+
+def _emit_teams(stage: Stage, team: int) -> None:
+    body, results, teams = stage.body, iterations(stage.spatial), THREADS // team
+    operation = type(body.value)
+
+    def combine(a: Values, b: Values) -> Values:
+        return [operation(a[0], b[0])]
+
+    with blocks(tirx.ceildiv(results, teams)) as (block, thread):
+        number, member = block * teams + thread // team, thread % team
+        at = position(number, stage.spatial)
+        total = Variable(stage.block.init.value)
+        with when(number < results), share(iterations(stage.reduction), member, team) as step:
+            term = substitute(body.value.b, {**at, **position(step, stage.reduction)})
+            total.value = operation(total.value, term)
+        (whole,) = reduce([total.value], combine, thread, team)
+        with when(tirx.all(number < results, member < 1)):
+            store(body.buffer, [substitute(index, at) for index in body.indices], whole)
