@@ -1,5 +1,8 @@
 """Running CUDA schedules on the CPU, for the tests of every folder."""
 
+import subprocess
+from pathlib import Path
+
 import numpy as np
 import pytest
 import tvm
@@ -45,3 +48,16 @@ def run_emulated(mod, *arrays):
     emulator = Emulator(tvm_ext.get_pipeline("cuda")(mod))
     machine = tvm.relax.VirtualMachine(emulator.module, tvm.cpu())
     return np.from_dlpack(machine["main"](*map(tvm.runtime.tensor, arrays))).copy()
+
+
+def idle_driver(folder):
+    """Build idle_cuda.c in `folder`, and return the variables that make a process use it."""
+    (folder / "versions").write_text("libcudart.so.13 { global: cuda*; };")
+    source, script = (
+        Path(__file__).with_name("idle_cuda.c"),
+        f"-Wl,--version-script={folder}/versions",
+    )
+    for name in ("libcuda.so.1", "libcudart.so.13"):
+        options = ["-shared", "-fPIC", script, f"-Wl,-soname,{name}"]
+        subprocess.run(["cc", *options, "-o", folder / name, source], check=True)
+    return {"LD_LIBRARY_PATH": str(folder)}

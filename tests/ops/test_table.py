@@ -5,14 +5,25 @@ import pytest
 import tvm_ext
 from tvm_ext.testing import SPECS, available_targets, check_op
 
-ROWS = [(name, dtype) for name, spec in SPECS.items() for dtype in spec.dtypes]
+
+def row(name, dtype, target):
+    # A GPU kernel is slow to compile, and its schedule depends little on the dtype.
+    quick = target == "llvm" or dtype == "float32" or name == "cbrt"
+    return pytest.param(name, dtype, target, marks=() if quick else pytest.mark.full)
+
+
+ROWS = [
+    row(name, dtype, target)
+    for name, spec in SPECS.items()
+    for dtype in spec.dtypes
+    for target in available_targets()
+]
 
 
 def test_every_operator_has_a_row():
     assert sorted(SPECS) == sorted(tvm_ext.ops.__all__)
 
 
-@pytest.mark.parametrize("target", available_targets())
-@pytest.mark.parametrize(("name", "dtype"), ROWS)
+@pytest.mark.parametrize(("name", "dtype", "target"), ROWS)
 def test_the_generic_checks(name, dtype, target):
     check_op(dataclasses.replace(SPECS[name], dtypes=[dtype]), target)

@@ -1,12 +1,17 @@
 """`jit` for CUDA. Where a kernel must run, the CPU's memory stands in for the GPU's."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import tvm
 import tvm_ffi
 
 import tvm_ext
-from tests.gpu import needs_nvcc, needs_pocl, stand_in_gpu
+from tests.gpu import idle_driver, needs_nvcc, needs_pocl, stand_in_gpu
+from tests.helpers import ROOT
 from tvm_ext import errors, ops
 from tvm_ext.runtime import _cuda, _device_arrays
 
@@ -96,3 +101,36 @@ def test_bad_device_arrays_are_named(cbrt, device_arrays):
         cbrt(OnDevice(x, (2, 1)))
     with pytest.raises(errors.InvalidTypeError, match="x has dtype"):
         cbrt(OnDevice(x.astype("complex64")))
+
+
+WITH_A_DRIVER = """
+import os, pathlib, sys
+import numpy as np, pytest, tvm, tvm_ext
+from tests.paddle.writers import save_linear
+
+clip = tvm_ext.jit(tvm_ext.ops.box_clip, "cuda")
+boxes, im_info = np.ones((700, 4), "float32"), np.ones((1, 3), "float32")
+assert type(clip(boxes, im_info, [0, 700])) is np.ndarray
+there = tvm.runtime.tensor(boxes, tvm.cuda())
+print("boxes", there.data_ptr(), file=sys.stderr, flush=True)
+assert clip(there, im_info, [0, 700]).__dlpack_device__() == (2, 0)
+
+folder = pathlib.Path(sys.argv[1])
+tvm_ext.compile_model(save_linear(folder, ".json"), target="cuda").save(folder / "model")
+assert tvm_ext.load_model(folder / "model")(np.ones((5, 3), "float32")).shape[0] == 5
+
+os.environ["IDLE_CUDA_READS_ONES"] = "1"
+with pytest.raises(tvm_ext.errors.InvalidValueError, match="lod must start at 0"):
+    clip(there, im_info, [0, 700])
+"""
+
+
+@needs_nvcc
+def test_the_host_side_against_tvms_own_cuda_runtime(tmp_path):
+    command = [sys.executable, "-W", "error::RuntimeWarning", "-c", WITH_A_DRIVER, tmp_path]
+    env = {**os.environ, **idle_driver(tmp_path)}
+    done = subprocess.run(command, env=env, cwd=ROOT, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr[-3000:]
+    address = done.stderr.partition("boxes ")[2].split()[0]
+    assert f"launch main_kernel_2 of 3 x 256, first argument {address}" in done.stderr
+    assert "matmul" in done.stderr

@@ -105,7 +105,11 @@ def test_bad_data_is_an_exception_and_the_next_call_works(monkeypatch):
     stand_in_gpu(monkeypatch)
     clip, loss = (tvm_ext.jit(op, "cuda") for op in (ops.box_clip, ops.bpr_loss))
     boxes, im_info = np.full((5, 4), 50, "float32"), np.array([[9, 9, 1]] * 2, "float32")
-    causes = {(1, 2, 5): "start at 0", (0, 9, 5): "not decrease", (0, 2, 10**9): "end at the number"}
+    causes = {
+        (1, 2, 5): "start at 0",
+        (0, 9, 5): "not decrease",
+        (0, 2, 10**9): "end at the number",
+    }
     for lod, cause in causes.items():
         with pytest.raises(tvm_ext.errors.InvalidValueError, match=f"box_clip: lod must {cause}"):
             clip(boxes, im_info, lod)
@@ -160,3 +164,25 @@ def test_a_relax_module_with_our_operators():
         builder.emit_func_output(total)
     given = RNG.normal(0, 9, (300, 5)).astype("float32")
     np.testing.assert_allclose(run_emulated(builder.get(), given), np.cbrt(given).sum(1), atol=1e-5)
+
+
+@pytest.mark.parametrize("open_batch", [False, True])
+def test_a_small_convolutional_network(open_batch):
+    def weight(*shape):
+        return relax.const(RNG.normal(0, 0.3, shape).astype("float32"))
+
+    nn, batch = relax.op.nn, te.var("n", "int64") if open_batch else 2
+    x = relax.Var("x", relax.TensorType((batch, 3, 14, 14), "float32"))
+    builder = relax.BlockBuilder()
+    with builder.function("main", [x]):
+        with builder.dataflow():
+            y = builder.emit(nn.relu(nn.conv2d(x, weight(8, 3, 3, 3), padding=1) + weight(8, 1, 1)))
+            y = builder.emit(nn.max_pool2d(y, 3, strides=2, padding=1))
+            y = builder.emit(nn.relu(nn.conv2d(y, weight(8, 8, 1, 1)) + y))
+            y = builder.emit(relax.op.matmul(relax.op.mean(y, [2, 3]), weight(8, 10)))
+            y = builder.emit_output(nn.softmax(y))
+        builder.emit_func_output(y)
+    given = RNG.normal(0, 1, (2, 3, 14, 14)).astype("float32")
+    stock = relax.VirtualMachine(tvm.compile(builder.get(), "llvm"), tvm.cpu())
+    want = stock["main"](tvm.runtime.tensor(given)).numpy()
+    np.testing.assert_allclose(run_emulated(builder.get(), given), want, rtol=1e-4)

@@ -1,6 +1,7 @@
 """The emulated target must catch what a GPU would get wrong."""
 
 import dataclasses
+import sys
 
 import numpy as np
 import pytest
@@ -36,7 +37,9 @@ def double(x):
 def bound(threads):
     def schedule(func, _):
         sch = s_tir.Schedule(func)
-        outer, inner = sch.split(sch.fuse(*sch.get_loops(sch.get_sblock("double"))), [None, threads])
+        outer, inner = sch.split(
+            sch.fuse(*sch.get_loops(sch.get_sblock("double"))), [None, threads]
+        )
         sch.bind(outer, "blockIdx.x")
         sch.bind(inner, "threadIdx.x")
         return sch
@@ -108,7 +111,7 @@ def test_catches_a_loop_that_is_left_on_the_host():
 
 
 def test_says_how_to_get_pocl(monkeypatch):
-    monkeypatch.setitem(__import__("sys").modules, "pyopencl", None)
+    monkeypatch.setitem(sys.modules, "pyopencl", None)
     monkeypatch.setattr(_opencl, "_queue", _opencl._queue.__wrapped__)
     assert "cuda-emulated" not in available_targets()
     with pytest.raises(tvm_ext.errors.SetupError, match=r"pyopencl\[pocl\]"):

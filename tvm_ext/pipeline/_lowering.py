@@ -37,3 +37,16 @@ def _without_such_releases(func: relax.Function) -> relax.Function:
         return type(block)(list(filter(is_kept, block.bindings)))
 
     return tvm_ffi.structural_map(func, (relax.BindingBlock, visit)) if held else func
+
+
+@module_pass(opt_level=0, name="tvm_ext.FinishHostFunctions")
+def finish_host_functions(mod: tvm.IRModule, _: PassContext) -> tvm.IRModule:
+    """Mark the functions that compute shapes as scheduled.
+
+    `tvm.compile` gives a lowered module to dlight again on a GPU, and dlight fails on them.
+    """
+    mod = mod.clone()
+    for name, func in list(mod.functions_items()):
+        if func.attrs.get("tirx.is_host_func"):
+            mod[name] = func.with_attr("tirx.is_scheduled", True)
+    return mod

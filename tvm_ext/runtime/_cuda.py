@@ -35,7 +35,9 @@ def missing_gpu() -> str | None:
     except OSError:
         return "there is no GPU: NVIDIA's driver is not installed"
     if tvm_ffi.get_global_func("device_api.cuda", allow_missing=True) is None:
-        return "TVM cannot load its CUDA runtime, which needs CUDA 13's libcudart on the library path"
+        return (
+            "TVM cannot load its CUDA runtime, which needs CUDA 13's libcudart on the library path"
+        )
     return "there is no GPU: NVIDIA's driver shows no device to this process"
 
 

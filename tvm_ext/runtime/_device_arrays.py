@@ -36,17 +36,21 @@ def accept(device: tvm.runtime.Device, name: str, value: Any) -> np.ndarray | De
         tensor = tvm_ffi.from_dlpack(value.__dlpack__(stream=_DEFAULT_STREAM))
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise InvalidValueError(f"{name} cannot be read through DLPack: {error}") from None
-    if str(tensor.dtype) not in ALL_DTYPES:
-        raise InvalidTypeError(f"{name} has dtype {tensor.dtype}, which TVM does not compute in")
+    try:
+        dtype = str(tensor.dtype)
+    except ValueError:  # TVM has no name for it
+        dtype = str(getattr(value, "dtype", "unknown"))
+    if dtype not in ALL_DTYPES:
+        raise InvalidTypeError(f"{name} has dtype {dtype}, which TVM does not compute in")
     shape = tuple(tensor.shape)
     if 0 in shape:  # TVM refuses the strides that producers give an empty array
-        tensor = tvm.runtime.empty(shape, str(tensor.dtype), device)
+        tensor = tvm.runtime.empty(shape, dtype, device)
     elif not tensor.is_contiguous():
         raise InvalidValueError(f"{name} must be C-contiguous, as a device array is never copied")
-    return DeviceArray(tensor, shape, np.dtype(str(tensor.dtype)))
+    return DeviceArray(tensor, shape, np.dtype(dtype))
 
 
-def on_device(device: tvm.runtime.Device, array: np.ndarray | DeviceArray) -> tvm_ffi.Tensor:
+def on_device(device: tvm.runtime.Device, array: np.ndarray | DeviceArray) -> Any:
     if isinstance(array, DeviceArray):
         return array.tensor
     tensor = tvm.runtime.empty(array.shape, DTYPE_NAMES[array.dtype], device)

@@ -49,21 +49,48 @@ def difference(
     )
 
 
+def _slack(
+    want: np.ndarray, dtype: str, tolerance: float | Mapping[str, float] | None
+) -> np.ndarray:
+    if tolerance is None or isinstance(tolerance, Mapping):
+        tolerance = {**_TOLERANCES, **(tolerance or {})}[dtype]
+    scale = np.abs(np.where(np.isfinite(want), want, 0))
+    scale = scale.max(axis=-1, keepdims=True, initial=1) if want.ndim else np.maximum(scale, 1)
+    return tolerance * scale
+
+
+def bounds(
+    want: np.ndarray, tolerance: float | Mapping[str, float] | None = None, ulps: int | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The least and the greatest right value of each element. Floats come as float64."""
+    if not is_float(want):
+        return want, want
+    with np.errstate(invalid="ignore", over="ignore"):
+        exact = want.astype(np.float64)
+        if ulps is None:
+            slack = _slack(exact, want.dtype.name, tolerance)
+            low, high = exact - slack, exact + slack
+        else:
+            low = high = want
+            for _ in range(ulps):
+                low = np.nextafter(low, np.array(-np.inf, want.dtype))
+                high = np.nextafter(high, np.array(np.inf, want.dtype))
+        finite = np.isfinite(exact)
+        low, high = (np.where(finite, np.asarray(x, np.float64), exact) for x in (low, high))
+    return low, high
+
+
 def _close(
     got: np.ndarray,
     want: np.ndarray,
     tolerance: float | Mapping[str, float] | None,
     ulps: int | None,
 ) -> np.ndarray:
-    if tolerance is None or isinstance(tolerance, Mapping):
-        tolerance = {**_TOLERANCES, **(tolerance or {})}[got.dtype.name]
     with np.errstate(invalid="ignore", over="ignore"):
         a, b = got.astype(np.float64), want.astype(np.float64)
         finite = np.isfinite(a) & np.isfinite(b)
         if ulps is not None:
             near = ulp_distance(got, want) <= ulps
         else:
-            scale = np.abs(np.where(np.isfinite(b), b, 0))
-            scale = scale.max(axis=-1, keepdims=True, initial=1) if b.ndim else np.maximum(scale, 1)
-            near = np.abs(a - b) <= tolerance * scale
+            near = np.abs(a - b) <= _slack(b, got.dtype.name, tolerance)
     return np.where(finite, near, (a == b) | (np.isnan(a) & np.isnan(b)))

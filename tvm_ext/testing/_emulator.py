@@ -22,6 +22,7 @@ from tvm.tirx.compilation_pipeline import PIPELINE_MAP
 from ..errors import InvalidValueError
 from ..ops._serial import size
 from ..schedules._stages import accesses, find, sequence
+from ..schedules._targets import is_cpu
 from ..schedules.gpu._limits import launch_fault
 from ._opencl import Program
 
@@ -69,6 +70,10 @@ class Emulator:
         lower, finish_host, finish_device = tirx.get_tir_pipeline("default")
 
         def lower_and_divert(mod: tvm.IRModule) -> tvm.IRModule:
+            # Relax's arithmetic on shapes, whose arrays are the host's own.
+            of_shapes = {
+                name.name_hint for name, f in mod.functions_items() if is_cpu(f.attrs["target"])
+            }
             mod = lower(mod)
             kernels = tirx.transform.Filter(_is_kernel)(mod)
             if len(kernels.functions):
@@ -76,7 +81,8 @@ class Emulator:
             host = tirx.transform.Filter(lambda func: not _is_kernel(func))(mod)
             names = {name.name_hint for name in kernels.functions}
             for name, func in list(host.functions_items()):
-                _check_host_accesses(func)
+                if name.name_hint not in of_shapes:
+                    _check_host_accesses(func)
                 host[name] = func.with_body(self._diverted(_poisoned(func.body), names))
             return host
 
@@ -107,11 +113,17 @@ def _is_kernel(func: tirx.PrimFunc) -> bool:
 
 def _check_host_accesses(func: tirx.PrimFunc) -> None:
     """Emulated, the host could touch the kernels' arrays. On a GPU that is a crash."""
-    if func.attrs.get("tirx.is_host_func"):  # Relax's arithmetic on shapes
-        return
+    on_stack = {
+        declared.buffer
+        for declared in find(func.body, tirx.DeclBuffer)
+        for call in find(declared.data, tvm.ir.Call)
+        if call.op.name == "tirx.tvm_stack_alloca"
+    }
     for buffer, _ in accesses(func.body):
-        if buffer.scope() == "global":
-            raise InvalidValueError(f"{buffer.name} is accessed outside every kernel: bind its loops")
+        if buffer not in on_stack:
+            raise InvalidValueError(
+                f"{buffer.name} is accessed outside every kernel: bind its loops"
+            )
 
 
 def _poisoned(host_code: tirx.Stmt) -> tirx.Stmt:
@@ -144,7 +156,9 @@ def _launcher(
             value if dtype is None else np.dtype(dtype).type(value)
             for dtype, value in zip(scalars, values, strict=False)
         ]
-        grid, block = ([extents.get(f"{of}Idx.{a}", 1) for a in "xyz"] for of in ("block", "thread"))
+        grid, block = (
+            [extents.get(f"{of}Idx.{a}", 1) for a in "xyz"] for of in ("block", "thread")
+        )
         program.launch(name, arguments, grid, block, order["backwards"])
 
     return launch

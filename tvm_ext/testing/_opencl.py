@@ -32,6 +32,7 @@ _PRELUDE = """
 #define CUDA_BARRIER barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 """
 
+
 @functools.cache
 def _queue() -> Any:
     try:

@@ -5,6 +5,7 @@ from tvm import s_tir, tirx
 from tvm.s_tir.dlight import ScheduleRule
 from tvm.target import Target
 
+from ...ops._collectives import HOST
 from ...ops._serial import OPERATOR
 from .._stages import (
     as_stage,
@@ -27,8 +28,6 @@ from ._reduction import emit_reduction
 from ._spatial import emit_spatial
 
 __all__ = ["Dlight", "Stages"]
-
-_HOST = "tvm_ext.host"
 
 
 class Stages(ScheduleRule):
@@ -70,7 +69,7 @@ def _schedule(stmt: tirx.Stmt) -> tirx.Stmt:
 def _is_placed(stmt: tirx.Stmt) -> bool:
     """Whether `stmt` launches its own kernels, or is for the host."""
     return (
-        any(block.annotations.get(_HOST) for block in find(stmt, s_tir.SBlock))
+        any(block.annotations.get(HOST) for block in find(stmt, s_tir.SBlock))
         or any(loop.thread_binding is not None for loop in find(stmt, tirx.For))
         or any(attr.attr_key == "thread_extent" for attr in find(stmt, tirx.AttrStmt))
         or any(

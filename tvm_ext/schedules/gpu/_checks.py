@@ -7,7 +7,7 @@ import tvm_ffi
 from tvm import tirx
 from tvm.script.ir_builder import tirx as T
 
-from ...ops._serial import ON_STACK, Buffer, int64, store
+from ...ops._serial import Buffer, int64, store
 from .._stages import Axis, find, is_constant, sequence, substitute, uses
 from ._launch import each_thread
 from ._spatial import iterations, position
@@ -23,11 +23,11 @@ def emit_checked(body: tirx.Stmt, emit: Callable[[tirx.Stmt], None]) -> None:
     if not assertions:
         emit(body)
         return
-    flags = T.alloc_buffer((len(assertions),), "int32")
+    flags = T.alloc_buffer((len(assertions),), "int64")
 
     def flagged(assertion: tirx.AssertStmt) -> tirx.Stmt:
         number = next(i for i, other in enumerate(assertions) if other.same_as(assertion))
-        failed = tirx.BufferStore(flags, tirx.const(1, "int32"), [number])
+        failed = tirx.BufferStore(flags, tirx.const(1, "int64"), [number])
         return tirx.IfThenElse(tirx.Not(assertion.condition), failed, None)
 
     with each_thread(len(assertions)) as i:
@@ -46,8 +46,9 @@ def _is_about_shapes(stmt: tirx.Stmt) -> bool:
 
 def _on_host(flags: Buffer, count: int) -> Buffer:
     """A copy of `flags`, made once the kernels are done. It needs only TVM's runtime library."""
-    seen = T.alloc_buffer((count,), "int32", scope="local", annotations=ON_STACK)
-    copy = tirx.call_packed("runtime.TVMTensorCopyToBytes", flags, seen.data, int64(4 * count))
+    # Any buffer that the host code allocates is on the device, so we take a "shape" off its stack.
+    seen = T.decl_buffer((count,), "int64", data=tirx.tvm_stack_alloca("shape", count))
+    copy = tirx.call_packed("runtime.TVMTensorCopyToBytes", flags, seen.data, int64(8 * count))
     T.evaluate(copy)
     return seen
 

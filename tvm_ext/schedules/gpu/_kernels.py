@@ -40,7 +40,9 @@ def emit_kernel(block: s_tir.SBlock) -> None:
 
 
 def _plain(value: Any) -> Any:
-    return value.value if isinstance(value, tirx.IntImm | tirx.FloatImm | tvm.ir.StringImm) else value
+    return (
+        value.value if isinstance(value, tirx.IntImm | tirx.FloatImm | tvm.ir.StringImm) else value
+    )
 
 
 def _emit_tasks(body: tirx.Stmt) -> None:

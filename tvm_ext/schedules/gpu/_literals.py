@@ -18,6 +18,8 @@ def exact_doubles(root: Any) -> Any:
         value = constant.value
         if str(constant.ty) != "float64" or math.isnan(value) or float(f"{value:.15f}") == value:
             return constant
-        return tirx.reinterpret("float64", tirx.const(np.array(value).view("int64").item(), "int64"))
+        return tirx.reinterpret(
+            "float64", tirx.const(np.array(value).view("int64").item(), "int64")
+        )
 
     return tvm_ffi.structural_map(root, (tirx.FloatImm, exact))
