@@ -12,9 +12,8 @@ from .writers import linear_answer, save_linear
 
 
 @needs_pocl
-@pytest.mark.parametrize(
-    "shapes", [{"x": (1, 3, 64, 64)}, pytest.param(None, marks=pytest.mark.full)]
-)
+@pytest.mark.full
+@pytest.mark.parametrize("shapes", [{"x": (1, 3, 64, 64)}, None], ids=["fixed", "open"])
 def test_resnet18_emulated(exported, shapes):
     folder = exported(3, "resnet18")
     mod = tvm_ext.from_paddle(folder, shapes)
