@@ -44,14 +44,8 @@ def main():
     model = open_model()
     for call in range(max(args.widths, 10)):
         model(np.ones((*args.shape[:-1], args.shape[-1] + call % args.widths), "float32"))
-<<<<<<< HEAD
     now, peak = (mebibytes(field) - before for field in ("VmRSS", "VmHWM"))
     print(f"{now:.0f} MiB now, {peak:.0f} at the peak")
-=======
-    print(
-        f"{mebibytes('VmRSS') - before:.0f} MiB now, {mebibytes('VmHWM') - before:.0f} at the peak"
-    )
->>>>>>> 9900228 (Export GPU checks as a bundle, and test the host code against an idle driver)
 
 
 if __name__ == "__main__":
