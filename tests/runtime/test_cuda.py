@@ -119,6 +119,11 @@ folder = pathlib.Path(sys.argv[1])
 tvm_ext.compile_model(save_linear(folder, ".json"), target="cuda").save(folder / "model")
 assert tvm_ext.load_model(folder / "model")(np.ones((5, 3), "float32")).shape[0] == 5
 
+spec = tvm_ext.testing.OpSpec(tvm_ext.ops.cbrt, np.cbrt, [(5,)])
+assert "cuda" in tvm_ext.testing.available_targets()
+with pytest.raises(tvm_ext.testing.CheckError, match="is wrong in 5 of 5"):
+    tvm_ext.testing.check_op(spec, "cuda")
+
 os.environ["IDLE_CUDA_READS_ONES"] = "1"
 with pytest.raises(tvm_ext.errors.InvalidValueError, match="lod must start at 0"):
     clip(there, im_info, [0, 700])

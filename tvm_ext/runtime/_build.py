@@ -1,6 +1,5 @@
 """`tvm.compile`, with our schedules."""
 
-import contextlib
 import math
 from collections.abc import Sequence
 from typing import TypeAlias
@@ -15,7 +14,7 @@ from ..relax import IsolateCollectives
 from ..schedules import schedule
 from ..schedules._database import DatabaseLike
 from ..schedules._targets import TargetLike, resolve_target
-from ._cuda import ieee_arithmetic
+from ._compile import compile_scheduled
 from ._threads import configure_threads
 
 Buildable: TypeAlias = Sequence[te.Tensor] | tirx.PrimFunc | tvm.IRModule
@@ -33,12 +32,10 @@ def build(
     resolved = resolve_target(target)
     program = as_program(what)
     configure_threads()
-    cuda = resolved.kind.name == "cuda"
-    with ieee_arithmetic(str(resolved.attrs["arch"])) if cuda else contextlib.nullcontext():
-        if has_relax(program):
-            pipeline = get_pipeline(resolved, database=database)
-            return tvm.compile(IsolateCollectives()(program), resolved, relax_pipeline=pipeline)
-        return tvm.compile(schedule(program, resolved, database=database), resolved)
+    if has_relax(program):
+        pipeline = get_pipeline(resolved, database=database)
+        return compile_scheduled(IsolateCollectives()(program), resolved, relax_pipeline=pipeline)
+    return compile_scheduled(schedule(program, resolved, database=database), resolved)
 
 
 def has_relax(program: tirx.PrimFunc | tvm.IRModule) -> bool:

@@ -1,4 +1,4 @@
-"""`tvm.compile`, past a fault of TVM's."""
+"""`tvm.compile`, past two faults of TVM's."""
 
 from typing import Any
 
@@ -6,8 +6,17 @@ import tvm
 from tvm.ir.transform import PassContext
 from tvm.target import Target
 
+from ._cuda import ieee_arithmetic
+
 
 def compile_scheduled(what: Any, target: Target, **options: Any) -> tvm.runtime.Executable:
+    if target.kind.name != "cuda":
+        return _compile(what, target, **options)
+    with ieee_arithmetic(str(target.attrs["arch"])):
+        return _compile(what, target, **options)
+
+
+def _compile(what: Any, target: Target, **options: Any) -> tvm.runtime.Executable:
     try:
         return tvm.compile(what, target, **options)
     except ValueError as error:

@@ -21,6 +21,7 @@ from tvm.tirx.compilation_pipeline import PIPELINE_MAP
 
 from ..errors import InvalidValueError
 from ..ops._serial import size
+from ..runtime._compile import compile_scheduled
 from ..schedules._stages import accesses, find, sequence
 from ..schedules._targets import is_cpu
 from ..schedules.gpu._limits import launch_fault
@@ -60,7 +61,9 @@ class Emulator:
         self._order = {"backwards": False}  # apart from self, which the launchers must not hold
         self._prefix = f"tvm_ext.emulated.{next(_SERIAL_NUMBERS)}."
         with self._pipeline() as name:
-            self.module = tvm.compile(program, Target(_OPENCL, "llvm"), tir_pipeline=name).jit()
+            self.module = compile_scheduled(
+                program, Target(_OPENCL, "llvm"), tir_pipeline=name
+            ).jit()
 
     def set_backwards(self, backwards: bool) -> None:
         self._order["backwards"] = backwards

@@ -11,6 +11,7 @@ from tvm.target import Target
 from ..errors import UnsupportedError
 from ..runtime import _cuda
 from ..runtime._arrays import taking_numpy
+from ..runtime._compile import compile_scheduled
 from ..runtime._device_arrays import on_device
 from ..runtime._threads import configure_threads
 from ..runtime._trace import ArrayType
@@ -77,8 +78,7 @@ def _on_cpu(main: Callable[..., None]) -> Kernel:
 
 def _on_gpu(func: tirx.PrimFunc, target: Target) -> Kernel:
     device = _cuda.first_gpu()
-    with _cuda.ieee_arithmetic(str(target.attrs["arch"])):
-        main = tvm.compile(func, target).jit()["main"]
+    main = compile_scheduled(func, target).jit()["main"]
 
     def kernel(inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> None:
         arrays = [*inputs, *outputs]
