@@ -10,7 +10,6 @@ from tvm import relax, te, tirx
 from ..errors import InvalidTypeError, InvalidValueError
 from ..ops._arguments import dtype_of, static
 from ..pipeline import get_pipeline
-from ..relax import IsolateCollectives
 from ..schedules import schedule
 from ..schedules._database import DatabaseLike
 from ..schedules._targets import TargetLike, resolve_target
@@ -34,7 +33,7 @@ def build(
     configure_threads()
     if has_relax(program):
         pipeline = get_pipeline(resolved, database=database)
-        return compile_scheduled(IsolateCollectives()(program), resolved, relax_pipeline=pipeline)
+        return compile_scheduled(program, resolved, relax_pipeline=pipeline)
     return compile_scheduled(schedule(program, resolved, database=database), resolved)
 
 
