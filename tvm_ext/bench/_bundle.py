@@ -17,7 +17,7 @@ from tvm.target import Target
 
 from ..errors import InvalidValueError, SetupError, UnsupportedError
 from ..ops._table import OPERATORS
-from ..runtime import _cuda, build
+from ..runtime import _cuda, _timing, build
 from ..runtime._build import as_program
 from ..runtime._model_machine import link
 from ..runtime._shapes import Pattern
@@ -89,7 +89,7 @@ def _add_runtime(folder: Path, python: str | None) -> None:
     for name in ("libtvm_runtime.so", "libtvm_runtime_cuda.so"):
         shutil.copy(Path(tvm.__file__).with_name("lib") / name, folder / "lib")
     shutil.copy(Path(__file__).with_name("_bundle_runner.py"), folder / "run.py")
-    shutil.copy(Path(__file__).with_name("_timing.py"), folder / "lib" / "bundle_timing.py")
+    shutil.copy(_timing.__file__, folder / "lib" / "bundle_timing.py")
     if python in (None, _this_python()):
         for file in (file for name in _FFI_PACKAGES for file in metadata.files(name) or ()):
             if ".." not in file.parts and file.suffix != ".pyc":
