@@ -15,41 +15,10 @@ from tvm_ext import cli
 from tvm_ext.bench._workloads import WORKLOADS
 from tvm_ext.schedules import StaleRecordWarning, _tuned
 from tvm_ext.schedules._database import MANIFEST, RECORDS
-from tvm_ext.schedules._targets import resolve_target
-from tvm_ext.tuning import _search, _trial, _tune
-from tvm_ext.tuning._worker import TrialError, Worker
+from tvm_ext.tuning import _search, _trial
+from tvm_ext.tuning._worker import TrialError
 
 from .programs import matmul_relu, scaling
-
-
-@pytest.fixture(scope="module")
-def worker():
-    worker = Worker(resolve_target("llvm"))
-    yield worker
-    worker.close()
-
-
-@pytest.fixture
-def clock(monkeypatch, worker):
-    """Real trials, but candidates take `ratio` times the default's second. No test times code."""
-
-    class Clock:
-        ratio, trials, interrupt_at = 0.5, 0, None
-
-        def measure(self, default, funcs, rounds, timeout):
-            if rounds == 1:
-                if self.trials == self.interrupt_at:
-                    raise KeyboardInterrupt
-                self.trials += 1
-            worker.measure(default, funcs, 1, 300)
-            return [1.0 if func.same_as(default) else self.ratio for func in funcs]
-
-        def close(self):
-            pass
-
-    clock = Clock()
-    monkeypatch.setattr(_tune, "Worker", lambda _: clock)
-    return clock
 
 
 @pytest.fixture

@@ -6,19 +6,21 @@ from tvm.ir.transform import Pass, PassContext, Sequential, module_pass
 from tvm.target import Target
 
 from ..relax import IsolateCollectives
-from ..schedules import schedule
+from ..schedules._apply import schedule_module
 from ..schedules._database import DatabaseLike
 from ..schedules._targets import TargetLike, is_cpu, resolve_target
+from ..schedules._tuned import Winners
 from ._channels_last import channels_last
 from ._constants import fold_weights
 from ._fusion import release_empty_groups
+from ._layers import Chooser
 from ._lowering import finish_host_functions, keep_tuple_fields
 from ._vector_math import vector_math
 
 __all__ = ["get_pipeline"]
 
 
-def _to_kernels(target: Target) -> list[Pass]:
+def _to_kernels(target: Target, choose: Chooser) -> list[Pass]:
     """From operators to fused kernels."""
     # A network's layers become our own kernels, and all that is left is legalized by TVM.
     layers = [
@@ -26,7 +28,7 @@ def _to_kernels(target: Target) -> list[Pass]:
         fold_weights,
         relax.transform.CanonicalizeBindings(),
         relax.transform.DeadCodeElimination(),
-        channels_last(target),
+        channels_last(target, choose),
         relax.transform.CanonicalizeBindings(),
         relax.transform.DeadCodeElimination(),
     ]
@@ -49,11 +51,13 @@ def _to_kernels(target: Target) -> list[Pass]:
 
 
 def _passes(target: Target, database: DatabaseLike | None) -> list[Pass]:
+    winners = None if database is None else Winners(database)
+
     def schedule_kernels(mod: tvm.IRModule, _: PassContext) -> tvm.IRModule:
-        return schedule(mod, target, database=database)
+        return schedule_module(mod, target, winners)
 
     return [
-        *_to_kernels(target),
+        *_to_kernels(target, lambda layer: winners.choices(layer, target) if winners else {}),
         module_pass(schedule_kernels, opt_level=0, name="tvm_ext.Schedule"),
         # Memory planning, and lowering for the virtual machine.
         relax.get_pipeline("default_build"),
@@ -62,10 +66,10 @@ def _passes(target: Target, database: DatabaseLike | None) -> list[Pass]:
     ]
 
 
-def fused_kernels(mod: tvm.IRModule, target: Target) -> tvm.IRModule:
+def fused_kernels(mod: tvm.IRModule, target: Target, choose: Chooser) -> tvm.IRModule:
     """`mod` as it stands just before its kernels are scheduled, which is what `tune` searches."""
     with target:
-        return Sequential(_to_kernels(target))(mod)
+        return Sequential(_to_kernels(target, choose))(mod)
 
 
 def get_pipeline(target: TargetLike = "llvm", *, database: DatabaseLike | None = None) -> Pass:

@@ -22,7 +22,7 @@ from ..schedules.cpu.layers._epilogue import Epilogue
 from ..schedules.cpu.layers._vectors import Machine
 from ._chains import Chain, as_step, find_chain, same_extent
 from ._graph import Block, Shape, array_of, operator_of, rewrite_blocks, shape_of, use_counts
-from ._layers import Anchor, Request, anchor_of, is_image
+from ._layers import Anchor, Chooser, Request, anchor_of, is_image
 
 _TO_LAST, _TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
 
@@ -55,8 +55,10 @@ def _shape(expr: relax.Expr) -> Shape:
 
 
 class _Rewriter:
-    def __init__(self, machine: Machine, bindings: Sequence[relax.Binding], block: Block) -> None:
-        self.machine, self.bindings, self.block = machine, bindings, block
+    def __init__(
+        self, machine: Machine, choose: Chooser, bindings: Sequence[relax.Binding], block: Block
+    ) -> None:
+        self.machine, self.choose, self.bindings, self.block = machine, choose, bindings, block
         self.uses = use_counts(bindings)
         self.order = {binding.var: i for i, binding in enumerate(bindings)}
         self.readers: dict[relax.Var, list[relax.Binding]] = defaultdict(list)
@@ -180,6 +182,7 @@ class _Rewriter:
                 chain.scale,
                 chain.shift,
                 planes,
+                self.choose,
             )
             result = self._call(anchor.make(request), [x], operands, grid)
             if anchor.spread:
@@ -290,10 +293,11 @@ _RESIZE_ATTRIBUTES = (
 )
 
 
-def channels_last(target: Target) -> Pass:
+def channels_last(target: Target, choose: Chooser) -> Pass:
+    """`choose` gives a layer's tuned choices, or none."""
     machine = Machine.of(target)
 
     def run(mod: tvm.IRModule, _: PassContext) -> tvm.IRModule:
-        return rewrite_blocks(mod, lambda old, new: _Rewriter(machine, old, new).run())
+        return rewrite_blocks(mod, lambda old, new: _Rewriter(machine, choose, old, new).run())
 
     return module_pass(run, opt_level=0, name="tvm_ext.ChannelsLast")

@@ -7,13 +7,16 @@ import numpy as np
 from tvm import relax
 
 from ..ops._arguments import static
-from ..schedules.cpu.layers import _sliding, _streaming, _winograd
-from ..schedules.cpu.layers._convolution import Layer, Window, convolution
+from ..schedules.cpu.layers import _sliding, _streaming
+from ..schedules.cpu.layers._convolution import Layer, Window
 from ..schedules.cpu.layers._epilogue import Epilogue
 from ..schedules.cpu.layers._vectors import Machine
+from ..schedules.cpu.layers._windowed import Choices, Windowed
 from ._graph import Shape, array_of, operator_of, shape_of
 
 _MAX_PLANES = 4  # an input of so few channels is read in its original layout
+
+Chooser = Callable[[Windowed], Choices]
 
 
 class Request(NamedTuple):
@@ -26,6 +29,28 @@ class Request(NamedTuple):
     scale: np.ndarray  # for the weights to absorb, with `shift`
     shift: np.ndarray
     channels_first: bool
+    choose: Chooser
+
+    def windowed(
+        self,
+        kind: str,
+        window: Window,
+        weight: np.ndarray | None = None,
+        bias: np.ndarray | None = None,
+        groups: int = 1,
+    ) -> Layer:
+        layer = Windowed(
+            self.machine,
+            kind,
+            self.shape,
+            self.output,
+            window,
+            self.epilogue,
+            () if weight is None else weight.shape,
+            groups,
+            self.channels_first,
+        )
+        return layer.layer(weight, bias, self.choose(layer))
 
 
 class Anchor(NamedTuple):
@@ -55,14 +80,8 @@ def _weighted(weight: np.ndarray, window: Window, groups: int, is_image: bool = 
     def make(r: Request) -> Layer:
         scale, bias = (np.resize(a, len(weight)).astype("float32") for a in (r.scale, r.shift))
         scaled = weight * scale[:, None, None, None] if (scale != 1).any() else weight
-        shapes = r.machine, r.shape, r.output
-        if is_depthwise:
-            return _sliding.sliding(
-                r.machine, "depthwise", r.shape, r.output, window, r.epilogue, scaled, bias
-            )
-        if is_image and _winograd.suits(weight, window, groups, r.output):
-            return _winograd.winograd(*shapes, scaled, bias, window, r.epilogue)
-        return convolution(*shapes, scaled, bias, window, groups, r.epilogue, r.channels_first)
+        kind = "depthwise" if is_depthwise else "convolution"
+        return r.windowed(kind, window, scaled, bias, groups)
 
     planes = is_image and not is_depthwise and groups * weight.shape[1] <= _MAX_PLANES
     return Anchor(make, is_image, has_weights=True, reads_planes=planes)
@@ -138,9 +157,7 @@ def _pool(call: relax.Call) -> Anchor | None:
     )
     if window.size[1] > _sliding.MAX_WIDTH:
         return None
-    return Anchor(
-        lambda r: _sliding.sliding(r.machine, kind, r.shape, r.output, window, r.epilogue)
-    )
+    return Anchor(lambda r: r.windowed(kind, window))
 
 
 def _mean(call: relax.Call) -> Anchor | None:

@@ -5,6 +5,7 @@ from typing import TypeVar
 import tvm
 from tvm import tirx
 from tvm.s_tir.dlight import ApplyDefaultSchedule, ScheduleRule
+from tvm.target import Target
 
 from ..errors import InvalidTypeError, UnsupportedError
 from . import cpu, gpu
@@ -44,9 +45,12 @@ def schedule(
         kind = type(func_or_module).__name__
         raise InvalidTypeError(f"func_or_module must be a PrimFunc or an IRModule, not {kind}")
     target = resolve_target(target)
-    mod = func_or_module.clone()
-    if database is not None:
-        winners = Winners(database)
+    return schedule_module(func_or_module, target, None if database is None else Winners(database))
+
+
+def schedule_module(mod: tvm.IRModule, target: Target, winners: Winners | None) -> tvm.IRModule:
+    mod = mod.clone()
+    if winners is not None:
         for name, func in list(mod.functions_items()):
             if (tuned := winners.tuned(func, target)) is not None:
                 mod[name] = tuned

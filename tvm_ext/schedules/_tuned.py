@@ -3,8 +3,8 @@
 import base64
 import json
 import warnings
-from collections.abc import Hashable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeVar
 
 import tvm
 from tvm import s_tir, tirx
@@ -23,8 +23,9 @@ from ._database import (
 )
 from ._stages import is_kernel, sequence, top_level, with_body
 from ._targets import is_cpu, vector_bits
-from ._workloads import fingerprint, is_open, named_like, workload_of
+from ._workloads import choices_of, fingerprint, is_open, layer_workload, named_like, workload_of
 from .cpu._kernels import schedule_kernel
+from .cpu.layers._windowed import Choices, Windowed
 from .inline import replay_trace
 
 # What a line that does not parse or replay raises, from Python or from inside TVM.
@@ -32,6 +33,7 @@ UNREADABLE = (AttributeError, LookupError, RuntimeError, TypeError, ValueError)
 # An annotation such as `pragma_import_llvm` would make the compiler take a record's text for code.
 _PRAGMAS = ("pragma_auto_unroll_max_step", "pragma_unroll_explicit")
 _MARKS = ("meta_schedule.", "tvm_ext.")
+_T = TypeVar("_T")
 
 
 class StaleRecordWarning(UserWarning):
@@ -69,6 +71,14 @@ def finished(sch: s_tir.Schedule, target: Target) -> tirx.PrimFunc:
     return func.with_body(with_body(func.body, sequence(stmts))).with_attr(
         "tirx.is_scheduled", True
     )
+
+
+def chosen(sch: s_tir.Schedule, layer: Windowed) -> Choices:
+    """A searched layer's choices."""
+    choices = choices_of(sch)
+    if not layer.allows(choices):
+        raise InvalidValueError(f"its choices {choices} are not ones that tune offers")
+    return choices
 
 
 def first_line(error: BaseException) -> str:
@@ -111,26 +121,33 @@ class Winners:
         """`func` with its winning schedule, or None if it has none for `target`."""
         if not self._workloads or not is_cpu(target) or not is_open(func):
             return None
-        wanted = workload_of(func)
-        found = self._workloads.get(fingerprint(wanted), [])
-        for entry, stored in found:
-            if entry.target == target_key(target):
-                return self._rebuild(entry, named_like(wanted, stored), func, target)
-        if found:
-            self._report(found[0][0], f"it was tuned for the target {found[0][0].target}")
-        return None
-
-    def _rebuild(
-        self, entry: Entry, workload: tvm.IRModule, func: tirx.PrimFunc, target: Target
-    ) -> tirx.PrimFunc | None:
-        try:
-            _, (trace, *_) = json.loads(self._lines[str(entry.winner)])
-            tuned = finished(replay(workload, trace), target)
-        except UNREADABLE as error:
-            self._report(entry, first_line(error))
+        tuned = self._winner(workload_of(func), target, lambda sch: finished(sch, target))
+        if tuned is None:
             return None
         tuned = tuned.without_attr("global_symbol").without_attr("tirx.noalias")
         return tuned.with_attr({**dict(func.attrs.items()), "tirx.is_scheduled": True})
+
+    def choices(self, layer: Windowed, target: Target) -> Choices:
+        """The layer's winning choices, which are none if it has no winner for `target`."""
+        if (key := layer.key) is None:
+            return {}
+        return self._winner(layer_workload(key), target, lambda sch: chosen(sch, layer)) or {}
+
+    def _winner(
+        self, wanted: tvm.IRModule, target: Target, finish: Callable[[s_tir.Schedule], _T]
+    ) -> _T | None:
+        found = self._workloads.get(fingerprint(wanted), [])
+        for entry, stored in found:
+            if entry.target == target_key(target):
+                try:
+                    _, (trace, *_) = json.loads(self._lines[str(entry.winner)])
+                    return finish(replay(named_like(wanted, stored), trace))
+                except UNREADABLE as error:
+                    self._report(entry, first_line(error))
+                    return None
+        if found:
+            self._report(found[0][0], f"it was tuned for the target {found[0][0].target}")
+        return None
 
     def _report(self, entry: Entry, cause: str) -> None:
         warnings.warn(

@@ -8,8 +8,10 @@ import tvm_ffi
 from tvm import s_tir, tirx
 
 from ._stages import find, has_stages, inlined
+from .cpu.layers._windowed import KEY, Choices
 
 _INDEX_TYPES = ("int32", "int64")
+CHOICE = "tvm_ext.choice."
 
 
 def is_open(func: Any) -> bool:
@@ -24,6 +26,22 @@ def workload_of(func: tirx.PrimFunc) -> tvm.IRModule:
         if key != "s_tir":
             bare = bare.without_attr(key)
     return tvm.IRModule({"main": bare.with_attr({"global_symbol": "main", "tirx.noalias": True})})
+
+
+def layer_workload(key: str) -> tvm.IRModule:
+    """What is searched for a layer, whose kernel is written from choices and not by primitives.
+
+    It is an empty block, on which a trace sets each choice as an annotation.
+    """
+    root = s_tir.SBlockRealize([], True, s_tir.SBlock([], [], [], "root", tirx.Evaluate(0)))
+    attrs = {"global_symbol": "main", "s_tir": True, KEY: key}
+    return tvm.IRModule({"main": tirx.PrimFunc([], root).with_attr(attrs)})
+
+
+def choices_of(sch: s_tir.Schedule) -> Choices:
+    """What a trace has set on a layer's workload."""
+    annotations = sch.mod["main"].body.block.annotations
+    return {str(name).removeprefix(CHOICE): int(value) for name, value in annotations.items()}
 
 
 def fingerprint(workload: tvm.IRModule) -> Hashable:
@@ -52,6 +70,8 @@ def fingerprint(workload: tvm.IRModule) -> Hashable:
         return type(node).__name__, int(node.kind) if isinstance(node, tirx.For) else None
 
     func = workload["main"]
+    if KEY in func.attrs:
+        return str(func.attrs[KEY])
     nodes = [*func.params, *find(func.body, (tvm.ir.Expr, tirx.Stmt, tirx.IterVar))]
     return len(func.params), *(token for token in map(describe, nodes) if token is not None)
 

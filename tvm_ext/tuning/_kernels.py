@@ -12,7 +12,8 @@ from ..ops._arguments import ALL_DTYPES, static
 from ..pipeline import fused_kernels
 from ..runtime._build import has_relax
 from ..schedules._stages import find, has_stages
-from ..schedules._workloads import fingerprint, is_open, workload_of
+from ..schedules._workloads import fingerprint, is_open, layer_workload, workload_of
+from ..schedules.cpu.layers._windowed import KEY, Choices, Windowed
 
 _CALLS_OUT = ("tirx.tvm_call_packed", "tirx.tvm_call_cpacked", "tirx.call_extern")
 
@@ -24,13 +25,26 @@ class Kernel:
     calls: int
     workload: tvm.IRModule | None  # None if it cannot be searched
     obstacle: str = ""
+    layer: Windowed | None = None  # if the pipeline wrote `func` for one
 
 
 def kernels_of(program: tirx.PrimFunc | tvm.IRModule, target: Target) -> list[Kernel]:
     """The PrimFuncs that `build` would schedule."""
     if isinstance(program, tirx.PrimFunc):
         return [kernel(str(program.attrs.get("global_symbol", "main")), program)]
-    mod = fused_kernels(program, target) if has_relax(program) else program
+    layers: dict[str | None, Windowed] = {}
+
+    def note(layer: Windowed) -> Choices:
+        layers[layer.key] = layer
+        return {}
+
+    def described(name: str, func: tirx.PrimFunc) -> Kernel:
+        key, count = str(func.attrs.get(KEY, "")), calls[name] or 1
+        if key in layers:
+            return Kernel(name, func, count, layer_workload(key), layer=layers[key])
+        return kernel(name, func, count)
+
+    mod = fused_kernels(program, target, note) if has_relax(program) else program
     functions = sorted(mod.functions_items(), key=lambda item: item[0].name_hint)
     calls = Counter(
         argument.name_hint
@@ -41,7 +55,7 @@ def kernels_of(program: tirx.PrimFunc | tvm.IRModule, target: Target) -> list[Ke
         if isinstance(argument, tvm.ir.GlobalVar)
     )
     return [
-        kernel(name.name_hint, func, calls[name.name_hint] or 1)
+        described(name.name_hint, func)
         for name, func in functions
         if isinstance(func, tirx.PrimFunc)
     ]
@@ -63,16 +77,16 @@ def distinct(kernels: Iterable[Kernel]) -> list[Kernel]:
 
 
 def _obstacle(func: tirx.PrimFunc) -> str:
+    buffers = [param for param in func.params if tirx.is_buffer_var(param)]
+    extents = [static(dim) for buffer in buffers for dim in buffer.shape]
+    if None in extents:
+        return "it has symbolic shapes"
     if not has_stages(func) or not any(block.iter_vars for block in find(func, s_tir.SBlock)):
         return "it is opaque: it has no block that MetaSchedule can schedule"
     if not is_open(func):
         return "it is scheduled already"
     if any(getattr(call.op, "name", "") in _CALLS_OUT for call in find(func, tvm.ir.Call)):
         return "it calls an outside function, which a trial must not run"
-    buffers = [param for param in func.params if tirx.is_buffer_var(param)]
-    extents = [static(dim) for buffer in buffers for dim in buffer.shape]
-    if None in extents:
-        return "it has symbolic shapes"
     if 0 in extents:
         return "it has an empty argument"
     if len(buffers) < len(func.params) or any(str(b.dtype) not in ALL_DTYPES for b in buffers):

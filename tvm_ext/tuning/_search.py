@@ -4,6 +4,7 @@ import contextlib
 import signal
 import threading
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import tvm
@@ -23,9 +24,9 @@ _GENERATIONS = 3
 _NO_LIMIT = 2**30
 
 
-def cost_model() -> ms.CostModel:
+def cost_model(**options: Any) -> ms.CostModel:
     # TVM's default scores at random for the first 100 trials, which may be all that there are.
-    return ms.cost_model.XGBModel(num_warmup_samples=BATCH, num_tuning_cores=1)
+    return ms.cost_model.XGBModel(num_warmup_samples=BATCH, num_tuning_cores=1, **options)
 
 
 @contextlib.contextmanager

@@ -3,26 +3,29 @@
 import contextlib
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import tvm
-from tvm import tirx
+from tvm import s_tir
 from tvm.s_tir import meta_schedule as ms
 from tvm.s_tir.schedule import Trace
 from tvm.target import Target
 
 from ..errors import Error
 from ..schedules import schedule
-from ..schedules._tuned import UNREADABLE, finished, first_line, replay
+from ..schedules._tuned import UNREADABLE, chosen, finished, first_line, replay
 from ..schedules._workloads import named_like
+from ..schedules.cpu.layers._windowed import Windowed
 from ._kernels import Kernel
+from ._layer_space import layer_space
+from ._layer_trial import LayerCandidate
 from ._report import KernelResult
 from ._rules import spaces
 from ._search import Search
 from ._store import FAILED, Record, Store
-from ._worker import TrialError, Worker
+from ._worker import Candidate, TrialError, Worker
 
 # A winner must take less than this share of the default's time, so that noise does not pick it.
 _MARGIN = 0.97
@@ -42,8 +45,35 @@ class Session:
     target: Target
     store: Store
     worker: Worker
-    model: ms.CostModel
+    loops_model: ms.CostModel
+    layers_model: ms.CostModel
     seed: int
+    weight_bytes: int  # of all the program's layers
+
+
+class _Method(NamedTuple):
+    """How one kind of kernel is searched."""
+
+    default: Candidate
+    candidate: Callable[[s_tir.Schedule], Candidate]
+    spaces: list[ms.SpaceGenerator]  # to search in turn
+    model: ms.CostModel
+
+
+def _for_loops(workload: tvm.IRModule, session: Session) -> _Method:
+    target = session.target
+    default = schedule(workload["main"], target)
+    return _Method(default, lambda sch: finished(sch, target), spaces(target), session.loops_model)
+
+
+def _for_layer(layer: Windowed, session: Session) -> _Method:
+    default = LayerCandidate(layer, {}, session.weight_bytes)
+    return _Method(
+        default,
+        lambda sch: default._replace(choices=chosen(sch, layer)),
+        [layer_space(layer)],
+        session.layers_model,
+    )
 
 
 def _as_text(trace: Trace) -> str:
@@ -55,8 +85,11 @@ class Task:
         self.kernel, self._session = kernel, session
         self._entry = session.store.entry(kernel.name, kernel.workload, session.target)
         self._workload = named_like(kernel.workload, session.store.workload(self._entry))
-        self._default = schedule(self._workload["main"], session.target)
-        self._spaces = spaces(session.target)
+        self._default, self._candidate, self._spaces, self._model = (
+            _for_layer(kernel.layer, session)
+            if kernel.layer
+            else _for_loops(self._workload, session)
+        )
         self._search: Search | None = None
         self._waiting: list[Trace] = []
         self._usable: list[tuple[Trace, float]] = []
@@ -127,9 +160,8 @@ class Task:
         tried = {json.dumps(record.trace) for record in self.records}
         while self._spaces:
             if self._search is None:
-                target, model = self._session.target, self._session.model
-                seed = [self._session.seed, len(self.records)]
-                self._search = Search(self._workload, target, self._spaces[0], model, seed)
+                target, seed = self._session.target, [self._session.seed, len(self.records)]
+                self._search = Search(self._workload, target, self._spaces[0], self._model, seed)
                 self._search.learn(self._usable)
             for _ in range(_BARREN_BATCHES):
                 proposed = {_as_text(trace): trace for trace in self._search.propose()}
@@ -140,13 +172,13 @@ class Task:
         self._stop("its search space is exhausted")
         return False
 
-    def _rebuilt(self, trace: Any) -> tirx.PrimFunc | None:
+    def _rebuilt(self, trace: Any) -> Candidate | None:
         try:
-            return finished(replay(self._workload, trace), self._session.target)
+            return self._candidate(replay(self._workload, trace))
         except UNREADABLE:
             return None
 
-    def _measure(self, funcs: list[tirx.PrimFunc], rounds: int) -> list[float]:
+    def _measure(self, funcs: list[Candidate], rounds: int) -> list[float]:
         calls = _CALLS_ALLOWED * rounds * (self._entry.default_seconds or 0)
         timeout = len(funcs) * (_COMPILE_SECONDS + calls)
         return self._session.worker.measure(self._default, funcs, rounds, timeout)
@@ -166,7 +198,7 @@ class Task:
         entry.judged = len(self.records)
         self._session.store.save()
 
-    def _decide(self, field: list[tuple[Record, tirx.PrimFunc]]) -> None:
+    def _decide(self, field: list[tuple[Record, Candidate]]) -> None:
         default, *times = self._measure([self._default, *(f for _, f in field)], _VERDICT_ROUNDS)
         best = min(times)
         wins = best < _MARGIN * default

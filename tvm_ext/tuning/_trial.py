@@ -15,10 +15,10 @@ from ..errors import InvalidValueError
 from ..runtime._arrays import taking_numpy
 from ..runtime._build import build
 from ..runtime._timing import time_round
-from ..schedules._tuned import first_line
 
 Arrays = list[np.ndarray]
 
+DIFFERS = "its answers differ from those of the default schedule"
 _MAX_INTEGER = 100  # small enough for every integer dtype
 # A reordered sum may differ in the last 40% of its digits: by 7e-5 in float32.
 _DIGITS_KEPT = 0.6
@@ -29,7 +29,7 @@ class _Reference(NamedTuple):
     after: Arrays
 
 
-def _compile(func: tirx.PrimFunc, target: str) -> Callable[..., None]:
+def compile_kernel(func: tirx.PrimFunc, target: str) -> Callable[..., None]:
     types = [(_shape(param), np.dtype(str(param.dtype))) for param in func.params]
     return taking_numpy(build(func, Target(target)).jit()["main"], types)
 
@@ -75,7 +75,7 @@ def _run(kernel: Callable[..., None], arguments: Arrays) -> Arrays:
 def _reference(default: str, target: str) -> _Reference:
     """The arguments before and after the default schedule, with finite results if any has them."""
     func = tvm.ir.load_json(default)
-    kernel, usable, refusal = _compile(func, target), None, None
+    kernel, usable, refusal = compile_kernel(func, target), None, None
     for before in _guesses(func):
         try:
             reference = _Reference(before, _run(kernel, before))
@@ -102,26 +102,18 @@ def agree(got: np.ndarray, want: np.ndarray) -> bool:
     return np.allclose(got, want, tolerance, tolerance * typical, equal_nan=True)
 
 
-def measure(default: str, funcs: Sequence[str], target: str, rounds: int) -> list[float] | str:
-    """The median seconds of each of `funcs`, which take turns, or else why there are none.
-
-    All functions come as JSON, and must give the answers of `default`.
-    """
-    try:
-        return _measure(default, funcs, target, rounds)
-    except Exception as error:  # whatever the compiler or a kernel raises
-        return first_line(error)
+def in_turns(calls: Sequence[Callable[[], None]], rounds: int) -> list[float]:
+    """The median seconds of each of `calls`."""
+    times = [[time_round(call) for call in calls] for _ in range(rounds)]
+    return [statistics.median(column) for column in zip(*times, strict=True)]
 
 
-def _measure(default: str, funcs: Sequence[str], target: str, rounds: int) -> list[float]:
+def measure(default: str, funcs: Sequence[str], target: str, rounds: int) -> list[float]:
+    """The seconds of each of `funcs`, which come as JSON and must give the answers of `default`."""
     before, after = _reference(default, target)
-    kernels = [_compile(tvm.ir.load_json(func), target) for func in funcs]
+    kernels = [compile_kernel(tvm.ir.load_json(func), target) for func in funcs]
     for kernel in kernels:
         if not all(map(agree, _run(kernel, before), after)):
-            raise InvalidValueError("its answers differ from those of the default schedule")
+            raise InvalidValueError(DIFFERS)
     arguments = [array.copy() for array in before]
-    times = [
-        [time_round(functools.partial(kernel, *arguments)) for kernel in kernels]
-        for _ in range(rounds)
-    ]
-    return [statistics.median(column) for column in zip(*times, strict=True)]
+    return in_turns([functools.partial(kernel, *arguments) for kernel in kernels], rounds)

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.util
+import math
 import numbers
 import warnings
 from collections.abc import Sequence
@@ -16,6 +17,7 @@ from ..schedules import StaleRecordWarning
 from ..schedules._database import DatabaseLike, as_folder
 from ..schedules._targets import TargetLike
 from ._kernels import Kernel, distinct, kernels_of
+from ._layer_space import LayerFeatures
 from ._report import KernelResult, Report
 from ._rules import cpu_target
 from ._search import BATCH, cost_model
@@ -77,9 +79,11 @@ def tune_kernels(
     if missing := [name for name in _PACKAGES if importlib.util.find_spec(name) is None]:
         raise SetupError(f"tuning needs {', '.join(missing)}. Run: pip install 'tvm-ext[tune]'")
     folder, kernels = as_folder(database), distinct(kernels)
+    weight_bytes = sum(4 * k.calls * math.prod(k.layer.weight) for k in kernels if k.layer)
     target = Target({"num-cores": default_thread_count(), **target.export()})
     with open_store(folder) as store, contextlib.closing(Worker(target)) as worker:
-        session = Session(target, store, worker, cost_model(), seed)
+        models = cost_model(), cost_model(extractor=LayerFeatures())
+        session = Session(target, store, worker, *models, seed, weight_bytes)
         tasks = [Task(kernel, session) for kernel in kernels if not kernel.obstacle]
         done = sum(len(task.records) for task in tasks)
         hidden = not progress or not tasks

@@ -1,7 +1,8 @@
 """Trials run in a process of their own, which a candidate may crash or hang."""
 
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import tvm
 from tvm import tirx
@@ -10,11 +11,22 @@ from tvm.target import Target
 
 from ..errors import Error, SetupError
 from ..runtime._threads import configure_threads
-from . import _trial
+from ..schedules._tuned import first_line
+from . import _layer_trial, _trial
+
+Candidate: TypeAlias = tirx.PrimFunc | _layer_trial.LayerCandidate
 
 
 class TrialError(Error):
     """A function did not compile, run, finish in time or give the right answers."""
+
+
+def _attempt(trial: Callable[..., list[float]], *arguments: object) -> list[float] | str:
+    """The times, or else why there are none."""
+    try:
+        return trial(*arguments)
+    except Exception as error:  # whatever the compiler or a kernel raises
+        return first_line(error)
 
 
 class Worker:
@@ -26,13 +38,18 @@ class Worker:
         self._process = PopenWorker(configure_threads, stderr=subprocess.DEVNULL)
 
     def measure(
-        self, default: tirx.PrimFunc, funcs: Sequence[tirx.PrimFunc], rounds: int, timeout: float
+        self, default: Candidate, funcs: Sequence[Candidate], rounds: int, timeout: float
     ) -> list[float]:
         """The seconds that each of `funcs` takes, if all give the answers of `default`."""
-        texts = [tvm.ir.save_json(func) for func in funcs]
-        arguments = tvm.ir.save_json(default), texts, self._target, rounds
+        if isinstance(default, tirx.PrimFunc):
+            trial: Callable[..., list[float]] = _trial.measure
+            default, *funcs = map(tvm.ir.save_json, (default, *funcs))
+        else:
+            trial = _layer_trial.measure
         try:
-            self._process.send(_trial.measure, arguments, timeout=timeout)
+            self._process.send(
+                _attempt, (trial, default, funcs, self._target, rounds), timeout=timeout
+            )
         except Exception as error:  # what the initializer raised, with its traceback for a message
             cause = str(error).strip().rpartition("\n")[2]
             raise SetupError(f"the process for trials does not start: {cause}") from None

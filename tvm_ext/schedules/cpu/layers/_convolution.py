@@ -1,5 +1,6 @@
 """Dense and grouped convolutions, and products with a constant matrix."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -14,7 +15,8 @@ from ._tile import Tile
 from ._vectors import Machine, ceil_div, divide, kernel, load, put, scratch, splat, start_of, tasks
 
 # The weights that one pass over the pixels uses. They and the next pass's fit a 512 KiB cache.
-_PASS_BYTES = 128 * 1024
+_PASS_KIB = 128
+_OFFERED_KIB = (16, 64, 128, 256, 1024)
 _LINE = 16  # floats in a cache line
 
 
@@ -35,10 +37,16 @@ class Layer(NamedTuple):
     constants: Sequence[np.ndarray] = ()
 
 
-def _merge_groups(weight: np.ndarray, groups: int, least: int) -> np.ndarray:
+def _joined(machine: Machine, outputs: int, groups: int) -> int:
+    """How many groups of so many outputs each are computed as one, to fill two vectors."""
+    fill = (n for n in range(1, groups) if groups % n == 0 and n * outputs >= 2 * machine.lanes)
+    return next(fill, groups)
+
+
+def _merge_groups(machine: Machine, weight: np.ndarray, groups: int) -> np.ndarray:
     """`[O, I, H, W]` as `[groups, H * W * I, O]`, with narrow groups joined by way of zeros."""
     outputs, inputs = weight.shape[0] // groups, weight.shape[1]
-    joined = next((n for n in range(1, groups) if groups % n == 0 and n * outputs >= least), groups)
+    joined = _joined(machine, outputs, groups)
     parts = weight.reshape(groups // joined, joined, outputs, *weight.shape[1:])
     if joined == 1:
         return parts[:, 0].transpose(0, 3, 4, 2, 1).reshape(groups, -1, outputs)
@@ -80,31 +88,46 @@ def _padded(x: Buffer, window: Window, channels_first: bool) -> tuple[Buffer, ti
     return copy, rows, columns
 
 
+def offers(
+    machine: Machine, output: Sequence[Index], weight: Sequence[int], groups: int
+) -> dict[str, Sequence[int]]:
+    """Values of `convolution`'s last three arguments for a search, which make different kernels."""
+    joined = _joined(machine, weight[0] // groups, groups)
+    tiles = Tile.offers(machine, static(size(output[:-1])), weight[0] // groups * joined)
+    # The first pass that holds all the weights is the last that matters.
+    parts = [kib for kib in _OFFERED_KIB if kib * 1024 < 4 * math.prod(weight) * joined]
+    passes = _OFFERED_KIB[: len(parts) + 1]
+    return {"tile_code": tiles, "pass_kib": passes, "prefetches": [0, 1] if parts else [0]}
+
+
 def convolution(
     machine: Machine,
     shape: Sequence[Index],
     output: Sequence[Index],
+    window: Window,
+    epilogue: Epilogue,
     weight: np.ndarray,
     bias: np.ndarray,
-    window: Window,
     groups: int,
-    epilogue: Epilogue,
-    channels_first: bool = False,
+    channels_first: bool,
+    tile_code: int | None = None,
+    pass_kib: int = _PASS_KIB,
+    prefetches: int = 1,
 ) -> Layer:
     """`weight` is `[O, I / groups, H, W]`. A 1 x 1 window with no stride takes any rank.
 
     `channels_first` reads an input of a few channels, such as an image, in its original layout.
     """
-    matrices = _merge_groups(weight, groups, 2 * machine.lanes)
+    matrices = _merge_groups(machine, weight, groups)
     groups, depth, outputs = matrices.shape
     pixels, (height, width) = size(output[:-1]), window.size
-    tile = Tile.choose(machine, static(pixels), outputs)
+    tile = Tile.choose(machine, static(pixels), outputs, tile_code)
     packed, biases = tile.pack(matrices), tile.pack(bias.reshape(groups, 1, outputs))
     inputs = depth // (height * width)
     channels, blocks = groups * inputs, groups * packed.shape[1]
     # A window's row is one run of memory, unless other groups or a dilation lie between its taps.
     runs = 1 if groups == 1 and window.dilation[1] == 1 else width
-    most = max(_PASS_BYTES // (4 * depth * tile.block), 1)
+    most = max(pass_kib * 1024 // (4 * depth * tile.block), 1)
     per_pass = max(n for n in range(1, most + 1) if blocks % n == 0)
     if static(pixels) is not None and int(pixels) <= tile.pixels:
         per_pass = 1  # the blocks are all that threads can share
@@ -134,7 +157,7 @@ def convolution(
             corners = [snapshot(corner(pixel) * channels) for pixel in own]
             writers = [writer.at(pixel) for pixel in own]
             ahead = None
-            if per_pass < blocks:
+            if prefetches and per_pass < blocks:
                 # Between them, a pass's first tiles bring in all the weights of the next pass.
                 share = tirx.truncmod(number, ceil_div(4 * tile.block, _LINE)) * _LINE
                 ahead = snapshot(share + per_pass * depth * tile.block)

@@ -15,18 +15,25 @@ from ._vectors import Machine, ceil_div, divide, kernel, let, load, splat, start
 
 # Neighbouring outputs that share their loads. Each takes a register, as does a row of weights.
 _RUNS = (8, 7, 6, 5, 4)
+_OFFERED_RUNS = (2, 3, 4, 5, 6, 7, 8, 10, 12, 14)
 MAX_WIDTH = 16  # of a window, whose rows are unrolled
 
 
+def offers(output: Sequence[Index]) -> dict[str, Sequence[int]]:
+    """Values of `sliding`'s last argument for a search."""
+    return {"run_length": sorted({min(run, int(output[2])) for run in _OFFERED_RUNS})}
+
+
 def sliding(
-    machine: Machine,
     kind: str,
+    machine: Machine,
     shape: Sequence[Index],
     output: Sequence[Index],
     window: Window,
     epilogue: Epilogue,
-    weight: np.ndarray | None = None,
-    bias: np.ndarray | None = None,
+    weight: np.ndarray | None,
+    bias: np.ndarray | None,
+    run_length: int | None = None,
 ) -> Layer:
     """`kind` is "depthwise" (`weight` is `[C, 1, H, W]`), "max", "average" or "padded_average".
 
@@ -35,7 +42,7 @@ def sliding(
     images, height, columns, _ = map(int64, shape)
     channels, known = int(shape[3]), static(int64(output[2]))
     width, (taps_down, taps) = machine.width(channels), window.size
-    run = min(_RUNS, key=lambda n: ceil_div(known or 840, n) * (n + 1))
+    run = run_length or min(_RUNS, key=lambda n: ceil_div(known or 840, n) * (n + 1))
     run = min(run, known or run)
     stride, dilation = window.stride[1], window.dilation[1]
     span = (run - 1) * stride + (taps - 1) * dilation + 1

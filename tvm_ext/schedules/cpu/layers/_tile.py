@@ -14,6 +14,7 @@ _MAX_PIXELS = 8  # each needs a general register for its address
 _MAX_VECTORS = 8
 # Accumulators needed to keep two multiply-add units busy, at a latency of four cycles.
 _BUSY = 8
+_OFFERED = 6
 
 
 class Tile(NamedTuple):
@@ -26,8 +27,21 @@ class Tile(NamedTuple):
         return self.vectors * self.width
 
     @staticmethod
-    def choose(machine: Machine, pixels: int | None, channels: int) -> "Tile":
-        """The tile with the fewest cycles, counting those spent on overlaps at the ends."""
+    def choose(machine: Machine, pixels: int | None, channels: int, code: int | None) -> "Tile":
+        """The tile that has this code, or else the one with the fewest estimated cycles."""
+        if code is None:
+            return Tile._ranked(machine, pixels, channels)[0]
+        return Tile(*divmod(code, 10), machine.width(channels))
+
+    @staticmethod
+    def offers(machine: Machine, pixels: int | None, channels: int) -> list[int]:
+        """The codes of the most promising tiles. 62 is 6 pixels by 2 vectors."""
+        tiles = Tile._ranked(machine, pixels, channels)[:_OFFERED]
+        return [10 * tile.pixels + tile.vectors for tile in tiles]
+
+    @staticmethod
+    def _ranked(machine: Machine, pixels: int | None, channels: int) -> list["Tile"]:
+        """The tiles that fit, by their cycles, counting those spent on overlaps at the ends."""
         width = machine.width(channels)
         pixels = pixels or 840  # every tile height divides it
 
@@ -43,7 +57,7 @@ class Tile(NamedTuple):
             for rows in range(1, _MAX_PIXELS + 1)
             if rows * vectors + (vectors if rows > 1 else 0) + 1 <= machine.registers
         ]
-        return min(fitting, key=cycles)
+        return sorted(fitting, key=cycles)
 
     def pack(self, matrix: np.ndarray) -> np.ndarray:
         """`[..., depth, channels]` as `[..., blocks, depth, block]`. The last block may overlap."""

@@ -41,6 +41,7 @@ _MIN_CHANNELS = 16
 _MIN_PATCHES = 12
 _MAX_WEIGHTS = 256 * 256  # pairs of channels, for when the number of patches is not known
 _BATCH_BYTES = 768 * 1024  # transformed patches in flight: about two second-level caches
+_OFFERED_BATCHES = (24, 48, 96, 192, 384)  # of patches
 _SKEW = 16  # floats between two positions' matrices, so that they fall in different cache sets
 
 
@@ -48,15 +49,26 @@ def _patches(output: Sequence[Index]) -> tirx.Expr:
     return int64(output[0]) * ceil_div(int64(output[1]), 4) * ceil_div(int64(output[2]), 4)
 
 
-def suits(weight: np.ndarray, window: Window, groups: int, output: Sequence[Index]) -> bool:
-    if (
-        groups > 1
-        or window[:3] != ((3, 3), (1, 1), (1, 1))
-        or min(weight.shape[:2]) < _MIN_CHANNELS
-    ):
+def applies(weight: Sequence[int], window: Window, groups: int) -> bool:
+    """`weight` is a shape."""
+    return (
+        groups == 1 and window[:3] == ((3, 3), (1, 1), (1, 1)) and min(weight[:2]) >= _MIN_CHANNELS
+    )
+
+
+def pays(weight: Sequence[int], window: Window, groups: int, output: Sequence[Index]) -> bool:
+    if not applies(weight, window, groups):
         return False
     patches = static(_patches(output))
-    return weight.size // 9 <= _MAX_WEIGHTS if patches is None else patches >= _MIN_PATCHES
+    return weight[0] * weight[1] <= _MAX_WEIGHTS if patches is None else patches >= _MIN_PATCHES
+
+
+def offers(machine: Machine, output: Sequence[Index]) -> dict[str, Sequence[int]]:
+    """Values of `winograd`'s last two arguments for a search."""
+    patches = int(_patches(output))
+    parts = [batch for batch in _OFFERED_BATCHES if batch < patches]
+    tiles = Tile.offers(machine, patches, int(output[-1]))
+    return {"tile_code": tiles, "batch_patches": _OFFERED_BATCHES[: len(parts) + 1]}
 
 
 def _transform_input(d: Sequence[tirx.Expr]) -> list[tirx.Expr]:
@@ -149,19 +161,21 @@ def winograd(
     machine: Machine,
     shape: Sequence[Index],
     output: Sequence[Index],
-    weight: np.ndarray,
-    bias: np.ndarray,
     window: Window,
     epilogue: Epilogue,
+    weight: np.ndarray,
+    bias: np.ndarray,
+    tile_code: int | None = None,
+    batch_patches: int | None = None,
 ) -> Layer:
     (outputs, inputs), patches = weight.shape[:2], _patches(output)
     known = static(patches)
-    tile = Tile.choose(machine, known, outputs)
+    tile = Tile.choose(machine, known, outputs, tile_code)
     transformed = np.kron(_WEIGHT_TRANSFORM, _WEIGHT_TRANSFORM) @ weight.reshape(-1, 9).T
     packed = tile.pack(transformed.reshape(36, outputs, inputs).transpose(0, 2, 1))
     blocks = packed.shape[1]
     # Each batch reads all the weights, so it must not be too short either.
-    batch = max(_BATCH_BYTES // (36 * 4 * (inputs + outputs)), 48)
+    batch = batch_patches or max(_BATCH_BYTES // (36 * 4 * (inputs + outputs)), 48)
     if known is not None:
         batch = ceil_div(known, max(round(known / batch), 1))
     batch = ceil_div(batch, tile.pixels) * tile.pixels
