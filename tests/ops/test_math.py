@@ -2,6 +2,7 @@ import re
 
 import numpy as np
 import pytest
+from scipy import special
 from tvm import te
 
 import tvm_ext
@@ -9,21 +10,29 @@ from tvm_ext import ops
 from tvm_ext.ops import _math
 from tvm_ext.testing._compare import difference
 
-REFERENCES = {"exp": np.exp, "log": np.log, "softplus": lambda x: np.logaddexp(0, x)}
+REFERENCES = {
+    "erf": lambda x: special.erf(x.astype(float)),
+    "tanh": np.tanh,
+    "exp": np.exp,
+    "log": np.log,
+    "softplus": lambda x: np.logaddexp(0, x),
+}
 
 
 @pytest.mark.parametrize(
     "target", ["llvm", {"kind": "llvm", "mcpu": "generic"}], ids=["host", "generic"]
 )
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("name", REFERENCES)
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [(n, "float32") for n in REFERENCES] + [(n, "float64") for n in REFERENCES if n != "erf"],
+)
 def test_within_a_few_ulp_over_the_whole_range(name, dtype, target):
     rng = np.random.default_rng(0)
     anything = rng.integers(0, 256, 400_000, np.uint8).view(dtype)
-    special = [0, -0.0, 1, np.inf, -np.inf, np.nan, np.finfo(dtype).smallest_subnormal]
-    ranges = [rng.uniform(-limit, limit, 50_000) for limit in (2, 110, 760)]
+    edges = [0, -0.0, 1, np.inf, -np.inf, np.nan, np.finfo(dtype).smallest_subnormal]
+    ranges = [rng.uniform(-limit, limit, 50_000) for limit in (2, 5, 110, 760)]
     with np.errstate(all="ignore"):
-        x = np.concatenate([anything, special, *ranges]).astype(dtype)
+        x = np.concatenate([anything, edges, *ranges]).astype(dtype)
         want = REFERENCES[name](x.astype(np.longdouble)).astype(dtype)
     function = getattr(_math, name)
     got = tvm_ext.jit(lambda x: te.compute(x.shape, lambda i: function(x(i))), target)(x)

@@ -132,6 +132,18 @@ def test_dense(seed):
     check(body, (*rows, inputs), declared=(N, *rows[1:], inputs) if rows and seed % 2 else None)
 
 
+@pytest.mark.parametrize("function", [op.erf, op.tanh, nn.gelu, nn.gelu_tanh])
+def test_a_smooth_activation_is_vector_code_after_a_layer_and_alone(function):
+    def body(x, w):
+        return function(op.matmul(function(x), w(9, 20)))
+
+    check(body, (3, 9))
+    mod = module(lambda x: body(x, Weights()), ((3, 9), "float32"))
+    assert len(kernels(mod)) == 2
+    source = tvm_ext.build(mod).mod.imports[0].inspect_source("ll")
+    assert not re.search(r"declare .*(erf|exp|tanh|pow)", source)
+
+
 @pytest.mark.parametrize(
     ("target", "instruction"),
     [

@@ -5,6 +5,7 @@ the next term falls below a tenth of an ulp.
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from tvm import tirx
@@ -20,6 +21,18 @@ _LN2 = {
 _EXP_TERMS = {32: 7, 64: 13}  # for |r| <= ln(2) / 2
 _LOG_TERMS = {32: 5, 64: 11}  # for |s| <= 0.172
 _LOG1P_TERMS = {32: 7, 64: 17}  # for |s| <= 1/3
+# -log(erfc(t)) / t up to where erf rounds to 1, from scripts/fit_polynomials.py.
+_ERF_END = 4
+_ERF_RATE = (
+    1.1283792077168513,
+    0.6366164474700173,
+    0.10281493290552193,
+    -0.019323598245118784,
+    0.00020869219192398768,
+    0.001249505779755394,
+    -0.0003802240571420749,
+    4.0610387076048825e-05,
+)
 
 
 def real(value: float, like: tirx.Expr) -> tirx.Expr:
@@ -37,8 +50,8 @@ def at_least(x: tirx.Expr, limit: tirx.Expr) -> tirx.Expr:
     return tirx.Select(x < limit, limit, x)
 
 
-def _reduced_exp(f: Formula, x: tirx.Expr, offset: int) -> tuple[tirx.Expr, tirx.Expr]:
-    """`exp(x) / 2**n` for the nearest n, and a word whose low bits are `n + offset`."""
+def _reduced_expm1(f: Formula, x: tirx.Expr, offset: int) -> tuple[tirx.Expr, tirx.Expr]:
+    """`exp(x) / 2**n - 1` for the nearest n, and a word whose low bits are `n + offset`."""
     x = f.let("clamped", x)
     # A float of this size has no fraction bits, so adding it rounds to an integer.
     rounder = f.real(1.5 * 2 ** np.finfo(f.dtype).nmant + offset)
@@ -47,7 +60,28 @@ def _reduced_exp(f: Formula, x: tirx.Expr, offset: int) -> tuple[tirx.Expr, tirx
     high, low = _LN2[f.width]
     r = f.let("r", n * f.real(-low) + (n * f.real(-high) + x))
     series = [1 / math.factorial(k + 1) for k in range(_EXP_TERMS[f.width])]
-    return f.polynomial(r, series) * r + f.real(1), f.let("power", f.bits(shifted))
+    return f.polynomial(r, series) * r, f.let("power", f.bits(shifted))
+
+
+def _reduced_exp(f: Formula, x: tirx.Expr, offset: int) -> tuple[tirx.Expr, tirx.Expr]:
+    excess, power = _reduced_expm1(f, x, offset)
+    return excess + f.real(1), power
+
+
+def _expm1(f: Formula, x: tirx.Expr) -> tirx.Expr:
+    """`exp(x) - 1` with no cancellation, for an x whose `exp` is a normal number."""
+    info = np.finfo(f.dtype)
+    excess, power = _reduced_expm1(f, x, info.maxexp - 1)
+    scale = f.let("scale", f.from_bits(power << f.word(info.nmant)))
+    return excess * scale + (scale - f.real(1))
+
+
+def _odd(f: Formula, x: tirx.Var, end: float, of: Callable[[tirx.Var], tirx.Expr]) -> tirx.Expr:
+    """The size of `of(min(|x|, end))`, with the sign of x."""
+    sign, rest = f.word(1 << (f.width - 1)), f.word((1 << (f.width - 1)) - 1)
+    size = f.let("size", f.from_bits(f.bits(x) & rest))
+    value = of(f.let("t", at_most(size, f.real(end))))
+    return f.from_bits((f.bits(value) & rest) | (f.bits(x) & sign))
 
 
 def _twice_atanh(f: Formula, s: tirx.Expr, terms: int) -> tirx.Expr:
@@ -99,6 +133,22 @@ def log(f: Formula, x: tirx.Var) -> tirx.Expr:
     positive = tirx.Select(x < f.real(math.inf), n * f.real(math.log(2)) + series, x)
     others = tirx.Select(x >= f.real(0), f.real(-math.inf), f.real(math.nan))
     return tirx.Select(x > f.real(0), positive, others)
+
+
+@Intrinsic
+def tanh(f: Formula, x: tirx.Var) -> tirx.Expr:
+    def of(t: tirx.Var) -> tirx.Expr:
+        e = f.let("e", _expm1(f, t * f.real(-2)))
+        return e / (e + f.real(2))
+
+    return _odd(f, x, 20, of)  # from 19.1 on it rounds to 1, even in float64
+
+
+@Intrinsic
+def erf(f: Formula, x: tirx.Var) -> tirx.Expr:
+    """With float32's precision only."""
+    negated = [-coefficient for coefficient in _ERF_RATE]
+    return _odd(f, x, _ERF_END, lambda t: _expm1(f, t * f.polynomial(t, negated)))
 
 
 def sigmoid(x: tirx.Expr) -> tirx.Expr:

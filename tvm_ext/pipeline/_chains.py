@@ -10,7 +10,7 @@ import tvm
 from tvm import relax, tirx
 
 from ..ops._arguments import static
-from ..schedules.cpu.layers._epilogue import Operand, Result, Step
+from ..schedules.cpu.layers._epilogue import ACTIVATIONS, Operand, Result, Step
 from ._graph import Shape, array_of, operator_of, shape_of
 
 _BINARY = ("add", "subtract", "multiply", "divide", "maximum", "minimum")
@@ -43,7 +43,8 @@ def as_step(binding: relax.Binding) -> tuple[str, list[Any]] | None:
         return "maximum", [call.args[0], 0.0]
     if name == "nn.leakyrelu":
         return "leakyrelu", [call.args[0], float(call.attrs.alpha)]
-    return (name.removeprefix("nn."), [call.args[0]]) if name in ("sigmoid", "nn.silu") else None
+    function = (name or "").removeprefix("nn.")
+    return (function, [call.args[0]]) if function in ACTIVATIONS else None
 
 
 def _broadcasts(shape: Shape | None, to: Shape) -> bool:

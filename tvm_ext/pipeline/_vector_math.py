@@ -1,4 +1,4 @@
-"""Stock kernels' exp, log and sigmoid as vector code."""
+"""Stock kernels' exp, log, erf, tanh and sigmoid as vector code."""
 
 from collections.abc import Callable
 
@@ -12,9 +12,11 @@ from ..ops._arguments import dtype_of
 from ..ops._intrinsic import nesting
 
 _FORMULAS: dict[str, Callable[[tirx.Expr], tirx.Expr]] = {
+    "tirx.erf": _math.erf,
     "tirx.exp": _math.exp,
     "tirx.log": _math.log,
     "tirx.sigmoid": _math.sigmoid,
+    "tirx.tanh": _math.tanh,
 }
 
 

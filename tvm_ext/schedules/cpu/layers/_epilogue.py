@@ -1,5 +1,6 @@
 """The elementwise work that a layer does on each vector before it stores it."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -16,6 +17,17 @@ def _sigmoid(x: tirx.Expr) -> tirx.Expr:
     return one / (one + _math.exp(x * splat(-1, lanes_of(x))))
 
 
+def _gated(x: tirx.Expr, gate: tirx.Expr) -> tirx.Expr:
+    """`x * (1 + gate) / 2`."""
+    half = splat(0.5, lanes_of(x))
+    return x * (gate * half + half)
+
+
+def _gelu_tanh(x: tirx.Expr) -> tirx.Expr:
+    linear, cubic = (splat(math.sqrt(2 / math.pi) * c, lanes_of(x)) for c in (1, 0.044715))
+    return _gated(x, _math.tanh(x * (x * x * cubic + linear)))
+
+
 FUNCTIONS: dict[str, Callable[..., tirx.Expr]] = {
     "add": lambda a, b: a + b,
     "subtract": lambda a, b: a - b,
@@ -28,8 +40,13 @@ FUNCTIONS: dict[str, Callable[..., tirx.Expr]] = {
     "leakyrelu": lambda x, slope: tirx.Select(x > splat(0, lanes_of(x)), x, x * slope),
     "sigmoid": _sigmoid,
     "silu": lambda x: x * _sigmoid(x),
+    "erf": _math.erf,
+    "tanh": _math.tanh,
+    "gelu": lambda x: _gated(x, _math.erf(x * splat(math.sqrt(0.5), lanes_of(x)))),
+    "gelu_tanh": _gelu_tanh,
 }
-_REPEAT_THEIR_ARGUMENT = ("leakyrelu", "sigmoid", "silu")
+ACTIVATIONS = ("sigmoid", "silu", "erf", "tanh", "gelu", "gelu_tanh")  # with no attributes
+_REPEAT_THEIR_ARGUMENT = ("leakyrelu", *ACTIVATIONS)
 
 
 class Operand(NamedTuple):

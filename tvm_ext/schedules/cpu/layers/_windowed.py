@@ -48,7 +48,9 @@ class Windowed(NamedTuple):
         """For each kernel that can compute the layer, the values worth a trial of each choice."""
         if self.kind != "convolution":
             return [_sliding.offers(self.output)]
-        found: list[Offers] = [_convolution.offers(self.machine, self.output, self.weight, self.groups)]
+        found: list[Offers] = [
+            _convolution.offers(self.machine, self.output, self.weight, self.groups)
+        ]
         if _winograd.applies(self.weight, self.window, self.groups):
             found.append({"winograd": [1], **_winograd.offers(self.machine, self.output)})
         return found
