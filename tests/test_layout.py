@@ -7,7 +7,17 @@ import pytest
 
 from tests.helpers import ROOT
 
-ORDER = ["errors", "_tvm", "collectives", "ops", "schedules", "relax", "pipeline", "runtime"]
+ORDER = [
+    "errors",
+    "_tvm",
+    "_exit",
+    "collectives",
+    "ops",
+    "schedules",
+    "relax",
+    "pipeline",
+    "runtime",
+]
 ORDER += ["paddle.ir", "paddle.formats", "paddle.convert", "paddle.model", "paddle"]
 ORDER += ["tuning", "testing", "bench", "_register", "cli", "__main__"]
 

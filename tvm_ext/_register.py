@@ -11,10 +11,11 @@ from tvm.tirx.script.builder.ir import register_script_namespace
 
 from . import errors
 from .collectives import _calls
-from .collectives._launch import abort_on_uncaught_exceptions
+from .collectives._launch import abort_on_failure
 from .ops._intrinsic import INTRINSICS
 from .ops._table import OPERATORS
 from .relax._table import BACKWARD, FORWARD, gradient_rule
+from .runtime import _lowering
 from .schedules import inline
 from .schedules.gpu._literals import exact_doubles
 
@@ -71,7 +72,7 @@ def _add_collectives() -> None:
     ):
         tvm.register_global_func(name, call, override=True)
     # Not at the first collective: a rank may fail before it, while the others wait there.
-    abort_on_uncaught_exceptions()
+    abort_on_failure()
 
 
 def _add_primitives() -> None:
@@ -88,3 +89,4 @@ def register() -> None:
     _add_relax_operators(known)
     _add_collectives()
     _add_primitives()
+    tirx.register_tir_pipeline(_lowering.PIPELINE, _lowering.pipeline)

@@ -47,6 +47,7 @@ def test_training_on_several_ranks_matches_one_process():
 
 START = "from mpi4py import MPI"
 CALL = "total(np.ones(3))"
+UNCHECKED = "tvm_ext.collectives.set_agreement_check(False)"
 
 
 @pytest.mark.parametrize(
@@ -55,10 +56,20 @@ CALL = "total(np.ones(3))"
         ("", "raise KeyError('lost')", "lost"),
         (START, "raise KeyError('lost')", "lost"),
         (CALL, "sys.exit(0)", "rank 1 makes no call, as it is exiting"),
+        ("", "sys.exit(3)", "a rank exits with status 3"),
+        pytest.param(f"{CALL}; {UNCHECKED}", "sys.exit('lost')", "lost", marks=pytest.mark.full),
         (CALL, "os.kill(os.getpid(), signal.SIGKILL)", "signal 9"),
         ("sys.modules['mpi4py'] = None", "pass", "tvm-ext[mpi]"),
     ],
-    ids=["raises-before-mpi", "raises", "exits", "is-killed", "lacks-mpi4py"],
+    ids=[
+        "raises-before-mpi",
+        "raises",
+        "exits",
+        "exits-before-mpi",
+        "exits-unchecked",
+        "is-killed",
+        "lacks-mpi4py",
+    ],
 )
 def test_a_failed_rank_ends_the_job(before, fault, message):
     code = f"""
@@ -74,3 +85,22 @@ def test_a_failed_rank_ends_the_job(before, fault, message):
     job = mpiexec(2, "-c", textwrap.dedent(code), seconds=40)
     assert job.returncode != 0
     assert message in job.stdout + job.stderr and "finished" not in job.stdout
+
+
+@pytest.mark.full
+def test_a_caught_exit_and_a_failed_child_leave_the_job_running():
+    code = f"""
+        import contextlib, os, sys
+        import numpy as np, tvm_ext
+        total = tvm_ext.jit(tvm_ext.ops.c_allreduce_sum)
+        with contextlib.suppress(SystemExit):
+            sys.exit(3)
+        for fail in (lambda: sys.exit(4), lambda: 1 / 0):
+            if os.fork() == 0:
+                fail()
+            print(os.waitstatus_to_exitcode(os.wait()[1]), end=",", flush=True)
+        assert ({CALL} == 2).all()
+        sys.exit(0)
+    """
+    job = mpiexec(2, "-c", textwrap.dedent(code), seconds=60)
+    assert (job.returncode, sorted(job.stdout.split(","))) == (0, ["", *"1144"]), job.stderr

@@ -12,6 +12,7 @@ import sys
 from array import array
 from typing import Any
 
+from .. import _exit
 from ..errors import InvalidTypeError, InvalidValueError
 from ._launch import abort_job, running_mpi
 
@@ -73,6 +74,8 @@ def require_agreement(comm: Any, call: str) -> None:
 def _leave(pid: int) -> None:
     mpi = running_mpi()
     if mpi is None or pid != os.getpid():  # a forked child is no rank
+        return
+    if _exit.status():  # this ends the job in any case
         return
     # All groups at once, as their other ranks may be waiting in any of them.
     comms = [comm for comm in _used if comm]

@@ -1,5 +1,6 @@
 """Whether this process is a rank of a job, and ending that job when the rank fails."""
 
+import atexit
 import contextlib
 import os
 import signal
@@ -8,6 +9,7 @@ import time
 from types import TracebackType
 from typing import Any
 
+from .. import _exit
 from ..errors import SetupError
 
 # The job's size, as MPICH and Intel MPI, Open MPI, MVAPICH and Slurm's srun give it.
@@ -55,12 +57,12 @@ def world() -> Any:
     return MPI.COMM_WORLD
 
 
-def abort_job() -> None:
+def abort_job(status: int = 1) -> None:
     """End every rank, with a non-zero status. Otherwise they would wait for this one."""
     mpi = running_mpi()
     if mpi is not None and mpi.COMM_WORLD.size > 1:
         _let_output_leave()
-        mpi.COMM_WORLD.Abort(1)
+        mpi.COMM_WORLD.Abort(status)
     elif mpi is None and _HYDRA in os.environ:
         # MPICH's launcher ignores the status of a rank that has not started MPI, but not a signal.
         _let_output_leave()
@@ -75,15 +77,24 @@ def _let_output_leave() -> None:
     time.sleep(_LAST_WORDS_SECONDS)
 
 
-def abort_on_uncaught_exceptions() -> None:
-    """In a rank of a job, make an uncaught exception end the job once it has been printed."""
-    previous = sys.excepthook
+def abort_on_failure() -> None:
+    """In a rank of a job, end the job on an uncaught exception or a `sys.exit` that is not 0."""
+    if not _may_have_peers():
+        return
+    previous, pid = sys.excepthook, os.getpid()
 
     def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
         try:
             previous(kind, error, trace)
         finally:
-            abort_job()
+            if pid == os.getpid():  # a forked child is no rank
+                abort_job()
 
-    if _may_have_peers():
-        sys.excepthook = hook
+    def leave() -> None:
+        if (status := _exit.status()) and pid == os.getpid():
+            print(f"tvm_ext: a rank exits with status {status}, so the job ends", file=sys.stderr)
+            abort_job(status)
+
+    sys.excepthook = hook
+    _exit.watch()
+    atexit.register(leave)

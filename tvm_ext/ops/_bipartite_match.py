@@ -130,7 +130,8 @@ class _Matcher:
         zero = tirx.const(0, self.key_dtype)
         best, found = Variable(zero), Variable(int64(-1))
         with loop(tirx.ceildiv(self.cols, _PIECE)) as piece:
-            largest = Variable(zero)
+            # From 0, LLVM would fold the maximum into the key's choice, and see no reduction.
+            largest = Variable(tirx.const(-1, self.key_dtype))
             with loop(tirx.min(self.cols - piece * _PIECE, _PIECE)) as i:
                 largest.value = tirx.max(largest.value, key(piece * _PIECE + i))
             found.value = tirx.Select(largest.value > best.value, piece * _PIECE, found.value)

@@ -20,8 +20,8 @@ OPERATOR = "tvm_ext.op"
 LOOP = "tvm_ext.loop"
 TASKS = "tasks"  # the iterations may run on different threads
 LANES = "lanes"  # the iterations may run as vector lanes, and the body holds only stores
-# Without this annotation TVM takes even one local scalar from its heap, at each use.
-ON_STACK = {"disable_lower_builtin": True}
+# Keeps a buffer off TVM's heap. Only runtime/_lowering.py adds it late enough to count.
+ON_STACK = {"disable_lower_builtin": tirx.const(True)}
 
 Buffer: TypeAlias = tirx.Var
 Index: TypeAlias = tirx.Expr | int
@@ -121,7 +121,7 @@ class Variable:
     """A scalar that a kernel can assign to, through `value`."""
 
     def __init__(self, initial: tirx.Expr) -> None:
-        self._cell = T.alloc_buffer((1,), dtype_of(initial), scope="local", annotations=ON_STACK)
+        self._cell = T.alloc_buffer((1,), dtype_of(initial), scope="local")
         self.value = initial
 
     @property

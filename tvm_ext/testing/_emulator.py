@@ -22,6 +22,7 @@ from tvm.tirx.compilation_pipeline import PIPELINE_MAP
 from ..errors import InvalidValueError
 from ..ops._serial import size
 from ..runtime._compile import compile_scheduled
+from ..runtime._lowering import pipeline
 from ..schedules._stages import accesses, find, sequence
 from ..schedules._targets import is_cpu
 from ..schedules.gpu._limits import launch_fault
@@ -70,7 +71,7 @@ class Emulator:
 
     @contextlib.contextmanager
     def _pipeline(self) -> Iterator[str]:
-        lower, finish_host, finish_device = tirx.get_tir_pipeline("default")
+        lower, finish_host, finish_device = pipeline()
 
         def lower_and_divert(mod: tvm.IRModule) -> tvm.IRModule:
             # Relax's arithmetic on shapes, whose arrays are the host's own.

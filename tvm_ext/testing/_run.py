@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-import tvm
 from tvm import tirx
 from tvm.target import Target
 
@@ -51,7 +50,7 @@ def compile_kernel(func: tirx.PrimFunc, target: Target) -> Kernel:
             f"target must be one of {available_targets()}, not {target.kind.name}"
         )
     configure_threads()
-    return _on_cpu(tvm.compile(func, target).jit()["main"])
+    return _on_cpu(compile_scheduled(func, target).jit()["main"])
 
 
 def emulate_kernel(func: tirx.PrimFunc) -> dict[str, Kernel]:
