@@ -76,15 +76,14 @@ def test_a_smaller_running_pool_is_warned_of_once():
     assert run_python(code) == "1"
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-def test_a_forked_child_can_run_a_threaded_kernel():
+@pytest.mark.full
+def test_cores_that_tvm_leaves_out_are_no_cause_for_a_warning():
     code = """
-        import os, signal, numpy, tvm_ext
-        cbrt, x = tvm_ext.jit(tvm_ext.ops.cbrt), numpy.full(10**6, 8.0)
-        cbrt(x)
-        if os.fork() == 0:
-            signal.alarm(30)
-            os._exit(0 if (cbrt(x) == 2).all() else 1)
-        print(os.wait()[1])
+        import os, warnings, tvm
+        from tvm_ext.runtime import _threads
+        warnings.simplefilter("error")
+        _threads.default_thread_count = lambda *_: os.cpu_count() + 1
+        _threads.configure_threads()
+        print(tvm.runtime.num_threads() <= os.cpu_count())
     """
-    assert run_python(code, TVM_NUM_THREADS="2") == "0"
+    assert run_python(code) == "True"

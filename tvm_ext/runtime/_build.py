@@ -14,6 +14,7 @@ from ..schedules import schedule
 from ..schedules._database import DatabaseLike
 from ..schedules._targets import TargetLike, resolve_target
 from ._compile import compile_scheduled
+from ._lock import COMPILING
 from ._threads import configure_threads
 
 Buildable: TypeAlias = Sequence[te.Tensor] | tirx.PrimFunc | tvm.IRModule
@@ -29,12 +30,13 @@ def build(
     folder that `tune` wrote.
     """
     resolved = resolve_target(target)
-    program = as_program(what)
-    configure_threads()
-    if has_relax(program):
-        pipeline = get_pipeline(resolved, database=database)
-        return compile_scheduled(program, resolved, relax_pipeline=pipeline)
-    return compile_scheduled(schedule(program, resolved, database=database), resolved)
+    with COMPILING:
+        program = as_program(what)
+        configure_threads()
+        if has_relax(program):
+            pipeline = get_pipeline(resolved, database=database)
+            return compile_scheduled(program, resolved, relax_pipeline=pipeline)
+        return compile_scheduled(schedule(program, resolved, database=database), resolved)
 
 
 def has_relax(program: tirx.PrimFunc | tvm.IRModule) -> bool:

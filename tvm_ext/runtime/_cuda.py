@@ -6,7 +6,6 @@ import os
 import shutil
 import subprocess
 import tempfile
-import threading
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,9 +13,9 @@ import tvm
 import tvm_ffi
 
 from ..errors import SetupError, UnsupportedError
+from ._lock import COMPILING
 
 _CALLBACK = "tvm_callback_cuda_compile"
-_CALLBACK_LOCK = threading.RLock()
 _NO_NVCC = "the CUDA toolchain is missing: nvcc is not on PATH, nor under CUDA_HOME or CUDA_PATH"
 
 
@@ -75,7 +74,7 @@ def ieee_arithmetic(arch: str) -> Iterator[None]:
     TVM's own callback asks for fast math, which flushes subnormals and makes division inexact:
     `box_clip` would round some image sizes the wrong way.
     """
-    with _CALLBACK_LOCK:
+    with COMPILING:
         stock = tvm_ffi.get_global_func(_CALLBACK)
         tvm_ffi.register_global_func(_CALLBACK, lambda code: nvcc(str(code), arch), override=True)
         try:

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -20,6 +19,7 @@ from ._arguments import PLAIN, all_ints, describe, float_bits, is_lod, lod_array
 from ._arrays import DTYPE_NAMES, is_array, taking_numpy, to_numpy
 from ._build import build
 from ._device_arrays import DeviceArray, accept, on_device
+from ._lock import COMPILING
 from ._shapes import History, Pattern, Shapes
 from ._trace import ArrayType, Trace, signature_of, trace
 
@@ -56,8 +56,8 @@ class _Signature:
 
 def _insert(cache: dict[Any, Any], key: Hashable, value: Any, limit: int) -> None:
     cache[key] = value
-    if len(cache) > limit:
-        del cache[next(iter(cache))]
+    for oldest in list(cache)[:-limit]:
+        cache.pop(oldest, None)  # another thread may have been quicker
 
 
 class _Jitted:
@@ -73,7 +73,6 @@ class _Jitted:
         self._names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
         self._plans: dict[Hashable, _Plan] = {}
         self._signatures: dict[Hashable, _Signature] = {}
-        self._lock = threading.Lock()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         # A call on small arrays takes a few microseconds, so the common cases stay in this frame.
@@ -141,19 +140,28 @@ class _Jitted:
         dtypes = [DTYPE_NAMES[array.dtype] for array in arrays]
         if self._winners and self._winners.takes(shapes):
             kinds = kinds, shapes  # a signature of its own, so that no symbolic kernel serves it
-        with self._lock:
-            if key in self._plans:  # another thread has just made it
-                return self._plans[key]
+        # A new size of a symbolic kernel need not wait for what another thread is compiling.
+        if (plan := self._symbolic_plan(kinds, shapes)) is not None:
+            return self._remember(key, plan, arrays)
+        with COMPILING:
+            if (plan := self._plans.get(key)) is not None:  # another thread has just made it
+                return plan
             signature = self._signatures.get(kinds) or _Signature()
-            plan = next(
-                filter(None, (compiled.plan(shapes) for compiled in signature.symbolic)), None
-            )
+            plan = self._symbolic_plan(kinds, shapes)
             plan = plan or self._compile(signature, shapes, dtypes, call)
-            types = [(array.shape, array.dtype) for array in arrays] + plan.outputs
-            plan = plan._replace(kernel=self._adapted(plan.kernel, types))
             _insert(self._signatures, kinds, signature, _MAX_SIGNATURES)
-            _insert(self._plans, key, plan, _MAX_PLANS)
-            return plan
+            return self._remember(key, plan, arrays)
+
+    def _symbolic_plan(self, kinds: Hashable, shapes: Shapes) -> _Plan | None:
+        signature = self._signatures.get(kinds)
+        kernels = tuple(signature.symbolic) if signature else ()
+        return next(filter(None, (compiled.plan(shapes) for compiled in kernels)), None)
+
+    def _remember(self, key: Hashable, plan: _Plan, arrays: list[Any]) -> _Plan:
+        types = [(array.shape, array.dtype) for array in arrays] + plan.outputs
+        plan = plan._replace(kernel=self._adapted(plan.kernel, types))
+        _insert(self._plans, key, plan, _MAX_PLANS)
+        return plan
 
     def _compile(
         self, signature: _Signature, shapes: Shapes, dtypes: list[str], call: tuple[Any, Any]

@@ -8,7 +8,6 @@ import platform
 import re
 import sys
 import tempfile
-import threading
 from collections.abc import Iterator, Mapping, Sequence
 from importlib import metadata
 from pathlib import Path
@@ -26,6 +25,7 @@ from ..schedules._targets import is_cpu, resolve_target
 from . import _cuda
 from ._arrays import taking_numpy
 from ._device_arrays import on_device
+from ._lock import COMPILING
 from ._saved_files import Contents, release, set_aside
 from ._threads import configure_threads
 
@@ -35,7 +35,6 @@ _PREFERENCE = re.compile(
     r"|.*fusion$|vzeroupper$|branch-hint$|ermsb$|fsrm$"
 )
 _CHATTER = re.compile(rb"executable\.cc:\d+: Warning: Scope (Saving|Loaded):")
-_STDERR_LOCK = threading.Lock()
 
 
 def _instructions(target: Target) -> set[str]:
@@ -101,7 +100,7 @@ def misfit(needed: Mapping[str, Any]) -> str | None:
 @contextlib.contextmanager
 def _without_chatter() -> Iterator[None]:
     """Hold back stderr, and pass on all but the warning that TVM logs for each stored constant."""
-    with _STDERR_LOCK, tempfile.TemporaryFile() as held, os.fdopen(os.dup(2), "wb") as stderr:
+    with COMPILING, tempfile.TemporaryFile() as held, os.fdopen(os.dup(2), "wb") as stderr:
         os.dup2(held.fileno(), 2)
         try:
             yield
@@ -150,7 +149,8 @@ class Machines:
         # TVM's pool keeps a block of every size that it has ever been asked for.
         self._allocator = "pooled" if fixed_shapes else "naive"
         # A virtual machine serves one call at a time. A lock instead could be held across a fork.
-        self._idle = [self._start()]
+        with COMPILING:  # LLVM makes the machine code when it is first looked up
+            self._idle = [self._start()]
 
     def _start(self) -> Any:
         machine = relax.VirtualMachine(self._module, self._gpu or tvm.cpu(), self._allocator)

@@ -1,12 +1,19 @@
-"""The size of TVM's thread pool. TVM's own default is half the logical CPUs."""
+"""The size of TVM's thread pools. TVM's own default is half the logical CPUs.
+
+Each thread that runs a kernel gets a pool of its own, sized by the environment at that time.
+"""
 
 import functools
 import math
 import os
+import threading
 import warnings
 from pathlib import Path
 
 import tvm
+
+from ._fork import skip_pool_at_exit
+from ._lock import COMPILING
 
 _USER_COUNTS = ("TVM_NUM_THREADS", "OMP_NUM_THREADS")
 # Holds the count that we chose, so that a child process does not take it for the user's.
@@ -70,12 +77,28 @@ def _use_only(count: int) -> None:
 def _run_alone() -> None:
     # A forked child has the pool but none of its workers, and would wait for them for ever.
     os.environ["TVM_BIND_THREADS"] = "0"
-    _use_only(1)
+    if tvm.runtime.num_threads() > 1:
+        _use_only(1)
+        skip_pool_at_exit()
+
+
+def _new_pool_size() -> int:
+    """It is less than was asked for if some cores are slower, as TVM leaves those out."""
+    sizes: list[int] = []
+    thread = threading.Thread(target=lambda: sizes.append(tvm.runtime.num_threads()))
+    thread.start()
+    thread.join()
+    return sizes[0]
+
+
+def configure_threads() -> None:
+    """Size the pool, once, unless the user has."""
+    with COMPILING:
+        _configure()
 
 
 @functools.cache
-def configure_threads() -> None:
-    """Size the pool, once, unless the user has."""
+def _configure() -> None:
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=_run_alone)
     if _OUR_COUNT in os.environ and os.environ.get("TVM_NUM_THREADS") == os.environ[_OUR_COUNT]:
@@ -95,10 +118,10 @@ def configure_threads() -> None:
             count = default_thread_count(_all_cpus())
     running = _start_pool(count)
     os.environ[_OUR_COUNT] = str(count)
-    if running < count:
+    if running < count and running < _new_pool_size():
         warnings.warn(
             f"TVM's thread pool is already running with {running} of {count} cores and cannot "
             f"grow. Set TVM_NUM_THREADS={count} before the first kernel runs.",
             RuntimeWarning,
-            stacklevel=3,
+            stacklevel=4,
         )

@@ -11,6 +11,7 @@ import tvm
 from ...errors import Error, InvalidValueError, SetupError
 from ...runtime import _model_machine as machine
 from ...runtime._constants import build, trim_heap
+from ...runtime._lock import COMPILING
 from ...runtime._saved_files import as_path, check_destination
 from ...schedules._database import DatabaseLike
 from ...schedules._targets import TargetLike, resolve_target
@@ -116,7 +117,8 @@ def compile_model(
     resolved = resolve_target(target)
     program = model if isinstance(model, Program) else load(model)
     shapes = Signature(program, {} if shapes is None else shapes).shapes
-    executable, constants = build(from_paddle(program, shapes), resolved, database)
+    with COMPILING:
+        executable, constants = build(from_paddle(program, shapes), resolved, database)
     trim_heap()
     return Model(archive.Source.of(program, shapes), machine.needs(resolved), executable, constants)
 
