@@ -87,7 +87,7 @@ def test_elementwise_operators_fuse_into_one_kernel(shape, scalar):
     mod = module(body, (shape, "float32"))
     lowered = tvm_ext.get_pipeline("llvm")(mod).functions.values()
     (kernel,) = [
-        f for f in lowered if isinstance(f, tirx.PrimFunc) and "tirx.is_scheduled" in f.attrs
+        f for f in lowered if isinstance(f, tirx.PrimFunc) and "tirx.is_host_func" not in f.attrs
     ]
     assert not kernel.body.block.alloc_buffers
     x = np.resize(np.float32([27, -8]), [5 if n is N else n for n in shape])
