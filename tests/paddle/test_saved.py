@@ -1,3 +1,4 @@
+import contextlib
 import errno
 import json
 import math
@@ -125,6 +126,27 @@ def test_a_failed_save_keeps_the_old_file(model, saved, monkeypatch):
     monkeypatch.setattr(os, "fsync", full)
     with refused(OSError, "linear.tvm: cannot be written: No space"):
         model.save(saved)
+    assert [file.read_bytes() for file in saved.parent.iterdir()] == [b"precious"]
+
+
+@contextlib.contextmanager
+def files_limited_to(size):
+    """A write past `size` fails in every library, as on a full disk."""
+    resource = pytest.importorskip("resource")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+def test_no_room_to_link_or_to_write(model, saved):
+    loaded = load_model(saved)
+    saved.write_bytes(b"precious")
+    for saver, cause in ((model, "linking needs .* TMPDIR"), (loaded, "cannot be written")):
+        with refused(OSError, cause), files_limited_to(1000):
+            saver.save(saved)
     assert [file.read_bytes() for file in saved.parent.iterdir()] == [b"precious"]
 
 

@@ -19,7 +19,7 @@ from ..errors import InvalidValueError, SetupError, UnsupportedError
 from ..ops._table import OPERATORS
 from ..runtime import _cuda, _timing, build
 from ..runtime._build import as_program
-from ..runtime._model_machine import link
+from ..runtime._library import link
 from ..runtime._shapes import Pattern
 from ..runtime._trace import trace
 from ..schedules._targets import TargetLike, resolve_target

@@ -13,6 +13,7 @@ import tvm
 import tvm_ffi
 
 from ..errors import SetupError, UnsupportedError
+from ..schedules._targets import resolve_target
 from ._lock import COMPILING
 
 _CALLBACK = "tvm_callback_cuda_compile"
@@ -49,6 +50,11 @@ def first_gpu() -> tvm.runtime.Device:
     if (reason := missing()) is not None:
         raise SetupError(f"target cuda cannot run here: {reason}")
     return tvm.cuda()
+
+
+def local_arch() -> str:
+    """That of the first GPU, or the default if there is none."""
+    return str(resolve_target("cuda").attrs["arch"])
 
 
 def nvcc(source: str, arch: str, kind: str = "fatbin") -> bytes:

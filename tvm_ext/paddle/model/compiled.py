@@ -9,9 +9,11 @@ import numpy as np
 import tvm
 
 from ...errors import Error, InvalidValueError, SetupError
-from ...runtime import _model_machine as machine
 from ...runtime._constants import build, trim_heap
+from ...runtime._fit import misfit, needs
+from ...runtime._library import link, load_library
 from ...runtime._lock import COMPILING
+from ...runtime._machines import Machines
 from ...runtime._saved_files import as_path, check_destination
 from ...schedules._database import DatabaseLike
 from ...schedules._targets import TargetLike, resolve_target
@@ -35,20 +37,18 @@ class Model:
     def __init__(
         self,
         source: archive.Source,
-        needs: Mapping[str, Any],
+        needed: Mapping[str, Any],
         code: tvm.runtime.Executable | archive.Code,
         constants: np.ndarray | None,
     ) -> None:
         self._constants = constants
-        self._source, self._needs, self._code = source, needs, code
+        self._source, self._needs, self._code = source, needed, code
         self._signature = Signature(source.program, source.shapes)
-        self._misfit = machine.misfit(needs)
+        self._misfit = misfit(needed)
         if self._misfit is None:
-            module = (
-                machine.load_library(code.library) if isinstance(code, archive.Code) else code.jit()
-            )
+            module = load_library(code.library) if isinstance(code, archive.Code) else code.jit()
             fixed = all(-1 not in shape for shape in self._signature.shapes.values())
-            self._run = machine.Machines(module, fixed)
+            self._run = Machines(module, fixed)
 
     @property
     def inputs(self) -> dict[str, TensorType]:
@@ -88,7 +88,7 @@ class Model:
         code: archive.Code | None
         if isinstance(self._code, archive.Code):
             code = self._code
-        elif (library := machine.link(self._code)) is not None:
+        elif (library := link(self._code, len(self._source.weights))) is not None:
             code = archive.Code(self._needs, library, self._constants)
         else:
             code = None
@@ -120,7 +120,7 @@ def compile_model(
     with COMPILING:
         executable, constants = build(from_paddle(program, shapes), resolved, database)
     trim_heap()
-    return Model(archive.Source.of(program, shapes), machine.needs(resolved), executable, constants)
+    return Model(archive.Source.of(program, shapes), needs(resolved), executable, constants)
 
 
 def load_model(file: str | os.PathLike[str]) -> Model:
@@ -132,7 +132,7 @@ def load_model(file: str | os.PathLike[str]) -> Model:
     path = as_path("file", file)
     source, code = archive.read(path)
     with blame(path):
-        reason = "it is absent" if code is None else machine.misfit(code.needs)
+        reason = "it is absent" if code is None else misfit(code.needs)
         if code is not None and code.constants is None and "gpu" not in code.needs:
             reason = reason or "its weights are absent"
         if code is not None and reason is None:

@@ -1,0 +1,83 @@
+"""Compiled code as a shared library: linking one, and loading it."""
+
+import contextlib
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import tvm
+from tvm.support import cc
+
+from ..errors import SetupError, WriteError
+from . import _cuda
+from ._lock import COMPILING
+from ._saved_files import Contents, release, set_aside
+
+_CHATTER = re.compile(rb"executable\.cc:\d+: Warning: Scope (Saving|Loaded):")
+
+
+@contextlib.contextmanager
+def _without_chatter() -> Iterator[None]:
+    """Hold back stderr, and pass on all but the warning that TVM logs for each stored constant."""
+    with COMPILING, tempfile.TemporaryFile() as held, os.fdopen(os.dup(2), "wb") as stderr:
+        os.dup2(held.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(stderr.fileno(), 2)
+            held.seek(0)
+            stderr.writelines(line for line in held if not _CHATTER.search(line))
+
+
+def _code_bytes(module: tvm.runtime.Module) -> int:
+    """More than the module's object files take: the length of its source text."""
+    own = len(module.inspect_source()) if module.kind in ("llvm", "cuda") else 0
+    return own + sum(map(_code_bytes, module.imports))
+
+
+def _require_room(size: int) -> None:
+    """LLVM ends the whole process if it cannot write an object file."""
+    try:
+        with tempfile.TemporaryFile() as probe:
+            probe.write(bytes(size))
+    except OSError as error:
+        raise WriteError(
+            f"linking needs {size / 2**20:.1f} MiB in the temporary folder, which TMPDIR "
+            f"chooses: {error.strerror}"
+        ) from error
+
+
+def link(executable: tvm.runtime.Executable, weight_bytes: int = 0) -> Contents | None:
+    """`executable` as a shared library, or `None` if there is no C compiler to link it.
+
+    `weight_bytes` is the most that it may hold of constants.
+    """
+    if cc.get_cc() is None:
+        return None
+    with COMPILING:
+        _require_room(_code_bytes(executable.mod) + weight_bytes)
+    try:
+        with tempfile.TemporaryDirectory() as folder, _without_chatter():
+            library = Path(folder, "model.so")
+            executable.export_library(str(library), workspace_dir=folder)
+            return set_aside(lambda: [library.read_bytes()])
+    except (OSError, RuntimeError, ValueError) as error:
+        cause = " ".join(str(error).split())[:300]
+        raise SetupError(f"cannot link the machine code with {cc.get_cc()}: {cause}") from error
+
+
+def load_library(library: Contents) -> tvm.runtime.Module:
+    """The module that `link` stored. Raises `SetupError` if the system will not load it."""
+    try:
+        # The system knows a library by its path, so each gets a new one.
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            path = Path(folder, "model.so")
+            path.write_bytes(library)
+            release(library)
+            # Kernels that were built with no GPU are stored as source, and compiled now.
+            with _without_chatter(), _cuda.ieee_arithmetic(_cuda.local_arch()):
+                return tvm.runtime.load_module(str(path))
+    except (OSError, RuntimeError, ValueError) as error:
+        raise SetupError(f"it cannot be loaded: {' '.join(str(error).split())[:300]}") from error
