@@ -21,6 +21,13 @@ def test_ops_lists_every_operator():
     assert all("llvm, cuda" in line and "float32" in line for line in lines[1:])
 
 
+def test_every_command_is_listed(capsys):
+    with pytest.raises(SystemExit):
+        main(["--help"])
+    listed = re.search(r"\{(.*?)\}", capsys.readouterr().out)[1].split(",")
+    assert sorted(listed) == sorted(p.stem for p in (ROOT / "tvm_ext" / "cli").glob("[!_]*.py"))
+
+
 def test_bench_shows_a_missing_peer_as_not_installed(capsys, tmp_path):
     python = tmp_path / "python"
     python.write_text("#!/bin/sh\nexit 1\n")
@@ -65,6 +72,7 @@ def test_bench_checks_a_model_against_its_peers(capsys, tmp_path, monkeypatch):
     [
         ([], "required"),
         (["bench", "cbrtt"], "cbrtt"),
+        (["bundle", "cube", "-o", "unused", "--target", "llvm"], "cannot hold 'cube'"),
         (["bench", "--profile"], "need a model"),
         (["bench", "--scale", "0"], "--scale"),
         (["bench", "--scale", "1000000"], "--scale"),

@@ -4,6 +4,7 @@ import time
 import numpy as np
 import pytest
 
+from tvm_ext.cli import _progress
 from tvm_ext.cli import compile as compile_
 from tvm_ext.cli import print as print_
 from tvm_ext.cli import run as run_
@@ -87,10 +88,10 @@ def test_run_refuses_before_compiling(linear, x, monkeypatch, arguments, builtin
 
 
 def test_only_a_long_step_reports_progress(monkeypatch, capsys):
-    with compile_.progress("compiling"):
+    with _progress.progress("compiling"):
         time.sleep(0.01)
     assert not capsys.readouterr().err
-    monkeypatch.setattr(compile_, "_REPORT_SECONDS", 0.01)
-    with compile_.progress("compiling"):
+    monkeypatch.setattr(_progress, "_REPORT_SECONDS", 0.01)
+    with _progress.progress("compiling"):
         time.sleep(0.3)
     assert "compiling, 0 s so far" in capsys.readouterr().err

@@ -12,8 +12,7 @@ import tvm
 from ..errors import InvalidValueError, SetupError
 from ..runtime._threads import configure_threads
 from ..schedules._targets import resolve_target
-from ._options import positive
-from .compile import add_shape_option, by_name
+from ._options import add_shape_option, by_name, positive
 
 HELP = "compile operators or Paddle models, check the answers, and time them beside their peers"
 _MAX_SCALE = 100  # about 10 GB at the peak, with the references

@@ -9,7 +9,8 @@ import numpy as np
 
 from ..errors import InvalidValueError, MissingFileError
 from ..runtime._saved_files import check_destination, replacing
-from .compile import by_name, progress
+from ._options import by_name
+from ._progress import progress
 
 HELP = "run a Paddle model, or one that `tvm-ext compile` saved"
 

@@ -13,8 +13,7 @@ from ..runtime._arguments import describe
 from ..runtime._build import as_program
 from ..runtime._shapes import Pattern
 from ..runtime._trace import trace
-from ._options import positive
-from .compile import add_shape_option, by_name
+from ._options import add_shape_option, by_name, positive
 
 if TYPE_CHECKING:
     from ..tuning._kernels import Kernel

@@ -23,7 +23,7 @@ def rules(target: TargetLike) -> list[ScheduleRule]:
     if is_cpu(target):
         return [cpu.Stages()]
     if is_gpu(target):
-        return [gpu.Stages()]
+        return [gpu.Dlight(), gpu.Stages()]
     raise UnsupportedError(f"target must be llvm or a GPU, not {target.kind.name}")
 
 

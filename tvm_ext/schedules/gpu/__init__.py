@@ -43,8 +43,6 @@ class Stages(ScheduleRule):
     def apply(self, func: tirx.PrimFunc, target: Target, tunable: bool) -> s_tir.Schedule | None:
         if not self.is_target_available(target) or not has_stages(func):
             return None
-        if (sch := Dlight().apply(func, target, tunable)) is not None:
-            return sch
         func = inlined(func)
         blocks = find(func.body, s_tir.SBlock)
         if any(block.annotations.get(OPERATOR) == "bipartite_match" for block in blocks):
