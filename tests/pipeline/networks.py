@@ -13,11 +13,25 @@ op, nn = relax.op, relax.op.nn
 
 class Weights:
     def __init__(self, seed=0):
-        self.rng = np.random.default_rng(seed)
+        self.rng, self.arrays = np.random.default_rng(seed), []
 
     def __call__(self, *shape):
         fan_in = np.prod(shape[1:]) if len(shape) == 4 else 1
-        return relax.const((self.rng.normal(size=shape) / np.sqrt(fan_in)).astype("float32"))
+        self.arrays.append((self.rng.normal(size=shape) / np.sqrt(fan_in)).astype("float32"))
+        return relax.const(self.arrays[-1])
+
+
+def with_late_weights(body, shape):
+    """A module that takes the weights after its input, and those weights."""
+    weights = Weights()
+    module(lambda x: body(x, weights), (shape, "float32"))
+
+    def late(x, *given):
+        given = iter(given)
+        return body(x, lambda *_: next(given))
+
+    shapes = [shape, *(array.shape for array in weights.arrays)]
+    return module(late, *((dims, "float32") for dims in shapes)), weights.arrays
 
 
 def kernels(mod, target="llvm"):
@@ -26,16 +40,19 @@ def kernels(mod, target="llvm"):
     return sorted(name.name_hint for name, f in functions if "tirx.is_scheduled" in f.attrs)
 
 
-def check(body, shape, *, declared=None, target="llvm", sizes=()):
+def check(body, shape, *, declared=None, target="llvm", sizes=(), late=False):
     """Compare `body(x, weights)` through our pipeline with the same through plain tvm.compile."""
 
     def make(dims):
         return module(lambda x: body(x, Weights()), (dims, "float32"))
 
-    ours = tvm_ext.build(make(declared or shape), target)
+    mod, weights = (
+        with_late_weights(body, declared or shape) if late else (make(declared or shape), ())
+    )
+    ours = tvm_ext.build(mod, target)
     for dims in (shape, *sizes):
         x = np.random.default_rng(1).normal(size=dims).astype("float32")
         plain = tvm.compile(relax.transform.DecomposeOpsForInference()(make(dims)), "llvm")
-        for got, want in zip(run(ours, x), run(plain, x), strict=True):
+        for got, want in zip(run(ours, x, *weights), run(plain, x), strict=True):
             assert got.shape == want.shape
             assert difference(got.ravel(), want.ravel(), tolerance=2e-5) is None

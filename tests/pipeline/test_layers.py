@@ -7,7 +7,7 @@ import pytest
 from tvm import tirx
 
 import tvm_ext
-from tests.pipeline.networks import Weights, check, kernels, nn, op
+from tests.pipeline.networks import Weights, check, kernels, nn, op, with_late_weights
 from tests.relax.test_operators import module
 
 N, H, W = (tirx.Var(name, "int64") for name in "nhw")
@@ -21,15 +21,19 @@ def draw(seed):
     return lambda choices, count=None: rng.choice(choices, count).tolist()
 
 
-def check_at_random(seed, body, channels, least=9):
-    """Even seeds have static shapes, and odd ones symbolic. Every third has narrow vectors."""
+def check_at_random(seed, body, channels, least=9, layout="NCHW"):
+    """Even seeds have static shapes, and odd ones symbolic. Every third has narrow vectors, and
+    two in five take their weights at run time."""
     pick = draw(seed + 1000)
     shapes = [(pick([1, 2]), channels, *pick(range(least, least + 14), 2)) for _ in range(2)]
-    target = GENERIC if seed % 3 == 0 else "llvm"
+    declared, shape, other = (
+        [dims["NCHW".index(axis)] for axis in layout] for dims in [(N, channels, H, W), *shapes]
+    )
+    options = {"target": GENERIC if seed % 3 == 0 else "llvm", "late": seed % 5 > 2}
     if seed % 2:
-        check(body, shapes[0], declared=(N, channels, H, W), sizes=shapes[1:], target=target)
+        check(body, shape, declared=declared, sizes=[other], **options)
     else:
-        check(body, shapes[0], target=target)
+        check(body, shape, **options)
 
 
 def window(pick):
@@ -129,7 +133,54 @@ def test_dense(seed):
     def body(x, w):
         return op.clip(op.subtract(w(outputs), op.matmul(x, w(inputs, outputs))), -1.0, 2.0)
 
-    check(body, (*rows, inputs), declared=(N, *rows[1:], inputs) if rows and seed % 2 else None)
+    declared = (N, *rows[1:], inputs) if rows and seed % 2 else None
+    check(body, (*rows, inputs), declared=declared, late=seed % 5 > 2)
+
+
+@pytest.mark.parametrize("seed", SEEDS[:4] + SEEDS[8:])
+def test_layers_that_come_with_their_channels_last(seed):
+    pick = draw(seed)
+    groups, inputs, outputs = [(1, 17, 20), (3, 2, 5), (10, 1, 1), (1, 3, 9)][seed % 4]
+    order, attrs = pick(["HWIO", "OHWI", "OIHW"]), window(pick) if seed % 8 else {}
+    sizes = {"O": groups * outputs, "I": inputs, "H": 3, "W": 3}
+
+    def body(x, w):
+        weight = w(*map(sizes.get, order))
+        y = nn.conv2d(x, weight, groups=groups, data_layout="NHWC", kernel_layout=order, **attrs)
+        y = nn.max_pool2d(nn.relu(op.add(y, w(groups * outputs))), 2, padding=1, layout="NHWC")
+        return op.mean(y, [1, 2], keepdims=True) if seed % 3 == 2 else y
+
+    made = kernels(module(lambda x: body(x, Weights()), ((1, 9, 9, groups * inputs), "float32")))
+    assert len(made) == 2 + (seed % 3 == 2) and "max2x2" in made
+    check_at_random(seed, body, groups * inputs, least=14, layout="NHWC")
+
+
+@pytest.mark.parametrize("seed", SEEDS[:4] + SEEDS[8:])
+def test_convolution_along_one_axis(seed):
+    pick = draw(seed)
+    groups, size = pick([1, 2, 12]), pick([1, 3, 10])
+    attrs = {"strides": pick([1, 2, 5]), "padding": pick([0, 1, 4], 2), "dilation": pick([1, 2])}
+
+    def body(x, w):
+        return nn.conv1d(x, w(12, 12 // groups, size), groups=groups, **attrs)
+
+    made = kernels(module(lambda x: body(x, Weights()), ((1, 12, 40), "float32")))
+    assert {f"conv1x{size}", f"depthwise1x{size}"} & set(made)
+    declared = (N, 12, W) if seed % 2 else None
+    check(body, (2, 12, 40), declared=declared, late=seed % 5 > 2)
+
+
+def test_weights_that_are_arguments_get_the_same_kernels():
+    def body(x, w):
+        gamma, beta, mean, deviation = (w(6) for _ in range(4))
+        y = nn.conv2d(nn.conv2d(x, w(6, 4, 3, 3)), w(6, 1, 3, 3), groups=6)
+        y = nn.batch_norm(y, gamma, beta, mean, op.square(deviation), axis=1, training=False)[0]
+        return op.linear(nn.relu(y), w(30, 7), w(30))
+
+    made = kernels(with_late_weights(body, (2, 4, 11, 11))[0])
+    assert {"conv3x3", "depthwise3x3", "conv1x1"} <= set(made)
+    assert not re.search("relu|batch_norm|conv2d|matmul", " ".join(made))
+    check(body, (2, 4, 11, 11), late=True)
 
 
 @pytest.mark.parametrize("function", [op.erf, op.tanh, nn.gelu, nn.gelu_tanh])

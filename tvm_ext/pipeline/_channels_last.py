@@ -125,7 +125,7 @@ class _Rewriter:
                 planes,
                 self.choose,
             )
-            result = self.layout.call(anchor.make(request), [x], operands, grid)
+            result = self.layout.call(anchor.make(request), [x], operands, grid, anchor.late_weight)
             if anchor.spread:
                 result = self._spread(result, *anchor.spread[:2], output)
         if image:

@@ -7,14 +7,19 @@ import numpy as np
 from tvm import relax
 
 from ..ops._arguments import static
+from ..ops._serial import size
 from ..schedules.cpu.layers import _sliding, _streaming
 from ..schedules.cpu.layers._convolution import Layer, Window
 from ..schedules.cpu.layers._epilogue import Epilogue
+from ..schedules.cpu.layers._packing import Late, Weight
 from ..schedules.cpu.layers._vectors import Machine
 from ..schedules.cpu.layers._windowed import Choices, Windowed
 from ._graph import Shape, array_of, operator_of, shape_of
 
 _MAX_PLANES = 4  # an input of so few channels is read in its original layout
+# With fewer rows, packing a matrix at each call costs more than the faster product saves.
+_MIN_ROWS = 16
+_AXES = {"NCHW": (2, 3), "NHWC": (1, 2)}  # of the pixels
 
 Chooser = Callable[[Windowed], Choices]
 
@@ -35,7 +40,7 @@ class Request(NamedTuple):
         self,
         kind: str,
         window: Window,
-        weight: np.ndarray | None = None,
+        weight: Weight | None = None,
         bias: np.ndarray | None = None,
         groups: int = 1,
     ) -> Layer:
@@ -50,13 +55,14 @@ class Request(NamedTuple):
             groups,
             self.channels_first,
         )
-        return layer.layer(weight, bias, self.choose(layer))
+        return layer.layer(weight, bias, {} if isinstance(weight, Late) else self.choose(layer))
 
 
 class Anchor(NamedTuple):
     make: Callable[[Request], Layer]
     is_image: bool = True  # its input and result are NCHW, and not channels last as they stand
-    has_weights: bool = False
+    has_weights: bool = False  # constant ones, which can absorb a product and a sum
+    late_weight: relax.Expr | None = None  # as `[O, I, H, W]`, to be packed at each call
     reads_planes: bool = False  # it can take an NCHW input
     # For a transposed convolution: the kernel gives `stride` x `stride` pixels as one pixel's
     # channels, over a grid of `grid`, and `crop` of them lie before the result.
@@ -72,40 +78,61 @@ def _window(attrs: Any, size: Sequence[Any]) -> Window:
     return Window(*map(_pair, (size, attrs.strides, attrs.dilation, padding[:2], padding[2:])))
 
 
-def _weighted(weight: np.ndarray, window: Window, groups: int, is_image: bool = True) -> Anchor:
-    is_depthwise = (
-        groups == len(weight) > 1 == weight.shape[1] and window.size[1] <= _sliding.MAX_WIDTH
-    )
+def _weighted(weight: Weight, window: Window, groups: int, is_image: bool = True) -> Anchor:
+    outputs, inputs = weight.shape[:2]
+    is_depthwise = groups == outputs > 1 == inputs and window.size[1] <= _sliding.MAX_WIDTH
 
     def make(r: Request) -> Layer:
-        scale, bias = (np.resize(a, len(weight)).astype("float32") for a in (r.scale, r.shift))
-        scaled = weight * scale[:, None, None, None] if (scale != 1).any() else weight
+        scale, bias = (np.resize(a, outputs).astype("float32") for a in (r.scale, r.shift))
+        scaled = weight
+        if isinstance(weight, np.ndarray) and (scale != 1).any():
+            scaled = weight * scale[:, None, None, None]
         kind = "depthwise" if is_depthwise else "convolution"
         return r.windowed(kind, window, scaled, bias, groups)
 
-    planes = is_image and not is_depthwise and groups * weight.shape[1] <= _MAX_PLANES
-    return Anchor(make, is_image, has_weights=True, reads_planes=planes)
+    planes = is_image and not is_depthwise and groups * inputs <= _MAX_PLANES
+    return Anchor(make, is_image, isinstance(weight, np.ndarray), reads_planes=planes)
 
 
-def _constant_weight(call: relax.Call, layout: str) -> np.ndarray | None:
-    layouts = call.attrs.data_layout, call.attrs.kernel_layout, call.attrs.out_layout
-    usable = layouts == ("NCHW", layout, "NCHW") and min(call.attrs.padding) >= 0
-    return array_of(call.args[1]) if usable and shape_of(call.args[1]) else None
+def _weight(expr: relax.Expr, axes: Sequence[int]) -> tuple[Weight, relax.Expr | None] | None:
+    """`expr` with its axes in this order and then of rank 4, and if it is late, its expression."""
+    given = [static(dim) or 0 for dim in shape_of(expr) or ()]
+    if len(given) != len(axes) or 0 in given:
+        return None
+    shape = (*(given[axis] for axis in axes), *[1] * (4 - len(axes)))
+    if (array := array_of(expr)) is not None:
+        return array.transpose(axes).reshape(shape), None
+    if list(axes) != sorted(axes):
+        expr = relax.op.permute_dims(expr, list(axes))
+    return Late(shape), expr if len(axes) == 4 else relax.op.expand_dims(expr, [2, 3])
+
+
+def _layout(call: relax.Call, name: str = "layout") -> str | None:
+    """The layout of a call's input and result, if it is one that our layers take."""
+    layout, shape = str(getattr(call.attrs, name)), shape_of(call.args[0])
+    if layout not in _AXES or layout != call.attrs.out_layout or not shape:
+        return None
+    return layout if static(shape[layout.index("C")]) else None
 
 
 def _conv2d(call: relax.Call) -> Anchor | None:
-    weight = _constant_weight(call, "OIHW")
-    return (
-        None
-        if weight is None
-        else _weighted(weight, _window(call.attrs, weight.shape[2:]), call.attrs.groups)
-    )
+    layout, order = _layout(call, "data_layout"), str(call.attrs.kernel_layout)
+    if layout is None or sorted(order) != sorted("OIHW") or min(call.attrs.padding) < 0:
+        return None
+    if (found := _weight(call.args[1], [order.index(axis) for axis in "OIHW"])) is None:
+        return None
+    weight, late = found
+    window = _window(call.attrs, weight.shape[2:])
+    return _weighted(weight, window, call.attrs.groups, layout == "NCHW")._replace(late_weight=late)
 
 
 def _conv2d_transpose(call: relax.Call) -> Anchor | None:
     """A plain convolution for each position within a stride, all as one."""
-    weight, shape, result = _constant_weight(call, "IOHW"), shape_of(call.args[0]), shape_of(call)
-    if weight is None or shape is None or result is None:
+    weight, shape = array_of(call.args[1]), shape_of(call.args[0])
+    if weight is None or shape is None or not shape_of(call.args[1]):
+        return None
+    layouts = _layout(call, "data_layout"), call.attrs.kernel_layout
+    if layouts != ("NCHW", "IOHW") or min(call.attrs.padding) < 0:
         return None
     given, groups = _window(call.attrs, weight.shape[2:]), call.attrs.groups
     (inputs, each), stride = weight.shape[:2], given.stride
@@ -130,48 +157,40 @@ def _conv2d_transpose(call: relax.Call) -> Anchor | None:
 
 
 def _matmul(call: relax.Call) -> Anchor | None:
-    weight, shape = array_of(call.args[1]), shape_of(call.args[0])
-    if (
-        weight is None
-        or weight.ndim != 2
-        or not shape_of(call.args[1])
-        or not shape
-        or static(shape[-1]) is None
-    ):
+    found, shape = _weight(call.args[1], [1, 0]), shape_of(call.args[0])
+    if found is None or not shape or static(shape[-1]) is None:
         return None
-    return _weighted(weight.T[:, :, None, None], Window((1, 1)), 1, is_image=False)
+    weight, late = found
+    if late is not None and (static(size(shape[:-1])) or _MIN_ROWS) < _MIN_ROWS:
+        return None
+    return _weighted(weight, Window((1, 1)), 1, is_image=False)._replace(late_weight=late)
 
 
 def _pool(call: relax.Call) -> Anchor | None:
-    window = _window(call.attrs, call.attrs.pool_size)
-    if (call.attrs.layout, call.attrs.out_layout) != ("NCHW", "NCHW") or min(
-        call.attrs.padding
-    ) < 0:
+    layout, window = _layout(call), _window(call.attrs, call.attrs.pool_size)
+    if layout is None or min(call.attrs.padding) < 0 or window.size[1] > _sliding.MAX_WIDTH:
         return None
-    kind = (
-        "max"
-        if operator_of(call) == "nn.max_pool2d"
-        else "padded_average"
-        if call.attrs.count_include_pad
-        else "average"
-    )
-    if window.size[1] > _sliding.MAX_WIDTH:
-        return None
-    return Anchor(lambda r: r.windowed(kind, window))
+    kind = "padded_average" if call.attrs.count_include_pad else "average"
+    kind = "max" if operator_of(call) == "nn.max_pool2d" else kind
+    return Anchor(lambda r: r.windowed(kind, window), layout == "NCHW")
 
 
 def _mean(call: relax.Call) -> Anchor | None:
-    result = shape_of(call) or []
-    if [static(dim) for dim in result[2:]] != [1, 1]:
+    """A mean over each image's pixels that keeps their axes."""
+    shape, result = shape_of(call.args[0]) or [], shape_of(call) or []
+    if len(shape) != 4 or len(result) != 4:
         return None
     if operator_of(call) == "mean":
-        is_global = sorted(int(axis) % 4 for axis in call.attrs.axis or ()) == [2, 3]
+        axes = tuple(sorted(int(axis) % 4 for axis in call.attrs.axis or ()))
+        layout = next((name for name, pixels in _AXES.items() if pixels == axes), None)
     else:
-        is_global = (call.attrs.layout, call.attrs.out_layout) == ("NCHW", "NCHW")
-    return (
-        Anchor(lambda r: _streaming.mean(r.machine, r.shape, r.output, r.epilogue))
-        if is_global
-        else None
+        layout = _layout(call)
+    if layout is None or not static(shape[layout.index("C")]):
+        return None
+    if any(static(result[axis]) != 1 for axis in _AXES[layout]):
+        return None
+    return Anchor(
+        lambda r: _streaming.mean(r.machine, r.shape, r.output, r.epilogue), layout == "NCHW"
     )
 
 
@@ -200,4 +219,4 @@ def anchor_of(binding: relax.Binding) -> Anchor | None:
         or not shape_of(binding.var)
     ):
         return None
-    return _ANCHORS[name](call) if name == "matmul" or is_image(call.args[0]) else None
+    return _ANCHORS[name](call)

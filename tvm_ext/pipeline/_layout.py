@@ -9,6 +9,7 @@ from tvm import relax, tirx
 from ..ops._arguments import static
 from ..ops._serial import int64
 from ..schedules.cpu.layers._convolution import Layer
+from ..schedules.cpu.layers._packing import Packing
 from ..schedules.cpu.layers._vectors import Machine
 from ._chains import same_extent
 from ._graph import Block, Shape, array_of
@@ -74,12 +75,20 @@ class Layout:
         self.block.emit(self._transposed(last, TO_FIRST), var)
 
     def call(
-        self, layer: Layer, first: Sequence[relax.Expr], rest: Sequence[relax.Expr], shape: Shape
+        self,
+        layer: Layer,
+        first: Sequence[relax.Expr],
+        rest: Sequence[relax.Expr],
+        shape: Shape,
+        late_weight: relax.Expr | None = None,
     ) -> relax.Var:
-        name = layer.func.body.block.name_hint
+        builder, emit = self.block.builder, self.block.emit
         constants = [
-            relax.const(np.ascontiguousarray(array, "float32")) for array in layer.constants
+            emit(builder.call_te(packed.compute, emit(late_weight), primfunc_name_hint="pack"))
+            if isinstance(packed, Packing)
+            else relax.const(np.ascontiguousarray(packed, "float32"))
+            for packed in layer.constants
         ]
-        function = self.block.builder.add_func(layer.func, name)
+        function = builder.add_func(layer.func, layer.func.body.block.name_hint)
         kind = relax.TensorType(shape, "float32")
-        return self.block.emit(relax.call_tir(function, [*first, *constants, *rest], kind))
+        return emit(relax.call_tir(function, [*first, *constants, *rest], kind))

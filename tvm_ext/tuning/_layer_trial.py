@@ -48,7 +48,8 @@ def _prepared(
     if layer.weight:
         weight = random(layer.weight) * (12 / math.sqrt(math.prod(layer.weight[1:])))
         bias = random(layer.weight[:1])
-    func, constants = layer.layer(weight, bias, candidate.choices)
+    func, packed = layer.layer(weight, bias, candidate.choices)
+    constants = [np.asarray(array) for array in packed]
     kernel = compile_kernel(func.with_attr("global_symbol", "main"), target)
     # An operand may be a divisor.
     others = [*constants[1:], *(random(shape, 0.5) for shape in layer.epilogue.operands)]

@@ -11,6 +11,7 @@ from tvm.script.ir_builder import tirx as T
 from ....ops._arguments import static
 from ....ops._serial import Buffer, Index, int64, loop, size, snapshot
 from ._epilogue import Epilogue
+from ._packing import Packed, Weight, for_tiles
 from ._tile import Tile
 from ._vectors import Machine, ceil_div, divide, kernel, load, put, scratch, splat, start_of, tasks
 
@@ -34,28 +35,13 @@ class Layer(NamedTuple):
     """A kernel, and the constants that it takes between its input and its epilogue's operands."""
 
     func: tirx.PrimFunc
-    constants: Sequence[np.ndarray] = ()
+    constants: Sequence[Packed] = ()
 
 
 def _joined(machine: Machine, outputs: int, groups: int) -> int:
     """How many groups of so many outputs each are computed as one, to fill two vectors."""
     fill = (n for n in range(1, groups) if groups % n == 0 and n * outputs >= 2 * machine.lanes)
     return next(fill, groups)
-
-
-def _merge_groups(machine: Machine, weight: np.ndarray, groups: int) -> np.ndarray:
-    """`[O, I, H, W]` as `[groups, H * W * I, O]`, with narrow groups joined by way of zeros."""
-    outputs, inputs = weight.shape[0] // groups, weight.shape[1]
-    joined = _joined(machine, outputs, groups)
-    parts = weight.reshape(groups // joined, joined, outputs, *weight.shape[1:])
-    if joined == 1:
-        return parts[:, 0].transpose(0, 3, 4, 2, 1).reshape(groups, -1, outputs)
-    merged = np.zeros(
-        (len(parts), *weight.shape[2:], joined, inputs, joined, outputs), weight.dtype
-    )
-    for i in range(joined):
-        merged[:, :, :, i, :, i] = parts[:, i].transpose(0, 3, 4, 2, 1)
-    return merged.reshape(len(parts), -1, joined * outputs)
 
 
 def _padded(x: Buffer, window: Window, channels_first: bool) -> tuple[Buffer, tirx.Expr, tirx.Expr]:
@@ -106,7 +92,7 @@ def convolution(
     output: Sequence[Index],
     window: Window,
     epilogue: Epilogue,
-    weight: np.ndarray,
+    weight: Weight,
     bias: np.ndarray,
     groups: int,
     channels_first: bool,
@@ -118,12 +104,12 @@ def convolution(
 
     `channels_first` reads an input of a few channels, such as an image, in its original layout.
     """
-    matrices = _merge_groups(machine, weight, groups)
-    groups, depth, outputs = matrices.shape
+    joined = _joined(machine, weight.shape[0] // groups, groups)
     pixels, (height, width) = size(output[:-1]), window.size
+    inputs, outputs = weight.shape[1] * joined, weight.shape[0] // groups * joined
     tile = Tile.choose(machine, static(pixels), outputs, tile_code)
-    packed, biases = tile.pack(matrices), tile.pack(bias.reshape(groups, 1, outputs))
-    inputs = depth // (height * width)
+    packed, groups = for_tiles(weight, groups, joined, tile), groups // joined
+    biases, depth = tile.pack(bias.reshape(groups, 1, outputs)), height * width * inputs
     channels, blocks = groups * inputs, groups * packed.shape[1]
     # A window's row is one run of memory, unless other groups or a dilation lie between its taps.
     runs = 1 if groups == 1 and window.dilation[1] == 1 else width
@@ -148,7 +134,7 @@ def convolution(
             image, row = divide(line, output[1])
             return (image * rows + row * window.stride[0]) * columns + column * window.stride[1]
 
-        with tasks(blocks // per_pass * tiles, pixels * packed.size) as task:
+        with tasks(blocks // per_pass * tiles, pixels * math.prod(packed.shape)) as task:
             turn, number = divide(task, tiles)
             # Past the end, the last pixel is computed again.
             own = [

@@ -11,6 +11,7 @@ from ....ops._arguments import static
 from ....ops._serial import Buffer, Index, Variable, int64, loop, size, snapshot, when
 from ._convolution import Layer, Window
 from ._epilogue import Epilogue
+from ._packing import Weight, for_channels
 from ._vectors import Machine, ceil_div, divide, kernel, let, load, splat, start_of, tasks
 
 # Neighbouring outputs that share their loads. Each takes a register, as does a row of weights.
@@ -31,7 +32,7 @@ def sliding(
     output: Sequence[Index],
     window: Window,
     epilogue: Epilogue,
-    weight: np.ndarray | None,
+    weight: Weight | None,
     bias: np.ndarray | None,
     run_length: int | None = None,
 ) -> Layer:
@@ -47,11 +48,7 @@ def sliding(
     stride, dilation = window.stride[1], window.dilation[1]
     span = (run - 1) * stride + (taps - 1) * dilation + 1
     nothing = splat(-math.inf if kind == "max" else 0, width)
-    constants = []
-    if weight is not None and bias is not None:
-        starts = np.minimum(np.arange(0, channels, width), channels - width)
-        table = np.vstack([bias, weight.reshape(channels, -1).T])
-        constants = [np.stack([table[:, start : start + width] for start in starts])]
+    constants = [] if weight is None or bias is None else [for_channels(weight, bias, width)]
 
     def taps_inside(axis: int, first: tirx.Expr, padded: bool) -> tuple[tirx.Expr, tirx.Expr]:
         """The first tap that meets the input along an axis, and how many do."""

@@ -11,6 +11,7 @@ from ....ops._serial import Index, int64
 from . import _convolution, _sliding, _winograd
 from ._convolution import Layer, Window
 from ._epilogue import Epilogue
+from ._packing import Late, Weight
 from ._vectors import Machine
 
 # The attribute that holds `Windowed.key`, on the layer's kernel and on its workload.
@@ -61,7 +62,7 @@ class Windowed(NamedTuple):
             for offers in self.offers()
         )
 
-    def layer(self, weight: np.ndarray | None, bias: np.ndarray | None, choices: Choices) -> Layer:
+    def layer(self, weight: Weight | None, bias: np.ndarray | None, choices: Choices) -> Layer:
         """The kernel and its packed weights. With no `choices`, the default one."""
         common: tuple[Machine, Sequence[Index], Sequence[Index], Window, Epilogue]
         common = self.machine, self.shape, self.output, self.window, self.epilogue
@@ -73,11 +74,11 @@ class Windowed(NamedTuple):
             by_default = not options and _winograd.pays(
                 self.weight, self.window, self.groups, self.output
             )
-            if options.pop("winograd", by_default):
+            if isinstance(weight, np.ndarray) and options.pop("winograd", by_default):
                 layer = _winograd.winograd(*common, weight, bias, **options)
             else:
                 layer = _convolution.convolution(
                     *common, weight, bias, self.groups, self.channels_first, **options
                 )
-        key = self.key
+        key = None if isinstance(weight, Late) else self.key
         return layer if key is None else layer._replace(func=layer.func.with_attr(KEY, key))
