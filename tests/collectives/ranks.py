@@ -126,6 +126,29 @@ def relax_and_staging():
     _calls._CPU = host
 
 
+def on_cuda():
+    """Under tests/idle_cuda.c, whose memory works though its kernels do not."""
+    inputs = everyones((4, 3), "float32")
+    want = np.tile(reduced("max", inputs), (SIZE, 1))
+
+    def both(space):
+        return lambda x: space.c_allgather(space.c_allreduce_max(x), SIZE)
+
+    same(tvm_ext.jit(both(ops), "cuda")(inputs[RANK]), want)
+    executable = tvm_ext.build(module(both(tvm_ext.relax), ((4, 3), "float32")), "cuda")
+    main = tvm.relax.VirtualMachine(executable, tvm.cuda())["main"]
+    same(main(tvm.runtime.tensor(inputs[RANK], tvm.cuda())).numpy(), want)
+
+
+def between_emulated_kernels():
+    from tests.gpu import stand_in_gpu  # which starts PoCL
+
+    stand_in_gpu(pytest.MonkeyPatch())
+    root = tvm_ext.jit(lambda x: ops.cbrt(ops.c_allreduce_sum(x * x)), "cuda")
+    want = np.cbrt(sum((rank + 2) ** 2 for rank in range(SIZE)))
+    np.testing.assert_allclose(root(np.full(700, RANK + 2.0)), np.full(700, want), 1e-14)
+
+
 def unused_results():
     def body(x):
         summed = tvm.relax.BlockBuilder.current().emit(tvm_ext.relax.c_allreduce_sum(x))

@@ -5,6 +5,7 @@ import textwrap
 import numpy as np
 import pytest
 
+from tests.gpu import idle_driver, needs_nvcc, needs_pocl
 from tests.helpers import ROOT
 
 from .launch import mpiexec
@@ -31,6 +32,17 @@ def test_every_check(ranks):
 def test_more_than_2_gib():
     job = mpiexec(2, "-m", "tests.collectives.ranks", "over_2_gib")
     assert (job.returncode, job.stdout.split()) == (0, ["over_2_gib"]), job.stderr
+
+
+@needs_nvcc
+@needs_pocl
+@pytest.mark.full
+def test_cuda_tensors_are_staged_through_the_host(tmp_path, monkeypatch):
+    for name, value in idle_driver(tmp_path).items():
+        monkeypatch.setenv(name, value)
+    checks = ["on_cuda", "between_emulated_kernels"]
+    job = mpiexec(2, "-m", "tests.collectives.ranks", *checks)
+    assert (job.returncode, job.stdout.split()) == (0, checks), job.stderr[-3000:]
 
 
 def test_training_on_several_ranks_matches_one_process():
