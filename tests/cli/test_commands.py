@@ -9,6 +9,7 @@ from tvm import topi
 import tvm_ext
 from tests.helpers import ROOT
 from tests.paddle.writers import save_linear
+from tests.tuning.programs import plant_winner, scaling
 from tvm_ext import compile_model
 from tvm_ext.bench import _engines, _models
 from tvm_ext.cli import main
@@ -51,8 +52,11 @@ def test_bench_refuses_to_time_a_wrong_answer(capsys, monkeypatch):
 
 
 def test_bench_times_and_profiles_a_model(capsys, tmp_path):
-    assert main(["bench", str(save_linear(tmp_path, ".json")), "--rounds", "1", "--profile"]) == 0
+    plant_winner(tmp_path / "records", scaling())
+    options = ["--rounds=1", "--profile", "--open", f"--database={tmp_path / 'records'}"]
+    assert main(["bench", str(save_linear(tmp_path, ".json")), *options]) == 0
     out = capsys.readouterr().out
+    assert re.search(r"tvm_ext, open +\d.* ms.*\n +tvm_ext, tuned +\d.* ms", out)
     assert re.search(r"tvm_ext +\d.* ms +compiled in", out)
     assert all(peer in out for peer in ("OpenVINO", "ONNX Runtime", "Paddle (oneDNN)"))
     assert re.search(r"of \d+ GFLOP/s\n +[\d.]+ +1 +\d+% +dense", out)

@@ -1,5 +1,7 @@
 """Small Relax networks with seeded weights, and TVM's own unscheduled answers for them."""
 
+import re
+
 import numpy as np
 import tvm
 from tvm import relax
@@ -35,9 +37,10 @@ def with_late_weights(body, shape):
 
 
 def kernels(mod, target="llvm"):
-    """The names of the kernels that our pipeline makes, without their numbering."""
+    """The names of the kernels that our pipeline makes, with no layer's count of channels."""
     functions = tvm_ext.get_pipeline(target)(mod).functions_items()
-    return sorted(name.name_hint for name, f in functions if "tirx.is_scheduled" in f.attrs)
+    names = [name.name_hint for name, f in functions if "tirx.is_scheduled" in f.attrs]
+    return sorted(re.sub(r"_\d+ch\d*$", "", name) for name in names)
 
 
 def check(body, shape, *, declared=None, target="llvm", sizes=(), late=False):

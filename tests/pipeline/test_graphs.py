@@ -114,9 +114,9 @@ def test_open_shapes(network):
 @pytest.mark.parametrize(
     ("network", "layers"),
     [
-        (residual, ["conv1x1", "conv1x11"]),
+        (residual, ["conv1x1", "conv1x1"]),
         (scaled_hard_swish, ["conv1x1"]),
-        (squeeze_and_excite, ["conv1x1", "conv1x11", "conv1x12", "elementwise", "mean"]),
+        (squeeze_and_excite, ["conv1x1", "conv1x1", "conv1x1", "elementwise", "mean"]),
     ],
 )
 def test_only_the_layers_and_a_transpose_at_each_end_are_left(network, layers):

@@ -5,7 +5,7 @@ import functools
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tvm
@@ -26,6 +26,7 @@ _MAX_ERROR = 1e-3  # of the largest output
 class ModelResult(NamedTuple):
     compile_seconds: float
     seconds: float
+    checked: bool  # against another engine
     peers: dict[str, tuple[float, float] | str]  # seconds and difference, or why there are none
 
 
@@ -49,16 +50,28 @@ def _difference(ours: Sequence[np.ndarray], theirs: Sequence[np.ndarray]) -> flo
     return float(np.max(errors))
 
 
+def _outputs(call: Callable[[], Any]) -> tuple[np.ndarray, ...]:
+    results = call()
+    return results if isinstance(results, tuple) else (results,)
+
+
 def measure_model(
-    path: str, inputs: Mapping[str, np.ndarray], python: str | None, rounds: int, keep_open: bool
+    path: str,
+    inputs: Mapping[str, np.ndarray],
+    python: str | None,
+    rounds: int,
+    keep_open: bool,
+    database: str | None,
 ) -> ModelResult:
-    """With `keep_open`, ours is compiled with the program's open dimensions left symbolic."""
+    """With `keep_open` or `database`, ours is also timed with open dimensions, or tuned."""
+    shapes = {name: array.shape for name, array in inputs.items()}
     start = time.perf_counter()
-    model = compile_model(path, None if keep_open else {k: v.shape for k, v in inputs.items()})
+    ours = functools.partial(compile_model(path, shapes), **inputs)
     compile_seconds = time.perf_counter() - start
-    ours = functools.partial(model, **inputs)
-    results = ours()
-    results = results if isinstance(results, tuple) else (results,)
+    results = _outputs(ours)
+    variants = {"tvm_ext, open": compile_model(path)} if keep_open else {}
+    if database is not None:
+        variants["tvm_ext, tuned"] = compile_model(path, shapes, database=database)
     program = find_program(Path(path))
     task = Task(program, find_weights(program), list(inputs.values()), tvm.runtime.num_threads())
 
@@ -86,6 +99,11 @@ def measure_model(
             raise CheckError(
                 f"{path}: our answer agrees with no peer's: they differ by {differences}"
             )
+        checked = bool(differences)
+        for name, model in variants.items():
+            call = functools.partial(model, **inputs)
+            differences[name] = _difference(results, _outputs(call))
+            contenders[name] = functools.partial(time_round, call)
         seconds = alternate(contenders, rounds)
     timed = {name: (seconds[name], error) for name, error in differences.items()}
-    return ModelResult(compile_seconds, seconds["tvm_ext"], {**timed, **absent})
+    return ModelResult(compile_seconds, seconds["tvm_ext"], checked, {**timed, **absent})

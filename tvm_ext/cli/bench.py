@@ -29,8 +29,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--scale", type=positive, default=1, help="multiply each operator's input")
     add_shape_option(parser)
     parser.add_argument(
-        "--open", action="store_true", help="compile a model with its open dimensions left open"
+        "--open", action="store_true", help="also time a model with its open dimensions left open"
     )
+    parser.add_argument("--database", metavar="DIR", help="also time a model as tuned there")
     parser.add_argument("--profile", action="store_true", help="also time each kernel of a model")
 
 
@@ -82,18 +83,18 @@ def _model(path: str, python: str | None, args: argparse.Namespace) -> None:
         f"\n{path}: {', '.join(f'{name} {list(shape)}' for name, shape in shapes.items())}",
         flush=True,
     )
-    compile_seconds, seconds, peers = measure_model(path, inputs, python, args.rounds, args.open)
-    checked = (
-        "" if any(isinstance(peer, tuple) for peer in peers.values()) else ", answer not checked"
+    compile_seconds, seconds, checked, peers = measure_model(
+        path, inputs, python, args.rounds, args.open, args.database
     )
-    _row("tvm_ext", seconds, note=f"compiled in {compile_seconds:.1f} s{checked}")
+    caveat = "" if checked else ", answer not checked"
+    _row("tvm_ext", seconds, note=f"compiled in {compile_seconds:.1f} s{caveat}")
     for name, peer in peers.items():
         if isinstance(peer, str):
             _row(name, peer)
         else:
             _row(name, peer[0], seconds, f"differs by {peer[1]:.1e} of the largest output")
     if args.profile:
-        kernels = profile(from_paddle(path, None if args.open else shapes), list(inputs.values()))
+        kernels = profile(from_paddle(path, shapes), list(inputs.values()))
         peak = peak_rate()
         print(f"\n  {'ms':>8} calls  of {peak / 1e9:.0f} GFLOP/s")
         for name, types, calls, spent, operations in kernels:
@@ -112,8 +113,8 @@ def run(args: argparse.Namespace) -> int:
             raise InvalidValueError(f"{name!r} is no model's path, and none of {', '.join(known)}")
     if args.scale > _MAX_SCALE:
         raise InvalidValueError(f"--scale must be at most {_MAX_SCALE}, not {args.scale}")
-    if not models and (args.shape or args.open or args.profile):
-        raise InvalidValueError("--shape, --open and --profile need a model")
+    if not models and (args.shape or args.open or args.database or args.profile):
+        raise InvalidValueError("--shape, --open, --database and --profile need a model")
 
     python = args.peer_python or (sys.executable if importlib.util.find_spec("paddle") else None)
     if operators:

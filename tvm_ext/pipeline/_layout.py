@@ -89,6 +89,8 @@ class Layout:
             else relax.const(np.ascontiguousarray(packed, "float32"))
             for packed in layer.constants
         ]
-        function = builder.add_func(layer.func, layer.func.body.block.name_hint)
+        # The builder numbers like names, so this one must not end in a digit.
+        name = f"{layer.func.body.block.name_hint}_{int(shape[-1])}ch"
+        function = builder.add_func(layer.func, name)
         kind = relax.TensorType(shape, "float32")
         return emit(relax.call_tir(function, [*first, *constants, *rest], kind))
