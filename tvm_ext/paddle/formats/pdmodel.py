@@ -11,8 +11,7 @@ from ...errors import InvalidValueError, UnsupportedError
 from ..ir import Block, OpaqueType, Operation, Symbol, TensorType, Type, Value
 from ..ir.verifier import check_nesting
 from . import messages
-from .legacy import translate
-from .legacy_op import LegacyOp
+from .legacy import LegacyOp, translate
 
 # The field that holds an attribute's value, by the attribute's kind.
 _ATTRIBUTE_FIELDS = dict(

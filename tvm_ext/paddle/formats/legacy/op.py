@@ -1,13 +1,16 @@
 """One operator of a `.pdmodel`, and the steps from which its translation is written."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..ir import Block, Operation, Symbol, TensorType, Type, Value, VectorType
-from ..ir.types import NULL
+from ...ir import Block, Operation, Symbol, TensorType, Type, Value, VectorType
+from ...ir.types import NULL
+from .. import messages
 
 CPU = Symbol("Place(cpu)")
+# What the windowed operators did before they had these two attributes.
+EXPLICIT_NCHW: dict[str, Any] = {"padding_algorithm": "EXPLICIT", "data_format": "NCHW"}
 
 
 class UntranslatableError(Exception):
@@ -55,6 +58,14 @@ class LegacyOp:
         if not all(isinstance(value, int) for value in values):
             raise UntranslatableError
         return values
+
+    def dtype(self, name: str) -> str:
+        """Take an attribute that is the code of a dtype."""
+        return Symbol(messages.dtype_name(self.attribute(name, int)))
+
+    def result_type(self) -> TensorType:
+        """The type of the output `Out`."""
+        return tensor_type(self.outputs["Out"][0] if "Out" in self.outputs else None)
 
     def rename(self, **new_names: str) -> None:
         """Rename attributes, as `old="new"`."""
@@ -114,3 +125,17 @@ class LegacyOp:
         self.operations.append(
             Operation(operator, operands, [r[0] for r in results], defaults | self.attributes)
         )
+
+
+Rule = Callable[[LegacyOp], None]
+RULES: dict[str, Rule] = {}
+
+
+def rule(*types: str) -> Callable[[Rule], Rule]:
+    """Make the decorated function the translation of the operators `types`."""
+
+    def register(function: Rule) -> Rule:
+        RULES.update(dict.fromkeys(types, function))
+        return function
+
+    return register

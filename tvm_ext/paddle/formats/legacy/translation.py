@@ -1,12 +1,11 @@
-"""Paddle 2's operators, rewritten with the names, operands and attributes that PIR gives them."""
+"""What happens to every operator, whether it has a rule or not."""
 
 import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from ..ir import Operation
-from .legacy_op import LegacyOp, UntranslatableError
-from .legacy_rules import RULES
+from ...ir import Operation
+from .op import RULES, LegacyOp, UntranslatableError
 
 # Bookkeeping, and choices of library, stream or device. None of them changes a result.
 _HINTS = frozenset(

@@ -1,0 +1,8 @@
+"""Paddle 2's operators, rewritten with the names, operands and attributes that PIR gives them."""
+
+# Importing a family registers its rules.
+from . import arithmetic, layers, renamed, tensors  # noqa: F401
+from .op import LegacyOp
+from .translation import translate
+
+__all__ = ["LegacyOp", "translate"]

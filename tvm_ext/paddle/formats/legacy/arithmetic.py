@@ -1,0 +1,115 @@
+"""Elementwise operators, products and reductions."""
+
+import math
+
+from ...ir import Symbol, TensorType, Value
+from .op import LegacyOp, UntranslatableError, rule, tensor_type
+
+
+@rule("cast")
+def _cast(op: LegacyOp) -> None:
+    op.attributes.pop("in_dtype", None)
+    op.finish("pd_op.cast", [op.input("X")], dtype=op.dtype("out_dtype"))
+
+
+@rule("scale")
+def _scale(op: LegacyOp) -> None:
+    factor = op.attribute("scale", int | float, 1.0)
+    operands = [op.input("X"), op.input("ScaleTensor") or op.full(factor, "float32")]
+    op.finish("pd_op.scale", operands, bias=0.0, bias_after_scale=True)
+
+
+@rule("clip")
+def _clip(op: LegacyOp) -> None:
+    bounds = [op.scalar_operand(name, name.title(), "float32") for name in ("min", "max")]
+    op.finish("pd_op.clip", [op.input("X"), *bounds])
+
+
+_ELEMENTWISE = {
+    "elementwise_add": "add",
+    "elementwise_sub": "subtract",
+    "elementwise_mul": "multiply",
+    "elementwise_div": "divide",
+    "elementwise_max": "maximum",
+    "elementwise_min": "minimum",
+    "elementwise_pow": "elementwise_pow",
+    "elementwise_mod": "remainder",
+    "elementwise_floordiv": "floor_divide",
+    **{name: name for name in ("equal", "not_equal", "less_than", "less_equal")},
+    **{name: name for name in ("greater_than", "greater_equal")},
+}
+
+
+@rule(*_ELEMENTWISE)
+def _elementwise(op: LegacyOp) -> None:
+    """`axis` says where the shorter shape starts in the longer. PIR aligns their ends."""
+    axis, operands = op.attribute("axis", int, -1), [op.input("X"), op.input("Y")]
+    rank = max(len(tensor_type(operand).shape) for operand in operands)
+    for index, operand in enumerate(operands):
+        old = tensor_type(operand)
+        if axis == -1 or len(old.shape) in (0, rank):
+            continue
+        missing = rank - axis - len(old.shape)
+        if axis < 0 or missing < 0:
+            raise UntranslatableError
+        if missing:
+            axes = op.int_array(range(len(old.shape), len(old.shape) + missing))
+            new = TensorType(old.shape + (1,) * missing, old.dtype)
+            operands[index] = op.emit("pd_op.unsqueeze", [operand, axes], new)
+    op.finish(f"pd_op.{_ELEMENTWISE[op.type]}", operands)
+
+
+@rule("matmul")
+def _matmul(op: LegacyOp) -> None:
+    op.rename(transpose_X="transpose_x", transpose_Y="transpose_y")
+    alpha, operands = op.attribute("alpha", float, 1.0), [op.input("X"), op.input("Y")]
+    if alpha == 1:
+        op.finish("pd_op.matmul", operands)
+        return
+    flags = {name: op.attribute(name, bool, False) for name in ("transpose_x", "transpose_y")}
+    product = op.emit("pd_op.matmul", operands, op.result_type(), **flags)
+    op.finish("pd_op.scale", [product, op.full(alpha, "float32")], bias=0.0, bias_after_scale=True)
+
+
+def _merge_axes(op: LegacyOp, value: Value | None, start: int, stop: int) -> Value | None:
+    old = tensor_type(value)
+    merged = old.shape[start:stop]
+    if start < 0 or not merged:
+        raise UntranslatableError
+    if len(merged) == 1:
+        return value
+    extent = -1 if -1 in merged else math.prod(merged)
+    new = TensorType((*old.shape[:start], extent, *old.shape[stop:]), old.dtype, old.lod_level)
+    return op.emit("pd_op.flatten", [value], new, start_axis=start, stop_axis=stop - 1)
+
+
+@rule("mul")
+def _mul(op: LegacyOp) -> None:
+    """The product behind Paddle 1's `fc`, which views each operand as a matrix."""
+    x, y = op.input("X"), op.input("Y")
+    x_split, y_split = (op.attribute(f"{name}_num_col_dims", int, 1) for name in "xy")
+    if len(tensor_type(y).shape) != y_split + 1:
+        raise UntranslatableError
+    x = _merge_axes(op, x, x_split, len(tensor_type(x).shape))
+    y = _merge_axes(op, y, 0, y_split)
+    op.finish("pd_op.matmul", [x, y], transpose_x=False, transpose_y=False)
+
+
+@rule("reduce_sum", "reduce_mean", "reduce_max", "reduce_min")
+def _reduce(op: LegacyOp) -> None:
+    op.rename(keep_dim="keepdim")
+    axes = op.shape_operand("dim", op.vector("dim"))
+    if op.attribute("reduce_all", bool, False):
+        axes = op.int_array(())
+    op.attributes.pop("in_dtype", None)
+    op.attributes.pop("out_dtype", None)  # the result's type says the same, and is never -1
+    if op.type == "reduce_sum":
+        op.attributes["dtype"] = Symbol(op.result_type().dtype)
+    op.finish(op.type.replace("reduce_", "pd_op."), [op.input("X"), axes], keepdim=False)
+
+
+@rule("arg_max", "arg_min")
+def _search(op: LegacyOp) -> None:
+    op.attributes["dtype"] = Symbol(op.result_type().dtype)
+    operands = [op.input("X"), op.scalar_operand("axis", "axis", "int64")]
+    op.finish(f"pd_op.{op.type.replace('_', '')}", operands, keepdims=False, flatten=False)

@@ -1,0 +1,125 @@
+"""Operators that make, reshape, cut and join tensors."""
+
+import contextlib
+
+from ...ir import Symbol, VectorType
+from .op import CPU, LegacyOp, UntranslatableError, rule, tensor_type
+
+
+@rule("fill_constant")
+def _fill_constant(op: LegacyOp) -> None:
+    dtype, value = op.dtype("dtype"), op.attribute("value", int | float | complex, 0.0)
+    # `value` is only a float32, so Paddle writes the exact number as text too.
+    if text := op.attribute("str_value", str, ""):
+        try:
+            value = float(text)
+        except ValueError:
+            raise UntranslatableError from None
+        if "int" in dtype:
+            with contextlib.suppress(ValueError):
+                value = int(text)
+    if not op.inputs:
+        op.finish("pd_op.full", (), shape=op.integers("shape"), value=value, dtype=dtype, place=CPU)
+        return
+    shape = op.shape_operand("shape", op.input("ShapeTensor"), op.vector("ShapeTensorList"))
+    fill = op.input("ValueTensor") or op.full(value, dtype)
+    op.finish("pd_op.full_with_tensor", [fill, shape], dtype=dtype)
+
+
+@rule("range")
+def _range(op: LegacyOp) -> None:
+    bounds = [op.input(slot) for slot in ("Start", "End", "Step")]
+    op.finish("pd_op.arange", bounds, dtype=Symbol(tensor_type(bounds[0]).dtype))
+
+
+@rule("fill_any_like")
+def _fill_any_like(op: LegacyOp) -> None:
+    op.attributes.pop("dtype", None)  # the result's type says the same, and is never -1
+    operands = [op.input("X"), op.full(op.attribute("value", int | float, 0.0), "float64")]
+    op.finish("pd_op.full_like", operands, dtype=Symbol(op.result_type().dtype))
+
+
+@rule("assign_value")
+def _assign_value(op: LegacyOp) -> None:
+    names = [name for name in op.attributes if name.endswith("values")]
+    values = tuple(value for name in names for value in op.attribute(name, tuple))
+    op.finish("pd_op.assign_value", (), dtype=op.dtype("dtype"), values=values)
+
+
+@rule("reshape", "reshape2")
+def _reshape(op: LegacyOp) -> None:
+    shape = op.shape_operand("shape", op.vector("ShapeTensor"), op.input("Shape"))
+    op.finish("pd_op.reshape", [op.input("X"), shape])
+
+
+@rule("squeeze", "squeeze2")
+def _squeeze(op: LegacyOp) -> None:
+    axes = op.shape_operand("axes", op.vector("axes"))
+    op.finish("pd_op.squeeze", [op.input("X"), axes])
+
+
+@rule("unsqueeze", "unsqueeze2")
+def _unsqueeze(op: LegacyOp) -> None:
+    axes = op.shape_operand("axes", op.vector("AxesTensorList"), op.input("AxesTensor"))
+    op.finish("pd_op.unsqueeze", [op.input("X"), axes])
+
+
+@rule("slice", "strided_slice")
+def _slice(op: LegacyOp) -> None:
+    names = ("starts", "ends", "strides")[: 2 if op.type == "slice" else 3]
+    if op.type == "strided_slice":
+        # Going backwards, an end of -1 meant past the first item, and not the last one.
+        pairs = zip(op.integers("ends"), op.attributes.get("strides", ()), strict=False)
+        op.attributes["ends"] = tuple(
+            -(2**31) if end == -1 and by < 0 else end for end, by in pairs
+        )
+    bounds = [
+        op.shape_operand(n, op.input(f"{n.title()}Tensor"), op.vector(f"{n.title()}TensorList"))
+        for n in names
+    ]
+    op.finish(f"pd_op.{op.type}", [op.input("Input"), *bounds])
+
+
+@rule("concat")
+def _concat(op: LegacyOp) -> None:
+    op.finish("pd_op.concat", [op.vector("X"), op.scalar_operand("axis", "AxisTensor", "int32")])
+
+
+@rule("stack")
+def _stack(op: LegacyOp) -> None:
+    op.finish("pd_op.stack", [op.vector("X")], "Y")
+
+
+@rule("split")
+def _split(op: LegacyOp) -> None:
+    x, axis = op.input("X"), op.scalar_operand("axis", "AxisTensor", "int32")
+    num, listed = op.attribute("num", int, 0), op.vector("SectionsTensorList")
+    parts = op.outputs.get("Out", [])
+    result = VectorType(tuple(map(tensor_type, parts)))
+    if num > 0 and listed is None:
+        op.attributes.pop("sections", None)
+        items = op.emit("pd_op.split_with_num", [x, axis], result, num=num)
+    else:
+        items = op.emit("pd_op.split", [x, op.shape_operand("sections", listed), axis], result)
+    op.outputs = {str(index): [part] for index, part in enumerate(parts)}
+    op.finish("builtin.split", [items], " ".join(op.outputs))
+
+
+@rule("expand_v2")
+def _expand(op: LegacyOp) -> None:
+    shape = op.shape_operand("shape", op.input("Shape"), op.vector("expand_shapes_tensor"))
+    op.finish("pd_op.expand", [op.input("X"), shape])
+
+
+@rule("tile")
+def _tile(op: LegacyOp) -> None:
+    given = op.input("RepeatTimes"), op.vector("repeat_times_tensor")
+    op.finish("pd_op.tile", [op.input("X"), op.shape_operand("repeat_times", *given)])
+
+
+@rule("gather")
+def _gather(op: LegacyOp) -> None:
+    op.attributes.pop("overwrite", None)  # it concerns only the gradient
+    op.attributes.setdefault("axis", 0)
+    axis = op.scalar_operand("axis", "Axis", "int32")
+    op.finish("pd_op.gather", [op.input("X"), op.input("Index"), axis])
