@@ -1,7 +1,7 @@
 """The programs that real Paddle exports and runs for the tests. Importing this needs no Paddle.
 
 A case is a function of the `paddle` module and its inputs. In an input's shape, -n is an open
-dimension, which is run at n and at n + 3.
+dimension, which is run at n and at n + `growth`.
 """
 
 import random
@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .building import NMS_OUTPUTS, as_boxes, is_legacy, legacy, operator, weight
+
 
 class Case(NamedTuple):
     build: Callable
@@ -17,6 +19,7 @@ class Case(NamedTuple):
     dtypes: tuple
     versions: tuple
     lod: bool
+    growth: int
 
 
 CASES = {}
@@ -24,26 +27,10 @@ CASES = {}
 SLOW = ("pool2d_open", "conv2d_transpose_open")
 
 
-def case(name, build, *shapes, dtype="float32", versions=(2, 3), lod=False):
+def case(name, build, *shapes, dtype="float32", versions=(2, 3), lod=False, growth=3):
     """`dtype` may list one for each input. With `lod`, the first input's rows are three images."""
     dtypes = (dtype,) * len(shapes) if isinstance(dtype, str) else dtype
-    CASES[name] = Case(build, shapes, dtypes, versions, lod)
-
-
-def legacy(p, kind, inputs, outputs=("Out",), **attributes):
-    """Append one of Paddle 2's operators. An output is "Slot" or "Slot:dtype"."""
-    helper = p.base.layer_helper.LayerHelper(kind)
-    results = {
-        slot: helper.create_variable_for_type_inference(dtype or "float32")
-        for slot, _, dtype in (output.partition(":") for output in outputs)
-    }
-    helper.append_op(type=kind, inputs=inputs, outputs=results, attrs=attributes)
-    return list(results.values())
-
-
-def weight(p, *shape, positive=False, dtype="float32"):
-    values = np.random.uniform(0.5 if positive else -1, 1.5, shape).astype(dtype)
-    return p.create_parameter(shape, dtype, default_initializer=p.nn.initializer.Assign(values))
+    CASES[name] = Case(build, shapes, dtypes, versions, lod, growth)
 
 
 def pool(p, x, ksize, **given):
@@ -59,9 +46,7 @@ def pool(p, x, ksize, **given):
         "adaptive": False,
         "padding_algorithm": "EXPLICIT",
     } | given
-    if p.__version__.startswith("2."):
-        return legacy(p, "pool2d", {"X": x}, ksize=ksize, **attributes)[0]
-    return p._C_ops.pool2d(x, ksize, *attributes.values())
+    return operator(p, "pool2d", {"X": x}, ksize=ksize, **attributes)[0]
 
 
 def random_pools(seed):
@@ -122,6 +107,14 @@ def same_then_residual(p, x):
     return pool(p, y, [2, 3], adaptive=True)
 
 
+def skip_connection(p, x):
+    """An open size meets one that was computed from it. They agree because the size is even."""
+    f = p.nn.functional
+    x = f.conv2d(x, weight(p, 4, 1, 3, 3), padding=1)
+    below = f.interpolate(f.max_pool2d(x, 2), scale_factor=2)
+    return f.conv2d(x + below, weight(p, 4, 4, 1, 1))
+
+
 for seed in range(2):
     case(f"pool2d_random_{seed}", random_pools(seed), (2, 7, 8, 9))
     case(f"conv2d_random_{seed}", random_convolutions(seed), (2, 6, 7, 6))
@@ -135,6 +128,7 @@ case(
 )
 case("pool2d_open", random_pools(2), (-1, -7, -8, -9))
 case("conv2d_open", random_convolutions(2), (-1, 6, -7, 6))
+case("skip_connection", skip_connection, (1, 1, -4, -6), growth=2)
 case("conv2d_same_open", same_then_residual, (1, 3, -8, -9))
 case(
     "pool2d_global",
@@ -178,6 +172,7 @@ case(
 case("relu", lambda p, x: p.nn.functional.relu(x), (-2, 5))
 case("arithmetic", lambda p, x, y: [x + y, x - y, x * y], (-2, 1, -4), (-2, 3, -4))
 case("arithmetic_int64", lambda p, x, y: [x + y, x * y, x * 3 + 1], (2, 3), (3,), dtype="int64")
+case("number_over_tensor", lambda p, x: 2.5 / x, (3, -2))
 case("zero_d", lambda p, x: [x + x, x * 2, p.flatten(x), p.nn.functional.softmax(x)], ())
 case(
     "scale",
@@ -244,6 +239,9 @@ case(
     lambda p, x, y: [
         *legacy(p, "mul", {"X": x, "Y": weight(p, 12, 5)}, x_num_col_dims=1),
         *legacy(p, "mul", {"X": x, "Y": weight(p, 2, 2, 5)}, x_num_col_dims=2, y_num_col_dims=2),
+        *legacy(p, "mul", {"X": x, "Y": weight(p, 4, 2, 5)}, x_num_col_dims=2),
+        *legacy(p, "mean", {"X": y}),
+        *legacy(p, "transpose", {"X": y}, axis=[1, 0]),
         *legacy(p, "matmul", {"X": x, "Y": y}, transpose_Y=True, alpha=0.5),
     ],
     (-2, 3, 4),
@@ -265,6 +263,7 @@ def activations(p, x, bound):
         f.prelu(x, weight(p, 4), data_format="NHWC"),
         p.clip(x, -0.5, 0.25),
         p.clip(x, max=0.25),
+        p.clip(p.log(x), -0.5, 0.25),
         p.clip(x, -p.abs(bound), p.abs(bound)),
     ]
 
@@ -365,6 +364,12 @@ def slices(p, x):
         *p.split(x, 2, axis=1),
         *p.split(x, [1, -1, 2], axis=-1),
     ]
+
+
+def backward_slices(p, x):
+    """The two versions of Paddle differ on each of these."""
+    minus_one = p.cast(p.sum(x) * 0 - 1, "int32").reshape([1])
+    return [p.strided_slice(x, [0], [3], end, [-1]) for end in ([-100], [-1], minus_one)]
 
 
 def joins(p, x, y):
@@ -478,6 +483,7 @@ case("shape_arithmetic", shape_arithmetic, (-2, 3, -4, -5))
 case("shapes_from_data", shapes_from_data, (-2, 4))
 case("slices", slices, (3, 4, 6))
 case("slices_open", slices, (-3, 4, -6))
+case("slices_backward", backward_slices, (-5,))
 case("joins", joins, (-2, 1, 3), (-2, 1, -4))
 case("reductions", reductions, (-2, 3, -4))
 case("layer_norm", layer_norms, (-2, 4, 5))
@@ -486,19 +492,6 @@ case("lookups", lookups, (-2, 9), dtype="int64")
 case("maxima", maxima, (1, 2, 8, 9))
 case("maxima_open", maxima, (-1, 2, -7, -6))
 case("volumes", volumes, (1, 3, -4, 5, 6))
-
-
-def operator(p, kind, inputs, outputs, **attributes):
-    """An operator that has no function in `paddle`, with its arguments in Paddle 3's order."""
-    if p.__version__.startswith("2."):
-        return legacy(p, kind, inputs, outputs, **attributes)
-    results = getattr(p._C_ops, kind)(*inputs.values(), *attributes.values())
-    return list(results) if len(outputs) > 1 else [results]
-
-
-def as_boxes(p, x):
-    corner = p.abs(x[..., :2])
-    return p.concat([corner, corner + p.abs(x[..., 2:]) + 0.5], axis=-1)
 
 
 def matches(p, dist):
@@ -519,10 +512,18 @@ def coded_boxes(p, x, y):
 
 def detections(p, x, scores):
     inputs = {"BBoxes": as_boxes(p, x), "Scores": scores, "RoisNum": None}
-    outputs = ["Out", "Index:int32", "NmsRoisNum:int32"]
     options = {"score_threshold": 0.7, "nms_top_k": 6, "keep_top_k": 5, "nms_threshold": 0.2}
     options |= {"normalized": False, "nms_eta": 1.0, "background_label": 1}
-    return operator(p, "multiclass_nms3", inputs, outputs, **options)
+    return operator(p, "multiclass_nms3", inputs, NMS_OUTPUTS, **options)
+
+
+def region_detections(p, x, scores):
+    """Paddle 2 splits the rows by their LoD, and Paddle 3 by counts, one of which is 0."""
+    counts = p.concat([p.assign(np.array([2, 0], "int32")), p.shape(x)[:1].astype("int32") - 2])
+    inputs = {"BBoxes": x, "Scores": scores, "RoisNum": None if is_legacy(p) else counts}
+    options = {"score_threshold": -0.5, "nms_top_k": 4, "keep_top_k": 4, "nms_threshold": 0.2}
+    options |= {"normalized": False, "nms_eta": 1.0, "background_label": 1}
+    return operator(p, "multiclass_nms3", inputs, NMS_OUTPUTS, **options)
 
 
 def retired_operators(p, x, deltas, scores, label):
@@ -557,6 +558,8 @@ case(
     dtype=("float32", "int32"),
 )
 case("multiclass_nms", detections, (-2, 9, 4), (-2, 3, 9))
+case("multiclass_nms_lod", region_detections, (-9, 3, 4), (-9, 3), versions=(2,), lod=True)
+case("multiclass_nms_rois_num", region_detections, (-9, 3, 4), (-9, 3), versions=(3,))
 case(
     "retired_operators",
     retired_operators,
@@ -564,54 +567,3 @@ case(
     dtype=("float32", "float32", "float32", "int64"),
     versions=(2,),
 )
-
-
-def control_flow(p):
-    x = p.static.data("x", [-1, 3])
-    y = p.static.nn.cond(x.sum() > 0, lambda: x * 2, lambda: p.lgamma(x))
-    start = [p.full([1], 0, "int64"), y]
-    _, y = p.static.nn.while_loop(lambda i, y: i < 3, lambda i, y: [i + 1, p.lgamma(y)], start)
-    array = p.tensor.array_write(y, start[0])
-    return [x], [p.concat(p.split(y, 3, axis=1)), p.digamma(x), p.tensor.array_length(array)]
-
-
-def detection(p):
-    if not p.__version__.startswith("2."):
-        return None
-    boxes = p.static.data("boxes", [-1, 4], lod_level=1)
-    shapes = {"prior": [6, 4], "info": [-1, 3], "var": [4], "deltas": [6, 8], "score": [6, 2]}
-    shapes |= {"image": [1, 14, 4, 4], "batch": [1, 6, 4], "scores": [1, 2, 6]}
-    v = {name: p.static.data(name, shape) for name, shape in shapes.items()}
-    label, size = p.static.data("label", [6, 1], "int64"), p.static.data("size", [1, 2], "int32")
-    nms = {"score_threshold": 0.5, "nms_top_k": 4, "keep_top_k": 3}
-    nms_inputs = {"BBoxes": v["batch"], "Scores": v["scores"]}
-    [iou] = legacy(p, "iou_similarity", {"X": boxes, "Y": v["prior"]})
-    decoder_inputs = {
-        "PriorBox": v["prior"],
-        "PriorBoxVar": v["var"],
-        "TargetBox": v["deltas"],
-        "BoxScore": v["score"],
-    }
-    matches = ["ColToRowMatchIndices:int32", "ColToRowMatchDist"]
-    outputs = [
-        *legacy(p, "bipartite_match", {"DistMat": iou}, matches),
-        *legacy(p, "box_clip", {"Input": boxes, "ImInfo": v["info"]}, ["Output"]),
-        *legacy(p, "box_decoder_and_assign", decoder_inputs, ["DecodeBox", "OutputAssignBox"]),
-        *legacy(p, "bpr_loss", {"X": v["score"], "Label": label}, ["Y"]),
-        p.vision.ops.box_coder(v["prior"], [0.5] * 4, boxes),
-        *p.vision.ops.prior_box(v["image"], v["image"], [2.0]),
-        *p.vision.ops.yolo_box(v["image"], size, [1, 2, 3, 4], 2, 0.5, 8),
-        *legacy(p, "multiclass_nms", nms_inputs, **nms),
-        *legacy(p, "multiclass_nms2", nms_inputs, ["Out", "Index:int32"], **nms),
-        *legacy(
-            p, "multiclass_nms3", nms_inputs, ["Out", "Index:int32", "NmsRoisNum:int32"], **nms
-        ),
-        *legacy(p, "c_allreduce_min", {"X": v["var"]}, ring_id=3, use_calc_stream=True),
-        *legacy(p, "c_allgather", {"X": v["var"]}, nranks=2),
-        p.full([p.shape(boxes)[0], 2], 1.5),
-    ]
-    return [boxes, *v.values(), label, size], outputs
-
-
-# These are exported and printed, but not run.
-UNRUN = {"control_flow": control_flow, "detection": detection}

@@ -1,15 +1,15 @@
 import functools
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
 
-from tests.helpers import paddle_python
+from tests.helpers import ROOT, paddle_python
 from tvm_ext.paddle.convert.registry import CONVERTERS
 
 from . import ocr
-from .cases import CASES, UNRUN
+from .cases import CASES
+from .unrun import UNRUN
 from .writers import save_linear
 
 
@@ -20,11 +20,11 @@ def exported(tmp_path_factory):
     @functools.cache
     def export(python, name):
         root = tmp_path_factory.mktemp("paddle")
-        command = [python, Path(__file__).with_name("export.py"), root, *([name] if name else [])]
+        command = [python, "-m", "tests.paddle.export", root, *([name] if name else [])]
         if name in ocr.SHAPES:
             command.append(ocr.published(name))
             np.savez(root / "images.npz", *ocr.samples(name))
-        return root, subprocess.run(command, capture_output=True, text=True, timeout=600)
+        return root, subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=600)
 
     def folder(version, name):
         together = name in CASES or name in UNRUN or name == "resnet18"

@@ -1,4 +1,4 @@
-"""Run by an interpreter that has Paddle: `export.py FOLDER [NAME [SOURCE]]`.
+"""Run with Paddle: `python -m tests.paddle.export FOLDER [NAME [SOURCE]]`.
 
 It saves each of `cases.py`, or the network NAME of `networks.py`, in a folder of its own, with
 `run_N.npz` (inputs, and Paddle's outputs) and `printed.txt` (Paddle's listing). With SOURCE, it
@@ -10,10 +10,11 @@ import sys
 import traceback
 from pathlib import Path
 
-import cases
-import networks
 import numpy as np
 import paddle
+
+from . import cases, networks
+from .unrun import UNRUN
 
 VERSION = int(paddle.__version__.split(".")[0])
 
@@ -76,7 +77,7 @@ def export_case(folder, case):
         return feed | ({"x0_lod": np.array([0, 1, 4, len(feed["x0"])])} if case.lod else {})
 
     save_static(folder, build)
-    record(folder, [sample(0), sample(3)])
+    record(folder, [sample(0), sample(case.growth)])
 
 
 def export_unrun(folder, build):
@@ -158,7 +159,7 @@ def main(root, name=None, source=None):
         jobs = [(export_network, name, name)]
     else:
         jobs = [(export_case, n, c) for n, c in cases.CASES.items() if VERSION in c.versions]
-        jobs += [(export_unrun, name, build) for name, build in cases.UNRUN.items()]
+        jobs += [(export_unrun, name, build) for name, build in UNRUN.items()]
         jobs.append((export_network, "resnet18", "resnet18"))
     for export, name, what in jobs:
         folder = Path(root, name)

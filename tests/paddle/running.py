@@ -11,8 +11,12 @@ def check_run(model, record, tolerance):
     errors, result = [], model(**inputs)
     results = result if len(expected) > 1 else [result]
     for index, (ours, theirs) in enumerate(zip(results, expected, strict=True)):
-        assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype), f"output {index}"
-        error = np.abs(ours.astype("float64") - theirs).max() / (np.abs(theirs).max() or 1)
-        assert error <= (tolerance if theirs.dtype.kind == "f" else 0), f"output {index}"
+        where, finite = f"output {index}", np.isfinite(theirs)
+        assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype), where
+        exact = ~finite if theirs.dtype.kind == "f" else finite
+        np.testing.assert_array_equal(ours[exact], theirs[exact], where)
+        ours, theirs = (array[finite].astype("float64") for array in (ours, theirs))
+        error = np.abs(ours - theirs).max(initial=0) / (np.abs(theirs).max(initial=0) or 1)
+        assert error <= tolerance, f"{where} is off by {error:.2g}"
         errors.append(error)
     return max(errors)

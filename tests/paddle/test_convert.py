@@ -114,6 +114,21 @@ def test_a_refusal_names_the_operation_and_the_attribute(change, builtin, cause,
     assert not capfd.readouterr().err
 
 
+@pytest.mark.parametrize(
+    ("step", "cause"),
+    [
+        (pir_op("1.relu", [0], {3: [2]}), "x cannot be absent"),
+        (pir_op("1.relu", [2], {3: [2]}), "x cannot be a list of tensors"),
+        (pir_op("1.stack", [1], {3: [2]}, axis=0), "x cannot be one tensor"),
+        (pir_op("0.combine", [1, 2], {3: [2]}), "items cannot be a list of tensors"),
+    ],
+)
+def test_an_operand_of_the_wrong_kind_is_named(tmp_path, step, cause):
+    start = [pir_op("1.data", [], {1: [2]}, name="x"), pir_op("0.combine", [1], {2: [2]})]
+    with refused(ValueError, f"operand {cause}"):
+        from_paddle(save_pir(tmp_path, [*start, step, pir_op("1.fetch", [3], {}, name="y")]))
+
+
 def test_adaptive_maximum_over_bins_that_overlap():
     attributes = {"strides": (1, 1), "paddings": (0, 0), "padding_algorithm": "EXPLICIT"}
     attributes |= {"pooling_type": "max", "adaptive": True, "data_format": "NCHW"}
@@ -302,6 +317,40 @@ def test_a_json_programs_lod_is_optional(tmp_path):
     assert model(boxes, np.array([0, 2, 3], "int32"), info)[:, 0].tolist() == [4, 4, 8]
     with refused(ValueError, "lod must end at the number of rows"):
         model(boxes, info, boxes_lod=[0, 1, 4])
+
+
+def test_an_open_width_of_boxes_is_checked_when_run():
+    model = compile_model(one_operation("pd_op.box_clip", [(-1, -1), (1, -1)]))
+    info = np.array([[5, 5, 1]], "float32")
+    np.testing.assert_array_equal(model(9 * ones(2, 4), info), 4 * ones(2, 4))
+    with refused(ValueError, "axis 1 of boxes must be 4"):
+        model(ones(2, 3), info)
+
+
+def test_regions_must_be_split_into_images(tmp_path):
+    def program(**counts):
+        model = Legacy()
+        model.feed("boxes", [3, 1, 4])
+        model.feed("scores", [3, 1], col=1)
+        model.feed("counts", [2], col=2, dtype="int64")
+        model.variable("y", [-1, 6])
+        inputs = {"BBoxes": "boxes", "Scores": "scores", **counts}
+        options = {"score_threshold": 0.5, "nms_top_k": -1, "keep_top_k": -1}
+        model.op("multiclass_nms3", inputs, {"Out": "y"}, **options, background_label=-1)
+        model.fetch("y")
+        return model.save(tmp_path)
+
+    with refused(ValueError, "need rois_num, or boxes that declare a LoD"):
+        from_paddle(program())
+    model, boxes = (
+        compile_model(program(RoisNum="counts")),
+        ones(3, 1, 1) * np.float32([0, 0, 1, 1]),
+    )
+    assert model(boxes, ones(3, 1), np.array([2, 1])).shape == (2, 6)
+    assert model(boxes, 0 * ones(3, 1), np.array([2, 1])).shape == (0, 6)
+    for counts in ([2, 2], [4, -1]):
+        with refused(ValueError, "rois_num.*must (end at the number of rows|not decrease)"):
+            model(boxes, ones(3, 1), np.array(counts))
 
 
 def test_a_sum_over_an_open_axis_that_is_empty():

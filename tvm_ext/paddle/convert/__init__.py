@@ -14,6 +14,7 @@ from . import (  # noqa: F401
     pooling,
     reduction,
     resize,
+    suppression,
     tensors,
 )
 from .context import Context

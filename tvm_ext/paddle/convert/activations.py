@@ -18,22 +18,26 @@ def _clip(ctx: Context, x: relax.Expr, low: float, high: float) -> relax.Expr:
     return relax.op.clip(x, tirx.const(low, ctx.dtype(x)), tirx.const(high, ctx.dtype(x)))
 
 
+def _bound(ctx: Context, bound: relax.Expr, dtype: str) -> relax.Expr:
+    """A missing bound is saved as the limit of a type that may be wider than `dtype`."""
+    array = ctx.constant(scalar(ctx, bound, ctx.dtype(bound)))
+    if array is None or ("int" not in dtype and np.isinf(array)):
+        return scalar(ctx, bound, dtype)
+    limits = np.iinfo(dtype) if "int" in dtype else ml_dtypes.finfo(dtype)
+    kind = int if "int" in dtype else float
+    return constant(kind(min(max(array.item(), kind(limits.min)), kind(limits.max))), dtype)
+
+
 @register_converter("pd_op.clip")
 def clip(ctx: Context, x: relax.Expr, low: relax.Expr, high: relax.Expr) -> relax.Expr:
     dtype = ctx.dtype(x)
-    bounds = [ctx.constant(bound) for bound in (low, high)]
-    if bounds[0] is None or bounds[1] is None:
-        x = relax.op.maximum(x, scalar(ctx, low, dtype))
-        return relax.op.minimum(x, scalar(ctx, high, dtype))
-    # A missing bound is saved as the limit of a type that may be wider than x's.
-    limits = np.iinfo(dtype) if "int" in dtype else ml_dtypes.finfo(dtype)
-    kind = int if "int" in dtype else float
-    least, most = (
-        kind(min(max(bound.item(), kind(limits.min)), kind(limits.max)))  # type: ignore[union-attr]
-        for bound in bounds
-    )
-    ctx.require(least <= most, f"min is {least}, which is above max, {most}")
-    return _clip(ctx, x, least, most)
+    low, high = (_bound(ctx, bound, dtype) for bound in (low, high))
+    least, most = ctx.constant(low), ctx.constant(high)
+    if least is not None and most is not None:
+        ctx.require(not least > most, f"min is {least}, which is above max, {most}")
+    # Not Relax's clip, which turns NaN into a bound.
+    raised = relax.op.where(relax.op.less(x, low), low, x)
+    return relax.op.where(relax.op.greater(x, high), high, raised)
 
 
 @register_converter("pd_op.relu6")

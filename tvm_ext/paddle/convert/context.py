@@ -15,11 +15,23 @@ from ..ir import Operation, TensorType, Value
 from ..ir.printer import escape
 from ..ir.types import DTYPES, MAX_ELEMENTS, check_extents
 from . import guards
-from .extents import Condition, Extent, equal, greatest, holds, is_plain, same_extent, simplified
+from .extents import (
+    Condition,
+    Extent,
+    equal,
+    greatest,
+    holds,
+    is_plain,
+    is_unwieldy,
+    same_extent,
+    simplified,
+)
 from .folding import Folder
 
 # A shape, or a list of axes or bounds: one tensor, or a list of tensors of one element.
 Operand: TypeAlias = relax.Expr | list[relax.Expr]
+# Each integer that is read from data costs two variables. The longest lists are a split's sections.
+_MAX_READ = 64
 
 
 @dataclass
@@ -48,6 +60,11 @@ class Context:
     def emit(self, x: relax.Expr) -> relax.Expr:
         """Bind `x` to a variable, or fold it to a constant, as happens to a converter's result."""
         return self._shared.folder.emit(x)
+
+    def unpack(self, call: relax.Expr) -> tuple[relax.Expr, ...]:
+        """A variable for each result of a `call` that has several."""
+        results = self.emit(call)
+        return tuple(self.emit(results[index]) for index in range(len(results.ty.fields)))
 
     def shape(self, x: relax.Expr) -> list[Extent]:
         """The extents of `x`: an `int` where known, and a symbolic expression where open."""
@@ -82,6 +99,8 @@ class Context:
         count = math.prod(self.shape(x))
         if not isinstance(count, int):
             raise UnsupportedError(f"the length of {name} must be known")
+        if count > _MAX_READ:
+            raise UnsupportedError(f"{name} has {count} items from data; the limit is {_MAX_READ}")
         flat = self.emit(relax.op.astype(relax.op.reshape(x, [count]), "int64"))
         # TVM takes every variable in a shape to be 0 or more, so each sign gets one of its own.
         signed = relax.op.concat([flat, relax.op.negative(flat)])
@@ -103,7 +122,7 @@ class Context:
         from_data = not all(map(is_plain, shape))
         for axis, n in enumerate(shape):
             self.require(n >= 0, f"{name} has a negative extent")
-            if not is_plain(n):
+            if not is_plain(n) or is_unwieldy(n):
                 # By way of a tensor, or TVM would put the expression back in the variable's place.
                 [shape[axis]] = self._match(self.builder.emit_te(_vector, n), 1)
         check_extents([n if isinstance(n, int) else -1 for n in shape])
@@ -169,7 +188,17 @@ class Context:
         for axis, (a, b) in enumerate(pairs):
             wanted = b if isinstance(b, int) else "that of its partner"
             self.require(equal(a, b), f"the extent of axis {axis} of {name} must be {wanted}")
-        return self.builder.match_cast(x, relax.TensorType(list(shape), self.dtype(x)))
+        return with_shape(self, x, shape)
+
+
+def with_shape(ctx: Context, x: relax.Expr, shape: Sequence[Extent]) -> relax.Expr:
+    """`x`, with other expressions for its extents, which must have the same values."""
+    dtype, pairs = ctx.dtype(x), zip(ctx.shape(x), shape, strict=True)
+    if any(isinstance(new, tvm.tirx.Var) and not same_extent(old, new) for old, new in pairs):
+        # Relax would take the cast to define the variable, and recurse until it crashed if the
+        # old extent depended on that variable. So it must first forget the old extents.
+        x = ctx.builder.match_cast(x, relax.TensorType(dtype=dtype, ndim=len(shape)))
+    return ctx.builder.match_cast(x, relax.TensorType(list(shape), dtype))
 
 
 def _vector(n: Extent) -> te.Tensor:

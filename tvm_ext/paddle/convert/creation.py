@@ -9,7 +9,7 @@ from tvm import relax, te, tirx
 
 from ... import ops
 from ...errors import InvalidValueError
-from .context import Context, Operand, check_dtype
+from .context import Context, Operand, check_dtype, normalize_axis
 from .elementwise import scalar
 from .extents import Extent, differ, expression, greatest, select
 from .folding import MAX_FILLED_ELEMENTS, constant
@@ -65,6 +65,27 @@ def full_like(
 ) -> relax.Expr:
     dtype = ctx.dtype(x) if dtype == "Undefined" else dtype
     return filled(ctx.shape(x), _element(ctx, value, dtype))
+
+
+@register_converter("pd_op.full_batch_size_like")
+def full_batch_size_like(
+    ctx: Context,
+    x: relax.Expr,
+    *,
+    shape: Sequence[int],
+    value: float,
+    dtype: str,
+    input_dim_idx: int,
+    output_dim_idx: int,
+    place: str = "",
+) -> relax.Expr:
+    """One extent of `shape` is replaced by one of `x`, whose rows count by sequence under a LoD."""
+    old, new = ctx.shape(x), list(shape)
+    if (lod := ctx.lod(0)) is not None:
+        old[0] = ctx.shape(lod)[0] - 1
+    extent = old[normalize_axis(input_dim_idx, len(old), "input_dim_idx")]
+    new[normalize_axis(output_dim_idx, len(new), "output_dim_idx")] = extent
+    return full(ctx, shape=new, value=value, dtype=dtype)
 
 
 @register_converter("pd_op.full_int_array")

@@ -1,41 +1,29 @@
-"""The operators of `tvm_ext.ops`: boxes, matching, and two that belong to no family."""
+"""Boxes: making, coding, clipping and matching them."""
 
 from collections.abc import Sequence
 
-from tvm import relax, te
+from tvm import relax
 
 from ... import relax as ours
-from ...errors import UnsupportedError
-from ...ops._serial import Buffer, Variable, int64, loop, serial_kernel, store
 from .context import Context
-from .extents import Extent
 from .registry import register_converter
 
 
-def _results(ctx: Context, call: relax.Expr) -> tuple[relax.Expr, ...]:
-    results = ctx.emit(call)
-    return tuple(ctx.emit(results[index]) for index in range(len(results.ty.fields)))
-
-
-@register_converter("pd_op.cbrt")
-def cbrt(ctx: Context, x: relax.Expr) -> relax.Expr:
-    return ours.cbrt(x)
-
-
-@register_converter("pd_op.bpr_loss")
-def bpr_loss(ctx: Context, x: relax.Expr, label: relax.Expr) -> relax.Expr:
-    return ours.bpr_loss(x, label)
+def with_width(ctx: Context, x: relax.Expr, width: int, name: str) -> relax.Expr:
+    """`x`, whose last extent must be `width`. A program may have left it open."""
+    return ctx.require_shape(x, [*ctx.shape(x)[:-1], width], name)
 
 
 @register_converter("pd_op.bipartite_match")
 def bipartite_match(
     ctx: Context, dist: relax.Expr, *, match_type: str = "bipartite", dist_threshold: float = 0.5
 ) -> tuple[relax.Expr, ...]:
-    return _results(ctx, ours.bipartite_match(dist, ctx.lod(0), match_type, dist_threshold))
+    return ctx.unpack(ours.bipartite_match(dist, ctx.lod(0), match_type, dist_threshold))
 
 
 @register_converter("pd_op.box_clip")
 def box_clip(ctx: Context, boxes: relax.Expr, im_info: relax.Expr) -> relax.Expr:
+    boxes, im_info = with_width(ctx, boxes, 4, "boxes"), with_width(ctx, im_info, 3, "im_info")
     return ours.box_clip(boxes, im_info, ctx.lod(0))
 
 
@@ -43,6 +31,7 @@ def box_clip(ctx: Context, boxes: relax.Expr, im_info: relax.Expr) -> relax.Expr
 def iou_similarity(
     ctx: Context, x: relax.Expr, y: relax.Expr, *, box_normalized: bool
 ) -> relax.Expr:
+    x, y = with_width(ctx, x, 4, "x"), with_width(ctx, y, 4, "y")
     return ours.iou_similarity(x, y, box_normalized)
 
 
@@ -58,7 +47,10 @@ def box_coder(
     axis: int,
     variance: Sequence[float],
 ) -> relax.Expr:
-    spread = (variance or None) if prior_variance is None else prior_variance
+    priors, targets = with_width(ctx, priors, 4, "priors"), with_width(ctx, targets, 4, "targets")
+    spread = variance or None
+    if prior_variance is not None:
+        spread = with_width(ctx, prior_variance, 4, "prior_variance")
     return ours.box_coder(priors, spread, targets, code_type, box_normalized, axis)
 
 
@@ -72,8 +64,10 @@ def box_decoder_and_assign(
     *,
     box_clip: float = 4.135,
 ) -> tuple[relax.Expr, ...]:
+    priors = with_width(ctx, priors, 4, "priors")
+    prior_variance = with_width(ctx, prior_variance, 4, "prior_variance")
     call = ours.box_decoder_and_assign(priors, prior_variance, targets, scores, box_clip)
-    return _results(ctx, call)
+    return ctx.unpack(call)
 
 
 @register_converter("pd_op.prior_box")
@@ -95,7 +89,7 @@ def prior_box(
 ) -> tuple[relax.Expr, ...]:
     sizes = min_sizes, max_sizes or None, aspect_ratios
     placing = (step_w, step_h), offset, min_max_aspect_ratios_order
-    return _results(ctx, ours.prior_box(x, image, *sizes, variances, flip, clip, *placing))
+    return ctx.unpack(ours.prior_box(x, image, *sizes, variances, flip, clip, *placing))
 
 
 @register_converter("pd_op.yolo_box")
@@ -113,45 +107,6 @@ def yolo_box(
     iou_aware: bool,
     iou_aware_factor: float,
 ) -> tuple[relax.Expr, ...]:
+    img_size = with_width(ctx, img_size, 2, "img_size")
     options = conf_thresh, downsample_ratio, clip_bbox, scale_x_y, iou_aware, iou_aware_factor
-    return _results(ctx, ours.yolo_box(x, img_size, anchors, class_num, *options))
-
-
-def _unpad(out: te.Tensor, index: te.Tensor, counts: te.Tensor, total: Extent) -> list[te.Tensor]:
-    """The first `counts[i]` rows of each image `i`, end to end."""
-
-    def body(out: Buffer, index: Buffer, counts: Buffer, rows: Buffer, places: Buffer) -> None:
-        row = Variable(int64(0))
-        with loop(counts.shape[0]) as image, loop(counts[image]) as k:
-            with loop(6) as column:
-                store(rows, [row.value, column], out[image, k, column])
-            store(places, [row.value, 0], index[image, k])
-            row.value = row.value + 1
-
-    results = {"rows": ([total, 6], str(out.dtype)), "places": ([total, 1], "int32")}
-    return serial_kernel("unpad", body, {"out": out, "index": index, "counts": counts}, results)
-
-
-@register_converter("pd_op.multiclass_nms3")
-def multiclass_nms(
-    ctx: Context,
-    boxes: relax.Expr,
-    scores: relax.Expr,
-    rois_num: relax.Expr | None,
-    *,
-    score_threshold: float,
-    nms_top_k: int,
-    keep_top_k: int,
-    nms_threshold: float = 0.3,
-    normalized: bool = True,
-    nms_eta: float = 1.0,
-    background_label: int = 0,
-) -> tuple[relax.Expr, ...]:
-    """Paddle's results have a row for each detection, so their length comes from the data."""
-    if rois_num is not None or len(ctx.shape(scores)) == 2:
-        raise UnsupportedError("only boxes [N, M, 4] with scores [N, C, M] are supported")
-    limits = score_threshold, max(nms_top_k, -1), max(keep_top_k, -1), nms_threshold
-    call = ours.multiclass_nms(boxes, scores, *limits, normalized, nms_eta, background_label)
-    out, index, counts = _results(ctx, call)
-    total = ctx.new_shape(ctx.extents(ctx.emit(relax.op.sum(counts)), "the count"), "the result")
-    return *_results(ctx, ctx.builder.emit_te(_unpad, out, index, counts, *total)), counts
+    return ctx.unpack(ours.yolo_box(x, img_size, anchors, class_num, *options))

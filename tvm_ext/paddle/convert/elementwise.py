@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from tvm import relax
 
+from ... import relax as ours
 from ...errors import UnsupportedError
 from .context import Context, check_choice, check_dtype
 from .extents import differ
@@ -79,6 +80,7 @@ for _name in ("abs", "ceil", "cos", "erf", "exp", "floor", "log", "rsqrt", "sigm
 for _name in ("sqrt", "square", "tanh"):
     _register_unary(_name, getattr(relax.op, _name))
 _register_unary("logical_not", lambda x: relax.op.logical_not(x.astype("bool")))
+_register_unary("cbrt", ours.cbrt)
 _register_unary("relu", relax.op.nn.relu)
 _register_unary("silu", relax.op.nn.silu)
 

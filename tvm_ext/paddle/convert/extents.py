@@ -13,6 +13,8 @@ Extent = Any
 Condition = Any
 # Above every limit that is checked, and small enough for the prover to add a few without overflow.
 _UNREACHED = 2**56
+# TVM's simplifier takes time exponential in the depth of quotients. Real networks need 4 steps.
+_MAX_STEPS = 16
 
 
 def expression(n: Extent) -> tirx.Expr:
@@ -90,6 +92,17 @@ def cancel(a: Sequence[Extent], b: Sequence[Extent]) -> tuple[Extent, Extent]:
         else:
             right.append(factor)
     return math.prod(left), math.prod(right)
+
+
+def is_unwieldy(n: Extent) -> bool:
+    """Whether `n` takes so many steps that it is better computed than reasoned about."""
+    waiting, steps = [n], 0
+    while waiting and steps <= _MAX_STEPS:
+        if hasattr(item := waiting.pop(), "b"):
+            waiting, steps = [*waiting, item.a, item.b], steps + 1
+        elif isinstance(item, tirx.Select):
+            waiting, steps = [*waiting, item.true_value, item.false_value], steps + 1
+    return steps > _MAX_STEPS
 
 
 def is_plain(n: Extent) -> bool:

@@ -4,6 +4,7 @@ They are NumPy arrays. One that depends on an open dimension holds extents, as o
 Relax's own FoldConstant compiles a kernel for every step, and knows nothing of open dimensions.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 import tvm
 from tvm import relax
 
-from .extents import Extent, greatest, least, simplified
+from .extents import Extent, greatest, is_unwieldy, least, simplified
 
 # Shapes, axes and scalars are far smaller. A larger fill is cheaper to compute than to store.
 MAX_FILLED_ELEMENTS = 1024
@@ -88,6 +89,8 @@ class Folder:
         call = self._builder.normalize(relax.Call(expr.op, arguments, expr.attrs, expr.ty_args))
         value = self._evaluate(call)
         if value is not None and value.dtype == object:
+            if any(map(is_unwieldy, value.flat)):
+                return self._builder.emit(call)
             value = extents_array([simplified(n) for n in value.flat]).reshape(value.shape)
             if not all(isinstance(n, int) for n in value.flat):
                 # Unless a kernel reads this variable, it is removed at the end.
@@ -114,10 +117,12 @@ class Folder:
         if any(_is_open(argument) for argument in call.args[count:]):
             return None
         arrays: list[Any] = [self.value(x) for x in tensors]
+        # By broadcasting or joining, a few small constants could fill the memory.
+        if math.prod(_shape(call)) > max(MAX_FILLED_ELEMENTS, *(array.size for array in arrays)):
+            return None
         if any(array.dtype == object for array in arrays):
             arrays = [array.astype(object) for array in arrays]
-        with np.errstate(all="ignore"):
-            value = rule(call, *arrays)
+        value = rule(call, *arrays)
         if tvm.ir.is_prim_expr(value):  # NumPy unwraps a 0-D result
             return extents_array([value]).reshape(())
         return None if value is None else np.asarray(value)

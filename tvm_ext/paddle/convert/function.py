@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import tvm
 from tvm import relax
 
@@ -12,8 +13,10 @@ from ...relax import IsolateCollectives
 from ..formats import load
 from ..ir import Operation, Program, TensorType, Value
 from ..ir.printer import escape
+from ..ir.types import check_extents
 from . import inputs, registry
-from .context import Context, Shared, check_dtype, has_lod, label
+from .context import Context, Shared, check_dtype, has_lod, label, with_shape
+from .extents import is_unwieldy
 from .folding import Folder, constant
 
 
@@ -91,7 +94,8 @@ class _Conversion:
         """Convert one operation. A refusal names it."""
         where = label(op)
         try:
-            self._convert(op)
+            with np.errstate(all="ignore"):  # constants overflow silently, as kernels do
+                self._convert(op)
         except Error as error:
             raise type(error)(f"{where}: {error}") from error
         except Exception as error:
@@ -122,15 +126,26 @@ class _Conversion:
         for value, result in zip(op.results, results, strict=False):
             if result is None:
                 continue
-            self._values[value] = self._bind(result, value)
+            self._values[value] = self._bind(context, result, value)
             if lod is not None and has_lod(value):
                 self._lods[value] = lod
 
-    def _bind(self, result: Any, value: Value) -> Any:
+    def _bind(self, context: Context, result: Any, value: Value) -> Any:
         if isinstance(result, list):
             return [self._emit(item) for item in result]
-        result = self._emit(result)
+        result = _within_limits(context, self._emit(result))
         # Before Paddle 2.5 there were no 0-D tensors: what is now a scalar had the shape [1].
         if isinstance(value.type, TensorType) and value.type.shape == (1,) and result.ty.ndim == 0:
             return self._emit(relax.op.reshape(result, [1]))
         return result
+
+
+def _within_limits(context: Context, x: relax.Expr) -> relax.Expr:
+    """`x`, refused if it is too large, and with a variable for each extent that is unwieldy."""
+    if not isinstance(getattr(x.ty, "shape", None), relax.ShapeExpr):
+        return x
+    shape = context.shape(x)
+    check_extents([n if isinstance(n, int) else -1 for n in shape])
+    if not any(map(is_unwieldy, shape)):
+        return x
+    return with_shape(context, x, context.new_shape(shape, "the result"))

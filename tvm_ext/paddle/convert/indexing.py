@@ -52,9 +52,11 @@ def _cut(ctx: Context, x: relax.Expr, spans: dict[int, _Span]) -> relax.Expr:
     return ctx.builder.emit_te(cut, x, [span.start for span in spans.values()], lengths)
 
 
-def _span(size: Extent, start: Extent, stop: Extent, step: int) -> _Span:
-    """As Python slices a list of `size` items."""
+def _span(size: Extent, start: Extent, stop: Extent, step: int, old_bounds: bool) -> _Span:
+    """As Python slices a list of `size` items, but for what `slice_` says of `old_bounds`."""
     low, high = (0, size) if step > 0 else (-1, size - 1)
+    old_bounds = old_bounds and step < 0
+    low = least(0, high) if old_bounds else low
 
     def clamp(bound: Extent) -> Extent:
         if isinstance(bound, int) and abs(bound) >= _UNBOUNDED:
@@ -63,7 +65,7 @@ def _span(size: Extent, start: Extent, stop: Extent, step: int) -> _Span:
             return 0
         return select(bound >= 0, least(bound, high), greatest(bound + size, low))
 
-    start, stop = clamp(start), clamp(stop)
+    start, stop = clamp(start), select(old_bounds and equal(stop, -1), -1, clamp(stop))
     distance = stop - start if step > 0 else start - stop
     if not (step > 0 and same_extent(start, 0)):
         distance = greatest(distance, 0)
@@ -81,8 +83,13 @@ def slice_(
     axes: Sequence[int],
     infer_flags: Sequence[int] = (),
     decrease_axis: Sequence[int] = (),
+    old_bounds: bool = False,
 ) -> relax.Expr:
-    """`infer_flags` only tells Paddle's shape inference which bounds are tensors."""
+    """`infer_flags` only tells Paddle's shape inference which bounds are tensors.
+
+    `old_bounds` is our own, for Paddle 2's way of going backwards: an end of -1 lies before the
+    first item, and any other bound is clamped to that item.
+    """
     shape = ctx.shape(x)
     axes, dropped = (
         [normalize_axis(a, len(shape), "axes") for a in v] for v in (axes, decrease_axis)
@@ -98,7 +105,7 @@ def slice_(
                 ctx.require(inside, f"the index is out of range for axis {axis}")
             spans[axis] = _Span(select(start >= 0, start, start + shape[axis]), 1)
         else:
-            spans[axis] = _span(shape[axis], start, stop, step)
+            spans[axis] = _span(shape[axis], start, stop, step, old_bounds)
     y = _cut(ctx, x, spans)
     kept = [n for axis, n in enumerate(ctx.shape(y)) if axis not in dropped]
     return relax.op.reshape(y, kept) if dropped else y

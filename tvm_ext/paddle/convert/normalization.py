@@ -37,8 +37,8 @@ def batch_norm(
     # A float16 x has float32 statistics.
     wide, shape[axis] = ctx.dtype(mean), ctx.shape(mean)[0]
     x, channels = ctx.require_shape(x, shape, "x"), shape[axis]
-    scale = relax.const(np.ones(channels), wide) if scale is None else scale
-    bias = relax.const(np.zeros(channels), wide) if bias is None else bias
+    scale = filled([channels], constant(1, wide)) if scale is None else scale
+    bias = filled([channels], constant(0, wide)) if bias is None else bias
     named = {"mean": mean, "variance": variance, "scale": scale, "bias": bias}
     vectors = [ctx.require_shape(vector, [channels], name) for name, vector in named.items()]
     along_axis = [channels] + [1] * (len(shape) - 1 - axis)

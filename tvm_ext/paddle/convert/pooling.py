@@ -8,7 +8,7 @@ from tvm import relax, te, tirx
 
 from . import windows
 from .context import Context, check_choice
-from .extents import Extent
+from .extents import Extent, simplified
 from .registry import register_converter
 
 
@@ -32,7 +32,7 @@ def _adaptive_bins(size: Extent, number: int) -> _Bins:
 
 def _sliding_bins(size: Extent, window: int, stride: int, before: Extent, after: Extent) -> _Bins:
     return _Bins(
-        (size + before + after - window) // stride + 1,
+        simplified((size + (before + after) - window) // stride + 1),
         window,
         lambda i: i * stride - before,
         # Paddle ends the padded axis by the padding before it, even where the two differ.

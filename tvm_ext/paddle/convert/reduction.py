@@ -1,10 +1,11 @@
-"""Reductions along axes."""
+"""Reductions along axes, and a loss that is one."""
 
 import math
 from collections.abc import Callable, Sequence
 
 from tvm import relax
 
+from ... import relax as ours
 from .context import Context, Operand, normalize_axis
 from .elementwise import cast
 from .folding import constant
@@ -72,3 +73,8 @@ def _register_search(name: str) -> None:
 
 _register_search("argmax")
 _register_search("argmin")
+
+
+@register_converter("pd_op.bpr_loss")
+def bpr_loss(ctx: Context, x: relax.Expr, label: relax.Expr) -> relax.Expr:
+    return ours.bpr_loss(x, label)

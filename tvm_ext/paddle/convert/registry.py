@@ -4,7 +4,10 @@ import inspect
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from types import NoneType, UnionType
+from typing import Any, TypeVar, get_args
+
+from tvm import relax
 
 from ...errors import InvalidTypeError, InvalidValueError
 from ..ir import Operation, Program
@@ -37,6 +40,8 @@ _ANNOTATIONS: dict[Any, tuple[str, Callable[[Any], bool]]] = {
         lambda value: isinstance(value, tuple | list) and all(isinstance(v, int) for v in value),
     ),
 }
+_LIST = list[relax.Expr]
+_OPERAND_KINDS = {relax.Expr: "one tensor", _LIST: "a list of tensors", NoneType: "absent"}
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -68,10 +73,24 @@ class Converter:
                 if not fits(given[name]):
                     raise InvalidValueError(f"{name} must be {expected}, not {given[name]!r}")
         try:
-            self.signature.bind(context, *operands, **given)
+            bound = self.signature.bind(context, *operands, **given)
         except TypeError as error:
             raise InvalidValueError(f"wrong operands or attributes: {error}") from None
+        for name, operand in bound.arguments.items():
+            _check_operand(self.signature.parameters[name], operand)
         return self.function(context, *operands, **given)
+
+
+def _check_operand(parameter: inspect.Parameter, operand: Any) -> None:
+    """Refuse an operand of a kind that the parameter's annotation leaves out."""
+    annotation = parameter.annotation
+    kinds = get_args(annotation) if isinstance(annotation, UnionType) else (annotation,)
+    if not all(kind in _OPERAND_KINDS for kind in kinds):
+        return
+    for item in operand if parameter.kind is parameter.VAR_POSITIONAL else [operand]:
+        kind = NoneType if item is None else _LIST if isinstance(item, list) else relax.Expr
+        if kind not in kinds:
+            raise InvalidValueError(f"operand {parameter.name} cannot be {_OPERAND_KINDS[kind]}")
 
 
 CONVERTERS: dict[str, Converter] = {}

@@ -29,8 +29,6 @@ def combine(ctx: Context, *items: relax.Expr) -> list[relax.Expr]:
 
 @register_converter("builtin.split")
 def split(ctx: Context, items: list[relax.Expr]) -> tuple[relax.Expr, ...]:
-    if not isinstance(items, list):
-        raise InvalidValueError("the operand must be a list of tensors")
     return tuple(items)
 
 

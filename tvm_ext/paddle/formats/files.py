@@ -23,6 +23,10 @@ _IMPOSTORS = {
 }
 
 
+class OutOfMemoryError(Error, MemoryError):
+    """A file within our limits takes more memory to read than the process may have."""
+
+
 @contextlib.contextmanager
 def blame(path: Path) -> Iterator[None]:
     """Put `path` in front of any refusal, and make a refusal of any failure to read."""
@@ -32,6 +36,8 @@ def blame(path: Path) -> Iterator[None]:
         raise type(error)(f"{path}: {error}") from None
     except OSError as error:
         raise InvalidValueError(f"{path}: cannot be read: {error.strerror}") from error
+    except MemoryError as error:
+        raise OutOfMemoryError(f"{path}: there is not enough memory to read it") from error
 
 
 def check_not_impostor(head: bytes) -> None:

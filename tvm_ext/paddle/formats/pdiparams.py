@@ -16,10 +16,10 @@ import numpy as np
 
 from ...errors import InvalidValueError, UnsupportedError
 from ..ir import TensorType, Type
+from ..ir.types import MAX_LOD_LEVELS
 from . import messages
 
-# Real files have at most 2 levels, and descriptions of a few bytes.
-_MAX_LOD_LEVELS = 16
+# Real descriptions have a few bytes.
 _MAX_DESCRIPTION_BYTES = 1024
 
 
@@ -66,7 +66,7 @@ def _read_tensor(file: BinaryIO, size: int, name: str, declared: Type) -> np.nda
         return value
 
     integer(4, limit=0)
-    for _ in range(integer(8, limit=_MAX_LOD_LEVELS)):
+    for _ in range(integer(8, limit=MAX_LOD_LEVELS)):
         file.seek(available(integer(8)), os.SEEK_CUR)
     integer(4, limit=0)
     description = file.read(available(integer(4, limit=_MAX_DESCRIPTION_BYTES)))

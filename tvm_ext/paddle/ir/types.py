@@ -9,6 +9,8 @@ from ...errors import InvalidValueError
 # Paddle stops at rank 9, and no machine holds a tensor of 2**40 elements.
 MAX_RANK = 16
 MAX_ELEMENTS = 2**40
+# Real programs have at most 2.
+MAX_LOD_LEVELS = 16
 
 # NumPy's name for each element type, and the one that Paddle prints.
 DTYPES = {
@@ -62,6 +64,10 @@ class TensorType(Type):
         check_extents(self.shape)
         if self.dtype not in DTYPES:
             raise InvalidValueError(f"unknown dtype {self.dtype!r}")
+        if not 0 <= self.lod_level <= MAX_LOD_LEVELS:
+            raise InvalidValueError(
+                f"a tensor has {self.lod_level} levels of LoD; the limit is {MAX_LOD_LEVELS}"
+            )
 
     def __str__(self) -> str:
         return f"tensor<{'x'.join([*map(str, self.shape), DTYPES[self.dtype]])}>"

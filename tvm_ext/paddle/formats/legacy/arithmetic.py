@@ -1,6 +1,7 @@
 """Elementwise operators, products and reductions."""
 
 import math
+from typing import Any
 
 from ...ir import Symbol, TensorType, Value
 from .op import LegacyOp, UntranslatableError, rule, tensor_type
@@ -88,11 +89,16 @@ def _mul(op: LegacyOp) -> None:
     """The product behind Paddle 1's `fc`, which views each operand as a matrix."""
     x, y = op.input("X"), op.input("Y")
     x_split, y_split = (op.attribute(f"{name}_num_col_dims", int, 1) for name in "xy")
-    if len(tensor_type(y).shape) != y_split + 1:
-        raise UntranslatableError
+    columns = tensor_type(y).shape[y_split:]
     x = _merge_axes(op, x, x_split, len(tensor_type(x).shape))
-    y = _merge_axes(op, y, 0, y_split)
-    op.finish("pd_op.matmul", [x, y], transpose_x=False, transpose_y=False)
+    y = _merge_axes(op, _merge_axes(op, y, y_split, y_split + len(columns)), 0, y_split)
+    flags: dict[str, Any] = {"transpose_x": False, "transpose_y": False}
+    if len(columns) == 1:
+        op.finish("pd_op.matmul", [x, y], **flags)
+        return
+    flat = TensorType(tensor_type(x).shape[:-1] + tensor_type(y).shape[1:], tensor_type(x).dtype)
+    product = op.emit("pd_op.matmul", [x, y], flat, **flags)
+    op.finish("pd_op.reshape", [product, op.int_array((0,) * x_split + columns)])
 
 
 @rule("reduce_sum", "reduce_mean", "reduce_max", "reduce_min")

@@ -1,13 +1,13 @@
 """Pooling, transposed convolution, resizing and dropout."""
 
-from .op import EXPLICIT_NCHW, LegacyOp, UntranslatableError, rule
+from .op import EXPLICIT_NCHW, OLD_POOLING, LegacyOp, UntranslatableError, rule
 
 
 @rule("pool2d")
 def _pool2d(op: LegacyOp) -> None:
     op.attributes.pop("is_test", None)
     operands = [op.input("X"), op.shape_operand("ksize", op.input("ksize"))]
-    op.finish("pd_op.pool2d", operands, exclusive=True, adaptive=False, **EXPLICIT_NCHW)
+    op.finish("pd_op.pool2d", operands, **OLD_POOLING)
 
 
 @rule("conv2d_transpose", "depthwise_conv2d_transpose")

@@ -9,8 +9,9 @@ from ...ir.types import NULL
 from .. import messages
 
 CPU = Symbol("Place(cpu)")
-# What the windowed operators did before they had these two attributes.
+# What the windowed operators did before they had these attributes.
 EXPLICIT_NCHW: dict[str, Any] = {"padding_algorithm": "EXPLICIT", "data_format": "NCHW"}
+OLD_POOLING: dict[str, Any] = {**EXPLICIT_NCHW, "exclusive": True, "adaptive": False}
 
 
 class UntranslatableError(Exception):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from .op import EXPLICIT_NCHW, RULES, LegacyOp, Rule
+from .op import EXPLICIT_NCHW, OLD_POOLING, RULES, LegacyOp, Rule
 
 
 def _plain(
@@ -26,6 +26,7 @@ def _plain(
     return translate
 
 
+_TRANSPOSE = _plain("transpose", rename={"axis": "perm"}, drop=["data_format"])
 _NMS = _plain("multiclass_nms3", "BBoxes Scores RoisNum", "Out Index NmsRoisNum")
 
 RULES |= {
@@ -53,7 +54,8 @@ RULES |= {
     "max_pool2d_with_index": _plain(
         "max_pool2d_with_index", "X", "Out Mask", rename={"ksize": "kernel_size"}, adaptive=False
     ),
-    "pool3d": _plain("pool3d", rename={"ksize": "kernel_size"}, drop=["is_test"]),
+    "pool3d": _plain("pool3d", rename={"ksize": "kernel_size"}, drop=["is_test"], **OLD_POOLING),
+    "mean": _plain("mean", keepdim=False),
     "lookup_table_v2": _plain(
         "embedding",
         "Ids W",
@@ -67,7 +69,7 @@ RULES |= {
     ),
     "softmax": _plain("softmax", drop=["is_test", "data_format"], axis=-1),
     "flatten_contiguous_range": _plain("flatten"),
-    "transpose2": _plain("transpose", rename={"axis": "perm"}, drop=["data_format"]),
+    **dict.fromkeys(("transpose", "transpose2"), _TRANSPOSE),
     "matmul_v2": _plain(
         "matmul", "X Y", rename={"trans_x": "transpose_x", "trans_y": "transpose_y"}
     ),

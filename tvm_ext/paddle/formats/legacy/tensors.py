@@ -6,9 +6,8 @@ from ...ir import Symbol, VectorType
 from .op import CPU, LegacyOp, UntranslatableError, rule, tensor_type
 
 
-@rule("fill_constant")
-def _fill_constant(op: LegacyOp) -> None:
-    dtype, value = op.dtype("dtype"), op.attribute("value", int | float | complex, 0.0)
+def _exact_value(op: LegacyOp, dtype: str) -> complex:
+    value = op.attribute("value", int | float | complex, 0.0)
     # `value` is only a float32, so Paddle writes the exact number as text too.
     if text := op.attribute("str_value", str, ""):
         try:
@@ -18,12 +17,26 @@ def _fill_constant(op: LegacyOp) -> None:
         if "int" in dtype:
             with contextlib.suppress(ValueError):
                 value = int(text)
+    return value
+
+
+@rule("fill_constant")
+def _fill_constant(op: LegacyOp) -> None:
+    dtype = op.dtype("dtype")
+    value = _exact_value(op, dtype)
     if not op.inputs:
         op.finish("pd_op.full", (), shape=op.integers("shape"), value=value, dtype=dtype, place=CPU)
         return
     shape = op.shape_operand("shape", op.input("ShapeTensor"), op.vector("ShapeTensorList"))
     fill = op.input("ValueTensor") or op.full(value, dtype)
     op.finish("pd_op.full_with_tensor", [fill, shape], dtype=dtype)
+
+
+@rule("fill_constant_batch_size_like")
+def _fill_constant_batch_size_like(op: LegacyOp) -> None:
+    dtype = op.dtype("dtype")
+    value = _exact_value(op, dtype)
+    op.finish("pd_op.full_batch_size_like", [op.input("Input")], value=value, dtype=dtype)
 
 
 @rule("range")
@@ -35,7 +48,7 @@ def _range(op: LegacyOp) -> None:
 @rule("fill_any_like")
 def _fill_any_like(op: LegacyOp) -> None:
     op.attributes.pop("dtype", None)  # the result's type says the same, and is never -1
-    operands = [op.input("X"), op.full(op.attribute("value", int | float, 0.0), "float64")]
+    operands = [op.input("X"), op.scalar_operand("value", "value", "float64")]
     op.finish("pd_op.full_like", operands, dtype=Symbol(op.result_type().dtype))
 
 
@@ -68,11 +81,7 @@ def _unsqueeze(op: LegacyOp) -> None:
 def _slice(op: LegacyOp) -> None:
     names = ("starts", "ends", "strides")[: 2 if op.type == "slice" else 3]
     if op.type == "strided_slice":
-        # Going backwards, an end of -1 meant past the first item, and not the last one.
-        pairs = zip(op.integers("ends"), op.attributes.get("strides", ()), strict=False)
-        op.attributes["ends"] = tuple(
-            -(2**31) if end == -1 and by < 0 else end for end, by in pairs
-        )
+        op.attributes["old_bounds"] = True
     bounds = [
         op.shape_operand(n, op.input(f"{n.title()}Tensor"), op.vector(f"{n.title()}TensorList"))
         for n in names
@@ -113,7 +122,7 @@ def _expand(op: LegacyOp) -> None:
 
 @rule("tile")
 def _tile(op: LegacyOp) -> None:
-    given = op.input("RepeatTimes"), op.vector("repeat_times_tensor")
+    given = op.input("RepeatTimes"), op.vector("repeat_times_tensor"), op.vector("repeat_times")
     op.finish("pd_op.tile", [op.input("X"), op.shape_operand("repeat_times", *given)])
 
 
