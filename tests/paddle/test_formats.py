@@ -1,15 +1,11 @@
 import json
 import math
 import pickle
-import random
 
 import numpy as np
 import pytest
 
-import tvm_ext
 from tvm_ext.paddle import from_paddle, load
-from tvm_ext.paddle.formats import loader
-from tvm_ext.paddle.summary import summarize
 
 from . import writers
 from .refusals import refused
@@ -200,12 +196,6 @@ def test_json_that_is_not_a_program_we_know(tmp_path):
             load(path)
 
 
-def test_the_size_limit(linear, monkeypatch):
-    monkeypatch.setattr(loader, "MAX_PROGRAM_BYTES", 100)
-    with refused(ValueError, "the limit for a program"):
-        load(linear)
-
-
 def test_malformed_pdmodel(tmp_path):
     model = Legacy()
     model.op("relu", {"X": "x"}, {"Out": "x"})
@@ -229,46 +219,3 @@ def test_feeds_and_fetches_are_ordered_by_column(tmp_path):
     model.fetch("b", col=0)
     program = load(model.save(tmp_path))
     assert list(program.inputs) == [name for name, _ in program.outputs] == ["b", "a"]
-
-
-def test_damaged_files_give_a_module_or_a_refusal(linear):
-    rng, outcomes = random.Random(0), set()
-    for path in (linear, linear.with_suffix(".pdiparams")):
-        original = path.read_bytes()
-        for _ in range(400):
-            data = bytearray(original)
-            data[rng.randrange(len(data))] = rng.choice([rng.randrange(256), *b"\0\1019"])
-            path.write_bytes(data)
-            outcomes.add(outcome(linear))
-        path.write_bytes(original)
-    assert outcomes == {"module", "refusal"}
-
-
-def test_json_with_any_item_replaced_gives_a_module_or_a_refusal(tmp_path):
-    path, rng, outcomes = save_linear(tmp_path, ".json"), random.Random(0), set()
-
-    def places(node):
-        for key in node if isinstance(node, dict) else range(len(node)):
-            yield node, key
-            if isinstance(node[key], dict | list):
-                yield from places(node[key])
-
-    root = json.loads(path.read_text())
-    for node, key in list(places(root)):
-        original = node[key]
-        for node[key] in rng.sample([None, -1, 0, 2, 10**30, 0.5, True, "\ud800\n", [], {}], 4):
-            path.write_text(json.dumps(root))
-            outcomes.add(outcome(path))
-        node[key] = original
-    assert outcomes == {"module", "refusal"}
-
-
-def outcome(path):
-    try:
-        program = load(path)
-        (str(program) + summarize(program)).encode()
-        from_paddle(program)
-    except tvm_ext.Error as error:
-        assert str(error).isprintable()
-        return "refusal"
-    return "module"

@@ -1,0 +1,167 @@
+"""The four readers, each with valid files to start from, for `fuzz.py` and `test_fuzz.py`."""
+
+import functools
+import math
+import warnings
+from unittest import mock
+
+import numpy as np
+
+import tvm_ext
+from tvm_ext.errors import SetupError
+from tvm_ext.paddle import Program, TensorType, compile_model, from_paddle, load, load_model
+from tvm_ext.paddle.formats import pdiparams, pir
+from tvm_ext.paddle.formats.loader import weight_types
+from tvm_ext.paddle.model import compiled
+from tvm_ext.paddle.summary import summarize
+
+from . import mutations, writers
+
+
+def _ancestors(operations, last, reads, writes):
+    """`last` and the operations that it depends on, in order."""
+    needed, kept = set(reads(last)), [last]
+    for operation in reversed(operations):
+        if needed & set(writes(operation)):
+            needed.update(reads(operation))
+            kept.insert(0, operation)
+    return kept
+
+
+def _json_slices(tree):
+    def numbers(values):
+        return [value["%"] for value in ([values] if isinstance(values, dict) else values)]
+
+    block = tree["program"]["regions"][0]["blocks"][0]
+    ops = block["ops"]
+    for op in ops if not any("regions" in op for op in ops) else ():
+        if op["#"] == "1.fetch":
+            block["ops"] = _ancestors(
+                ops, op, lambda op: numbers(op.get("I", ())), lambda op: numbers(op["O"])
+            )
+            yield tree
+
+
+def _pdmodel_slices(tree):
+    def names(*sides):
+        return lambda op: [
+            name
+            for side in sides
+            for slot in op.get(side, ())
+            for name in slot.get("variables", ())
+        ]
+
+    block = tree["blocks"][0]
+    ops, variables = block["operators"], block["variables"]
+    for op in ops if len(tree["blocks"]) == 1 else ():
+        if op["type"] == b"fetch":
+            block["operators"] = _ancestors(ops, op, names("inputs"), names("outputs"))
+            used = {name for op in block["operators"] for name in names("inputs", "outputs")(op)}
+            block["variables"] = [variable for variable in variables if variable["name"] in used]
+            yield tree
+
+
+_FORMATS = {
+    ".json": (mutations.JSON, _json_slices),
+    ".pdmodel": (mutations.PDMODEL, _pdmodel_slices),
+}
+
+
+class Target:
+    """A reader. `samples` are valid files, and `read` takes the one at `path` as far as it goes."""
+
+    def __init__(self, codec, path, samples, read):
+        self.samples, self.mutate = samples, mutations.Mutator(codec, samples)
+        self._path, self._read = path, read
+
+    def accepts(self, data):
+        """Whether `data` gives a result, and not a refusal. Anything else is raised."""
+        self._path.write_bytes(data)
+        try:
+            self._read(self._path)
+        except tvm_ext.Error as error:
+            cause = error
+            while cause := cause.__cause__ or cause.__context__:
+                assert not isinstance(cause, MemoryError), "refused only after trying to allocate"
+            assert str(error).isprintable(), "the refusal is not one printable line"
+            return False
+        return True
+
+
+def _made_up_weights(program):
+    """Ones, for those weights that are small."""
+    return {
+        name: np.ones([abs(n) for n in declared.shape], declared.dtype)
+        for name, declared in weight_types(program).items()
+        if isinstance(declared, TensorType) and math.prod(abs(n) or 1 for n in declared.shape) < 1e6
+    }
+
+
+def _convert(path):
+    program = load(path, weights=False)
+    (str(program) + summarize(program)).encode()
+    from_paddle(Program(program.block, _made_up_weights(program)))
+
+
+def _programs(exported, suffix):
+    """A program for each output of those that Paddle exported: a small one is quicker to try."""
+    (opened, closed), slices = _FORMATS[suffix]
+    for file in sorted(file for case in exported for file in case.glob(f"*{suffix}")):
+        if len(data := file.read_bytes()) < mutations.MAX_BYTES:
+            yield from [closed(tree) for tree in slices(opened(data))] or [data]
+
+
+def _program_target(suffix, folder, exported):
+    path = writers.save_linear(folder, suffix)
+    samples = [path.read_bytes(), *_programs(exported, suffix)]
+    return Target(_FORMATS[suffix][0], path, samples, _convert)
+
+
+def _pdiparams_target(folder, _):
+    # Open dimensions let weights of other sizes through.
+    model, weights = writers.Legacy(), {}
+    for dtype, shape in zip(writers.DTYPE_CODES, [(), (-1, 2), (-1, -1, -1)], strict=True):
+        model.variable(dtype, shape, dtype, persistable=True)
+        weights[dtype] = np.ones([abs(n) for n in shape], dtype)
+    model.fetch("float64")
+    path = model.save(folder).with_suffix(".pdiparams")
+    return Target(mutations.PDIPARAMS, path, [writers.pdiparams(weights)], from_paddle)
+
+
+def _without_code(program):
+    """A saved model that `load_model` must compile."""
+    weights = pdiparams.write(_made_up_weights(Program(pir.read(program))))
+    manifest = b'{"format": 1, "shapes": {}, "code": null}'
+    members = {"tvm_ext.json": manifest, "inference.json": program}
+    return mutations.zipped(members | {"inference.pdiparams": b"".join(weights)})
+
+
+def _saved_target(folder, exported):
+    """The models are loaded and never called."""
+    path = folder / "model.tvm"
+    compile_model(writers.save_linear(folder, ".json"), {"x": (2, 3)}).save(path)
+    sample, load_library = path.read_bytes(), compiled.load_library
+    code = mutations.ARCHIVE[0](sample)["model.so"]
+
+    def load_intact(library):
+        if library[:] != code:  # loading it would run it
+            raise SetupError("the fuzzer has changed it")
+        return load_library(library)
+
+    def read(path):
+        with mock.patch.object(compiled, "load_library", load_intact), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*recompiling")
+            repr(load_model(path))
+
+    others = map(_without_code, _programs(exported, ".json"))
+    samples = [sample, *(other for other in others if len(other) < mutations.MAX_BYTES)]
+    return Target(mutations.ARCHIVE, path, samples, read)
+
+
+# Each takes a folder to work in, and the folders of the cases that Paddle exported.
+TARGETS = {
+    "json": functools.partial(_program_target, ".json"),
+    "pdmodel": functools.partial(_program_target, ".pdmodel"),
+    "pdiparams": _pdiparams_target,
+    "saved": _saved_target,
+}
