@@ -1,0 +1,66 @@
+"""Every converter beside real Paddle, with seeded random attributes, shapes and dtypes."""
+
+import functools
+import subprocess
+from collections import defaultdict
+
+import pytest
+
+from tests.helpers import ROOT, paddle_python
+from tvm_ext.paddle import compile_model, load
+from tvm_ext.paddle.convert.registry import CONVERTERS
+
+from .draws import FAMILIES
+from .running import check_run
+
+pytestmark = pytest.mark.full
+
+DRAWS = 8
+
+
+@pytest.fixture(scope="module")
+def drawn(tmp_path_factory):
+    """`drawn(version, family)` lists the folders of the programs that Paddle accepted."""
+
+    @functools.cache
+    def export(version):
+        root = tmp_path_factory.mktemp("draws")
+        command = [paddle_python(version), "-m", "tests.paddle.export_draws", root, "0", str(DRAWS)]
+        process = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=900)
+        assert process.returncode == 0, process.stderr[-3000:]
+        return root
+
+    return lambda version, name: sorted(
+        r.parent for r in export(version).glob(f"{name}/*/run_0.npz")
+    )
+
+
+PAIRS = [(name, version) for name, (_, versions) in FAMILIES.items() for version in versions]
+
+
+@pytest.mark.parametrize(("name", "version"), PAIRS)
+def test_family(drawn, name, version):
+    folders = drawn(version, name)
+    assert len(folders) >= DRAWS // 2, "Paddle refuses most of this family"
+    for folder in folders:
+        print(load(folder))  # pytest shows it if the check fails
+        check_run(compile_model(folder), folder / "run_0.npz", 2e-5)
+
+
+def test_every_attribute_takes_several_values(drawn):
+    values = defaultdict(set)
+    for name, version in PAIRS:
+        for op in (op for folder in drawn(version, name) for op in load(folder).block.walk()):
+            for attribute, value in op.attributes.items():
+                if op.name in CONVERTERS:
+                    values[CONVERTERS[op.name].function.__qualname__, attribute].add(repr(value))
+    fixed = {
+        f"{name.removeprefix('pd_op.')}.{attribute}"
+        for name, converter in CONVERTERS.items()
+        for attribute in converter.attributes
+        if len(values[converter.function.__qualname__, attribute]) < 2
+        # A place changes no result, and collectives need a group.
+        and attribute != "place"
+        and not name.startswith("pd_op.all_")
+    }
+    assert fixed == set()
