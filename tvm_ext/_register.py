@@ -11,7 +11,7 @@ from tvm.tirx.script.builder.ir import register_script_namespace
 
 from . import errors
 from .collectives import _calls
-from .collectives._launch import abort_on_failure
+from .collectives._abort import abort_on_failure
 from .ops._intrinsic import INTRINSICS
 from .ops._table import OPERATORS
 from .relax._table import BACKWARD, FORWARD, gradient_rule

@@ -73,7 +73,7 @@ def values():
     # Each group size takes its share of the rarer integers.
     rare = ["int8", "int16", "uint8", "uint16", "uint32", "uint64"][SIZE % 3 :: 3]
     for dtype in ["bool", "int32", "int64", *rare, *FLOATS]:
-        check_values(dtype, [(7, 29), (70001,)] if dtype in FLOATS else [(7, 29)])
+        check_values(dtype, [(7, 29), (70001,)] if dtype in (*FLOATS, "int16") else [(7, 29)])
     check_values("float32", [(), (0, 3)])
 
 

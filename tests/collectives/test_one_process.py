@@ -1,3 +1,5 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 from tvm import te
@@ -6,6 +8,7 @@ import tvm_ext
 from tests.helpers import run_python
 from tests.paddle.writers import Legacy, pir_op, save_pir
 from tvm_ext import collectives, ops
+from tvm_ext.collectives import _transport
 
 
 def test_a_single_process_needs_no_mpi():
@@ -19,6 +22,15 @@ def test_a_single_process_needs_no_mpi():
         print(collectives.rank(), collectives.group_size(), sys.excepthook is hook)
     """
     assert run_python(code).splitlines() == ["[ 2 -3] [4]", "0 1 True"]
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "uint16"])
+def test_narrow_sums_are_not_left_to_mpi(dtype, monkeypatch):
+    """MPICH's wrap around, so the tests under its launcher would not show Open MPI's fault."""
+    monkeypatch.setattr(_transport, "_mpi", mock.Mock)
+    operation = _transport._builtin.__wrapped__
+    assert operation("sum", dtype)[1] is None
+    assert operation("max", dtype)[1] is not None
 
 
 def test_the_launcher_of_another_library_is_noticed():

@@ -89,7 +89,7 @@ def test_a_failed_rank_ends_the_job(before, fault, message):
         import numpy as np, tvm_ext
         total = tvm_ext.jit(tvm_ext.ops.c_allreduce_sum)
         {before}
-        if os.environ["PMI_RANK"] == "1":
+        if "1" in map(os.environ.get, ["PMI_RANK", "PMIX_RANK"]):
             {fault}
         {CALL}
         print("finished")

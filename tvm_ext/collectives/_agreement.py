@@ -14,7 +14,8 @@ from typing import Any
 
 from .. import _exit
 from ..errors import InvalidTypeError, InvalidValueError
-from ._launch import abort_job, running_mpi
+from ._abort import abort_job
+from ._launch import running_mpi
 
 _EXIT = "no call, as it is exiting"
 

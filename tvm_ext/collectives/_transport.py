@@ -37,11 +37,14 @@ def _builtin(kind: str, dtype: str) -> tuple[Any, Any]:
     # MPI has no 16-bit floats, and its MAX and MIN keep or drop a NaN by the order of the operands.
     if dtype in _HALVES or ("float" in dtype and kind in ("max", "min")):
         return datatype, None
+    if kind == "sum" and np.dtype(dtype).itemsize < 4:  # Open MPI's saturates, in vector code
+        return datatype, None
     return datatype, getattr(mpi, _LOGICAL[kind] if dtype == "bool" else kind.upper())
 
 
 @functools.cache
 def _by_numpy(kind: str, dtype: str, in_any_order: bool) -> Any:
+    """mpi4py has room for 32 such operations, and we make at most 28."""
     ufunc, element = _UFUNCS[kind], np.dtype(dtype)
 
     def combine(left: Any, right: Any, _datatype: Any) -> None:
@@ -66,7 +69,7 @@ def allreduce(comm: Any, kind: str, dtype: str, source: int, result: int, size: 
             _reduce_in_shares(comm, sent, received, datatype, _by_numpy(kind, dtype, True))
         else:
             # In rank order, so that every rank gets the same one of 0.0 and -0.0, or of two NaNs.
-            operation = _by_numpy(kind, dtype, False) if builtin is None else builtin
+            operation = _by_numpy(kind, dtype, "int" in dtype) if builtin is None else builtin
             comm.Allreduce((sent, datatype), (received, datatype), operation)
 
 
