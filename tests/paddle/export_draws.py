@@ -11,7 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-from .draws import FAMILIES, Draw
+from .choices import Draw
+from .draws import FAMILIES
 from .export import VERSION, record, save_static
 
 

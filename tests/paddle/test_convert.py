@@ -247,6 +247,19 @@ def test_an_inputs_name_never_reaches_generated_code(tmp_path):
     assert list(main.attrs["input_names"]) == [name]
 
 
+@pytest.mark.parametrize(
+    ("operator", "attributes", "expected"),
+    [
+        ("hardswish", {"threshold": 4.0, "scale": 2.0, "offset": 1.0}, [0, 1, 10]),
+        ("relu6", {"threshold": 2.0}, [0, 1, 2]),
+        ("swish", {"beta": 0.0}, [-1, 0.5, 2.5]),
+    ],
+)
+def test_attributes_that_only_older_paddles_follow(operator, attributes, expected):
+    model = compile_model(one_operation(f"pd_op.{operator}", [(1, 3)], **attributes))
+    np.testing.assert_allclose(model(np.float32([[-2, 1, 5]])), [expected])
+
+
 def test_cbrt():
     x = np.array([[-8, 0, 27]], "float32")
     y = compile_model(one_operation("pd_op.cbrt", [(1, 3)]))(x)

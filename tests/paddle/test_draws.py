@@ -16,6 +16,15 @@ from .running import check_run
 pytestmark = pytest.mark.full
 
 DRAWS = 8
+# The attributes that neither Paddle lets us vary.
+CONSTANT = {
+    "is_test",  # saving for inference sets it
+    *("dropout.p", "max.axis", "mean.axis", "min.axis"),  # now operands
+    *("relu6.threshold", "swish.beta"),  # test_convert.py has these five, which Paddle 2.6 ignores
+    *("hardswish.offset", "hardswish.scale", "hardswish.threshold"),
+    *("centre_single", "old_bounds"),  # our own: each is present or absent
+    *("full_int_array.dtype", "place"),
+}
 
 
 @pytest.fixture(scope="module")
@@ -59,8 +68,7 @@ def test_every_attribute_takes_several_values(drawn):
         for name, converter in CONVERTERS.items()
         for attribute in converter.attributes
         if len(values[converter.function.__qualname__, attribute]) < 2
-        # A place changes no result, and collectives need a group.
-        and attribute != "place"
-        and not name.startswith("pd_op.all_")
+        and attribute not in CONSTANT
+        and not name.startswith("pd_op.all_")  # collectives need a group
     }
-    assert fixed == set()
+    assert fixed - CONSTANT == set()
