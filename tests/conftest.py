@@ -4,9 +4,17 @@ import pytest
 
 from tests.helpers import paddle_python
 
-# The test processes share the cores, so TVM's idle threads must neither spin nor be pinned.
-os.environ.setdefault("TVM_THREAD_POOL_SPIN_COUNT", "0")
-os.environ.setdefault("TVM_BIND_THREADS", "0")
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_cmdline_main(config):
+    """Run the whole suite on several cores, as compiling uses only one. `-n 0` turns that off."""
+    option = config.option
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        # The workers share the cores, so TVM's idle threads must neither spin nor be pinned.
+        os.environ.setdefault("TVM_THREAD_POOL_SPIN_COUNT", "0")
+        os.environ.setdefault("TVM_BIND_THREADS", "0")
+    elif getattr(option, "numprocesses", 0) is None and not option.file_or_dir:
+        option.numprocesses, option.maxprocesses, option.dist = "auto", 4, "worksteal"
 
 
 @pytest.fixture(scope="session")

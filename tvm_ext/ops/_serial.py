@@ -20,8 +20,6 @@ OPERATOR = "tvm_ext.op"
 LOOP = "tvm_ext.loop"
 TASKS = "tasks"  # the iterations may run on different threads
 LANES = "lanes"  # the iterations may run as vector lanes, and the body holds only stores
-# Keeps a buffer off TVM's heap. Only runtime/_lowering.py adds it late enough to count.
-ON_STACK = {"disable_lower_builtin": tirx.const(True)}
 
 Buffer: TypeAlias = tirx.Var
 Index: TypeAlias = tirx.Expr | int

@@ -10,11 +10,11 @@ from tvm import tirx
 from tvm.ir.transform import Pass, Sequential
 
 from ..ops._arguments import static
-from ..ops._serial import ON_STACK
 from ..schedules._stages import find, sequence
 
 PIPELINE = "tvm_ext"  # TVM takes a pipeline only by the name that it is registered under
 
+_ON_STACK = {"disable_lower_builtin": tirx.const(True)}
 _STACK_BYTES = 4096  # for one buffer: twice the registers of AVX-512, and one workspace page
 
 
@@ -50,7 +50,7 @@ def _on_stack(alloc: tirx.AllocBuffer) -> tirx.Stmt:
     extents = [static(extent) or math.inf for extent in alloc.buffer.shape]
     size = math.prod(extents) * tvm.DataType(str(alloc.buffer.dtype)).itemsize
     small = alloc.buffer.scope() == "local" and size <= _STACK_BYTES
-    return tirx.AllocBuffer(alloc.buffer, {**alloc.annotations, **ON_STACK}) if small else alloc
+    return tirx.AllocBuffer(alloc.buffer, {**alloc.annotations, **_ON_STACK}) if small else alloc
 
 
 def _free_before_raising(block: tirx.SeqStmt) -> tirx.Stmt:

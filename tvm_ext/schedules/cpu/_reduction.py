@@ -5,7 +5,6 @@ import tvm_ffi
 from tvm import s_tir, tirx
 
 from ...ops._arguments import static
-from ...ops._serial import ON_STACK
 from .._loops import loop, nest, positions, vector, vectors_and_tail
 from .._stages import Bindings, Stage, product, sequence, uses
 from . import _cost
@@ -127,7 +126,7 @@ def _along_reduction(stage: Stage, lanes: int, pays: tirx.Expr) -> tirx.Stmt:
 
         return sequence(
             [
-                tirx.AllocBuffer(partial, ON_STACK),
+                tirx.AllocBuffer(partial),
                 vector(zero, lanes, lambda i: tirx.BufferStore(partial, neutral, [i])),
                 nest(stage.reduction[: -len(run)], at, terms),
                 *(halve(lanes >> step) for step in range(1, lanes.bit_length())),

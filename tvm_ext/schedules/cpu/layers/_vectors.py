@@ -98,8 +98,8 @@ def scratch(count: Index) -> Buffer:
 def _variables_on_stack(root: Any) -> Any:
     """`root` with each one-element local buffer made global.
 
-    TVM merges like buffers and drops their annotations, and then takes a local one from its heap.
-    Only a small global one is sure to stay on the stack, where LLVM makes it a register.
+    TVM takes a local one from its heap, unless `build` does the lowering. A small global one
+    stays on the stack under plain `tvm.compile` too, and LLVM makes it a register.
     """
     cells = [
         alloc.buffer

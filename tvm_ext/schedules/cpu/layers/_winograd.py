@@ -10,7 +10,7 @@ from tvm import tirx
 from tvm.script.ir_builder import tirx as T
 
 from ....ops._arguments import static
-from ....ops._serial import ON_STACK, Buffer, Index, int64, loop, snapshot, when
+from ....ops._serial import Buffer, Index, int64, loop, snapshot, when
 from ._convolution import Layer, Window
 from ._epilogue import Epilogue, Writer
 from ._tile import Tile
@@ -90,7 +90,7 @@ def _transform_output(m: Sequence[tirx.Expr]) -> list[tirx.Expr]:
 
 
 def _stack(count: int) -> Buffer:
-    return T.alloc_buffer((count,), "float32", scope="local", annotations=ON_STACK)
+    return T.alloc_buffer((count,), "float32", scope="local")
 
 
 def _spread(
