@@ -11,7 +11,7 @@ from tvm.script.ir_builder import tirx as T
 import tvm_ext
 from tests.gpu import needs_pocl
 from tvm_ext.ops._serial import store
-from tvm_ext.schedules._stages import with_body
+from tvm_ext.schedules._tir import with_body
 from tvm_ext.schedules.gpu._launch import blocks, built
 from tvm_ext.schedules.gpu._team import barrier
 from tvm_ext.testing import CheckError, OpSpec, _opencl, available_targets, check_op

@@ -6,8 +6,8 @@ from tvm.s_tir import meta_schedule as ms
 
 import tvm_ext
 from tvm_ext.ops._arguments import static
-from tvm_ext.schedules._stages import find
 from tvm_ext.schedules._targets import resolve_target
+from tvm_ext.schedules._tir import find
 from tvm_ext.schedules._workloads import workload_of
 from tvm_ext.tuning._store import open_store
 

@@ -4,8 +4,9 @@ from tvm import s_tir, te, tirx
 from tvm.target import Target
 
 import tvm_ext
-from tvm_ext.schedules._stages import find, top_level
+from tvm_ext.schedules._stages import top_level
 from tvm_ext.schedules._targets import resolve_target, vector_bits
+from tvm_ext.schedules._tir import find
 from tvm_ext.schedules._tuned import finished, replay
 from tvm_ext.schedules._workloads import workload_of
 from tvm_ext.tuning import space_generator

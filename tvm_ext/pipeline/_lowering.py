@@ -5,7 +5,7 @@ import tvm_ffi
 from tvm import relax
 from tvm.ir.transform import PassContext, module_pass
 
-from ..schedules._stages import find
+from ..schedules._tir import find
 
 
 @module_pass(opt_level=0, name="tvm_ext.KeepTupleFields")

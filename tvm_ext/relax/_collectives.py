@@ -12,7 +12,7 @@ from ..collectives._calls import ALLGATHER, RETURNING
 from ..errors import UnsupportedError
 from ..ops._serial import OPERATOR
 from ..ops._table import OPERATORS
-from ..schedules._stages import find, substitute
+from ..schedules._tir import find, substitute
 from ._operator import RelaxOperator
 
 _NAMES = {name for name, entry in OPERATORS.items() if entry.collective}

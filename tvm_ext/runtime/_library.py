@@ -12,8 +12,8 @@ from tvm.support import cc
 
 from ..errors import SetupError, WriteError
 from . import _cuda
+from ._contents import Contents, release, set_aside
 from ._lock import COMPILING
-from ._saved_files import Contents, release, set_aside
 
 _CHATTER = re.compile(rb"executable\.cc:\d+: Warning: Scope (Saving|Loaded):")
 

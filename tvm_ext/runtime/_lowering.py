@@ -10,7 +10,7 @@ from tvm import tirx
 from tvm.ir.transform import Pass, Sequential
 
 from ..ops._arguments import static
-from ..schedules._stages import find, sequence
+from ..schedules._tir import find, sequence
 
 PIPELINE = "tvm_ext"  # TVM takes a pipeline only by the name that it is registered under
 

@@ -1,18 +1,14 @@
-"""Writing a file whole or not at all, and keeping large contents out of memory."""
+"""Writing a file whole or not at all."""
 
 import contextlib
-import mmap
 import os
 import secrets
 import shutil
-import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, BinaryIO, TypeAlias
+from typing import Any, BinaryIO
 
 from ..errors import InvalidTypeError, InvalidValueError, MissingFileError, WriteError
-
-Contents: TypeAlias = bytes | mmap.mmap
 
 _DESCRIPTORS = "/proc/self/fd"
 
@@ -67,20 +63,3 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     finally:
         with contextlib.suppress(OSError):
             draft.unlink()
-
-
-def set_aside(pieces: Callable[[], Iterable[bytes]]) -> Contents:
-    """`pieces()` end to end, mapped from a nameless file so that they take no memory until read."""
-    try:
-        with tempfile.TemporaryFile() as file:
-            file.writelines(pieces())
-            file.flush()
-            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if file.tell() else b""
-    except OSError:  # no room, or nowhere to write
-        return b"".join(pieces())
-
-
-def release(contents: Contents) -> None:
-    """Give back the memory that reading `contents` took. They can still be read."""
-    if isinstance(contents, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
-        contents.madvise(mmap.MADV_DONTNEED)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tvm import tirx
 
-from ..schedules._stages import simplify, substitute
+from ..schedules._tir import simplify, substitute
 
 Shapes = tuple[tuple[int, ...], ...]
 

@@ -2,7 +2,7 @@
 
 from tvm import tirx
 
-from ._stages import substitute
+from ._tir import substitute
 
 
 def any_alignment(func: tirx.PrimFunc) -> tirx.PrimFunc:

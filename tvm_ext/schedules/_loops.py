@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from tvm import tirx
 
 from ..ops._arguments import static
-from ._stages import Axis, Bindings, is_constant, sequence
+from ._stages import Axis
+from ._tir import Bindings, is_constant, sequence
 
 Body = Callable[[tirx.Expr], tirx.Stmt]
 

@@ -17,58 +17,26 @@ from tvm import s_tir, tirx
 
 from ..ops._intrinsic import nesting
 from ..ops._serial import OPERATOR
+from ._tir import (
+    Access,
+    Bindings,
+    accesses,
+    find,
+    is_constant,
+    keep_shape,
+    renewed,
+    sequence,
+    simplify,
+    substitute,
+    uses,
+    with_body,
+)
 from .inline import inline_all
-
-Bindings = dict[tirx.Var, tirx.Expr]
 
 
 class Axis(NamedTuple):
     var: tirx.Var
     extent: tirx.Expr
-
-
-class Access(NamedTuple):
-    buffer: tirx.Var
-    indices: Sequence[tirx.Expr]
-
-
-def find(root: Any, kind: type | tuple[type, ...]) -> list[Any]:
-    """Every node of `kind` under `root`."""
-    found: list[Any] = []
-    tvm_ffi.structural_walk(root, (kind, found.append))
-    return found
-
-
-def substitute(root: Any, bindings: Bindings) -> Any:
-    return tvm_ffi.structural_map(root, (tirx.Var, lambda var: bindings.get(var, var)))
-
-
-def renewed(stmt: tirx.Stmt) -> Any:
-    """A copy of `stmt` that defines variables of its own, so that both may stand in a function."""
-    defined = [node.loop_var for node in find(stmt, tirx.For)]
-    defined += [node.var for node in find(stmt, (tirx.Bind, tirx.Let))]
-    defined += [node.buffer for node in find(stmt, tirx.AllocBuffer)]
-    for block in find(stmt, s_tir.SBlock):
-        defined += [*(axis.var for axis in block.iter_vars), *block.alloc_buffers]
-    return substitute(stmt, {var: tirx.Var(var.name, var.ty) for var in defined})
-
-
-def uses(root: Any, var: tirx.Var) -> bool:
-    return any(var.same_as(other) for other in find(root, tirx.Var))
-
-
-def accesses(root: Any) -> list[Access]:
-    """The stores under `root`, and then the loads."""
-    stores = [Access(store.buffer, store.indices) for store in find(root, tirx.BufferStore)]
-    return stores + [Access(load.source, load.indices) for load in find(root, tvm.ir.TensorLoad)]
-
-
-def simplify(expr: tirx.Expr) -> tirx.Expr:
-    return expr if isinstance(expr, tirx.IntImm) else tvm.sym.Analyzer().simplify(expr)
-
-
-def is_constant(expr: tirx.Expr | None, *values: int) -> bool:
-    return isinstance(expr, tirx.IntImm) and expr.value in values
 
 
 def product(axes: Sequence[Axis]) -> tirx.Expr:
@@ -77,16 +45,6 @@ def product(axes: Sequence[Axis]) -> tirx.Expr:
 
 
 _ONE = tirx.const(1, "int32")
-
-
-def sequence(stmts: Sequence[tirx.Stmt]) -> tirx.Stmt:
-    flat = [inner for stmt in stmts for inner in tirx.stmt_list(stmt)]
-    flat = [
-        stmt
-        for stmt in flat
-        if not (isinstance(stmt, tirx.Evaluate) and is_constant(stmt.value, 0))
-    ]
-    return tirx.stmt_seq(*flat) if flat else tirx.Evaluate(0)
 
 
 @dataclass(frozen=True)
@@ -297,22 +255,6 @@ def top_level(func: tirx.PrimFunc) -> list[tirx.Stmt]:
     return list(tirx.stmt_list(func.body.block.body))
 
 
-def with_body(realize: s_tir.SBlockRealize, body: tirx.Stmt) -> s_tir.SBlockRealize:
-    old = realize.block
-    block = s_tir.SBlock(
-        old.iter_vars,
-        old.reads,
-        old.writes,
-        old.name_hint,
-        body,
-        old.init,
-        old.alloc_buffers,
-        old.match_buffers,
-        old.annotations,
-    )
-    return s_tir.SBlockRealize(realize.iter_values, realize.predicate, block)
-
-
 def inlined(func: tirx.PrimFunc) -> tirx.PrimFunc:
     """`func` with all that pays inlined. A reduction keeps its own stage, and so its vectors."""
     if func.body.block.name_hint != "root":  # TE leaves a lone extern without a root around it
@@ -334,16 +276,3 @@ def rewrite(func: tirx.PrimFunc, rewrite_one: Callable[[tirx.Stmt], tirx.Stmt]) 
     stmts = [keep_shape(buffer) for buffer in func.body.block.alloc_buffers]
     stmts += [rewrite_one(stmt) for stmt in top_level(func)]
     return s_tir.Schedule(func.with_body(with_body(func.body, sequence(stmts))))
-
-
-def keep_shape(buffer: tirx.Var) -> tirx.Stmt:
-    """A read that lowering drops, but only after it has kept `buffer` from being compacted.
-
-    TVM shrinks a buffer to the region that it finds accessed. For fused symbolic loops that region
-    is a formula which is no smaller, hides that accesses are contiguous, and divides by extents
-    that may be 0. An index that depends on data makes TVM give up.
-    """
-    unknown = tirx.BufferLoad(buffer, [tirx.const(0, str(dim.ty)) for dim in buffer.shape])
-    if tvm.DataType(str(buffer.dtype)).lanes > 1:
-        return tirx.Evaluate(unknown)
-    return tirx.Evaluate(tirx.BufferLoad(buffer, [unknown.astype(dim.ty) for dim in buffer.shape]))

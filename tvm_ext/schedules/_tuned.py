@@ -21,8 +21,9 @@ from ._database import (
     read_lines,
     read_manifest,
 )
-from ._stages import is_kernel, sequence, top_level, with_body
+from ._stages import is_kernel, top_level
 from ._targets import is_cpu, vector_bits
+from ._tir import sequence, with_body
 from ._workloads import choices_of, fingerprint, is_open, layer_workload, named_like, workload_of
 from .cpu._kernels import schedule_kernel
 from .cpu.layers._windowed import Choices, Windowed

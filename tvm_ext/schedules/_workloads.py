@@ -7,7 +7,8 @@ import tvm
 import tvm_ffi
 from tvm import s_tir, tirx
 
-from ._stages import find, has_stages, inlined
+from ._stages import has_stages, inlined
+from ._tir import find
 from .cpu.layers._windowed import KEY, Choices
 
 _INDEX_TYPES = ("int32", "int64")

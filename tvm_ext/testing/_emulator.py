@@ -23,8 +23,8 @@ from ..errors import InvalidValueError
 from ..ops._serial import size
 from ..runtime._compile import compile_scheduled
 from ..runtime._lowering import pipeline
-from ..schedules._stages import accesses, find, sequence
 from ..schedules._targets import is_cpu
+from ..schedules._tir import accesses, find, sequence
 from ..schedules.gpu._limits import launch_fault
 from ._opencl import Program
 

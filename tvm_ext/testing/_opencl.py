@@ -16,7 +16,7 @@ from tvm import tirx
 from tvm.target import Target
 
 from ..errors import SetupError, UnsupportedError
-from ..schedules._stages import find, substitute
+from ..schedules._tir import find, substitute
 from ._opencl_half import HALF_LIBRARY
 
 # Optimized, PoCL gets a loop with barriers wrong if a thread's branch comes just before it. It also

@@ -11,7 +11,8 @@ from tvm.target import Target
 from ..ops._arguments import ALL_DTYPES, static
 from ..pipeline import fused_kernels
 from ..runtime._build import has_relax
-from ..schedules._stages import find, has_stages
+from ..schedules._stages import has_stages
+from ..schedules._tir import find
 from ..schedules._workloads import fingerprint, is_open, layer_workload, workload_of
 from ..schedules.cpu.layers._windowed import KEY, Choices, Windowed
 

@@ -13,8 +13,9 @@ from tvm.target import Target
 from ..errors import UnsupportedError
 from ..ops._arguments import static
 from ..ops._serial import OPERATOR
-from ..schedules._stages import as_stage, find, product, top_level
+from ..schedules._stages import as_stage, product, top_level
 from ..schedules._targets import TargetLike, is_cpu, resolve_target, vector_bits
+from ..schedules._tir import find
 from ..schedules.cpu._cost import lanes
 from ..schedules.cpu._spatial import can_vectorize
 from ..schedules.inline import InlineError, _state, checked_reverse_compute_inline

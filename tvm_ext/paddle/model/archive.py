@@ -24,7 +24,8 @@ import numpy as np
 
 from ...errors import Error, InvalidValueError, MissingFileError, UnsupportedError
 from ...runtime._constants import block_of
-from ...runtime._saved_files import Contents, release, replacing, set_aside
+from ...runtime._contents import Contents, release, set_aside
+from ...runtime._saved_files import replacing
 from ..formats import pdiparams, pir, pir_writer
 from ..formats.files import blame, check_not_impostor
 from ..formats.loader import MAX_PROGRAM_BYTES, weight_types

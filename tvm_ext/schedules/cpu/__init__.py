@@ -4,8 +4,9 @@ from tvm import s_tir, tirx
 from tvm.s_tir.dlight import ScheduleRule
 from tvm.target import Target
 
-from .._stages import as_stage, has_stages, inlined, is_empty, is_kernel, rewrite, sequence
+from .._stages import as_stage, has_stages, inlined, is_empty, is_kernel, rewrite
 from .._targets import is_cpu, vector_bits
+from .._tir import sequence
 from ._kernels import schedule_kernel
 from ._reduction import schedule_reduction
 from ._spatial import schedule_spatial

@@ -5,7 +5,7 @@ from tvm import s_tir, tirx
 
 from ...ops._serial import LANES, LOOP, TASKS, int64, size
 from .._loops import loop, vector, vectors_and_tail
-from .._stages import accesses, renewed, substitute, with_body
+from .._tir import accesses, renewed, substitute, with_body
 from . import _cost
 from ._threads import choose
 

@@ -6,7 +6,8 @@ from tvm import s_tir, tirx
 
 from ...ops._arguments import static
 from .._loops import loop, nest, positions, vector, vectors_and_tail
-from .._stages import Bindings, Stage, product, sequence, uses
+from .._stages import Stage, product
+from .._tir import Bindings, sequence, uses
 from . import _cost
 from ._spatial import can_vectorize
 from ._threads import share

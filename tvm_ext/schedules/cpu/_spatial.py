@@ -5,7 +5,8 @@ from tvm import tirx
 from ...ops._arguments import static
 from ...ops._intrinsic import nesting
 from .._loops import loop, nest, positions, vector, vectors_and_tail
-from .._stages import Axis, Bindings, Stage, find, is_constant, product, simplify
+from .._stages import Axis, Stage, product
+from .._tir import Bindings, find, is_constant, simplify
 from . import _cost
 from ._threads import share
 

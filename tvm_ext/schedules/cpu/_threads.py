@@ -6,7 +6,8 @@ from tvm import tirx
 
 from ...ops._arguments import static
 from .._loops import loop, nest, positions
-from .._stages import Axis, Bindings, is_constant, product, substitute
+from .._stages import Axis, product
+from .._tir import Bindings, is_constant, substitute
 
 # (positions on the outer axes, first index of the piece, its length) -> the loops over the piece
 Piece = Callable[[Bindings, tirx.Expr, tirx.Expr], tirx.Stmt]

@@ -7,18 +7,9 @@ from tvm.target import Target
 
 from ...ops._collectives import HOST
 from ...ops._serial import OPERATOR
-from .._stages import (
-    as_stage,
-    find,
-    has_stages,
-    inlined,
-    is_empty,
-    is_kernel,
-    rewrite,
-    sequence,
-    with_body,
-)
+from .._stages import as_stage, has_stages, inlined, is_empty, is_kernel, rewrite
 from .._targets import is_gpu
+from .._tir import find, sequence, with_body
 from ._checks import emit_checked, emit_serial
 from ._dlight import Dlight
 from ._kernels import emit_kernel

@@ -8,7 +8,8 @@ from tvm import tirx
 from tvm.script.ir_builder import tirx as T
 
 from ...ops._serial import Buffer, int64, store
-from .._stages import Axis, find, is_constant, sequence, substitute, uses
+from .._stages import Axis
+from .._tir import find, is_constant, sequence, substitute, uses
 from ._launch import each_thread
 from ._spatial import iterations, position
 

@@ -8,8 +8,9 @@ from tvm.target import Target
 
 from ...ops._arguments import static
 from ...ops._intrinsic import nesting
-from .._stages import as_stage, find, has_stages, top_level
+from .._stages import as_stage, has_stages, top_level
 from .._targets import is_gpu
+from .._tir import find
 from ..inline import guard_reverse_compute_inline
 from ._limits import launch_fault
 from ._literals import exact_doubles

@@ -9,7 +9,7 @@ from tvm.script.ir_builder import tirx as T
 
 from ...ops._guards import CHECK
 from ...ops._serial import LOOP, OPERATOR, TASKS
-from .._stages import substitute
+from .._tir import substitute
 from ._bipartite_match import emit_bipartite_match
 from ._box_clip import emit_box_clip
 from ._checks import emit_check, emit_checked, emit_serial

@@ -8,7 +8,7 @@ from tvm.script.ir_builder import IRBuilder
 from tvm.script.ir_builder import tirx as T
 
 from ...ops._serial import Index, int64, when
-from .._stages import is_constant, simplify
+from .._tir import is_constant, simplify
 
 # Enough warps to hide memory latency, and few enough that several blocks share a multiprocessor.
 # It is also the most that every GPU target of TVM's allows.

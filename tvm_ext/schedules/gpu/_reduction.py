@@ -7,7 +7,8 @@ from tvm.script.ir_builder import tirx as T
 from ...ops._arguments import static
 from ...ops._serial import Variable, store, when
 from .._loops import nest
-from .._stages import Stage, substitute, uses
+from .._stages import Stage
+from .._tir import substitute, uses
 from ._launch import THREADS, WARP, blocks, each_thread, share
 from ._spatial import iterations, position
 from ._team import Values, reduce

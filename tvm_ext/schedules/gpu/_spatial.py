@@ -9,7 +9,8 @@ from tvm.script.ir_builder import tirx as T
 
 from ...ops._arguments import static
 from ...ops._serial import Buffer, int64, size, store, when
-from .._stages import Axis, Bindings, Stage, is_constant, simplify, substitute
+from .._stages import Axis, Stage
+from .._tir import Bindings, is_constant, simplify, substitute
 from ._launch import coordinates, each_thread
 from ._vectors import VECTOR_BYTES, Span, each_lane, is_dense, item_bytes
 

@@ -12,7 +12,7 @@ from tvm import tirx
 from tvm.script.ir_builder import tirx as T
 
 from ...ops._serial import Buffer, int64, size, store, when
-from .._stages import simplify
+from .._tir import simplify
 
 VECTOR_BYTES = 16
 

@@ -9,8 +9,8 @@ from tvm.target import Target
 
 from ....ops._arguments import static
 from ....ops._serial import Buffer, Index, int64, serial_kernel, snapshot
-from ..._stages import find, is_constant, keep_shape, substitute
 from ..._targets import vector_bits
+from ..._tir import find, is_constant, keep_shape, substitute
 
 # Between the layers of a network the pool's threads are awake, and a launch costs about 2 us.
 _THREADED_OPERATIONS = 2**17
