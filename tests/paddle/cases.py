@@ -429,6 +429,12 @@ def maxima(p, x):
     ]
 
 
+def global_maxima(p, x, adaptive):
+    options = {"ksize": [2, 2], "strides": [2, 2], "paddings": [1, 1], "global_pooling": True}
+    options |= {"adaptive": adaptive} | ({} if is_legacy(p) else {"ceil_mode": False})
+    return operator(p, "max_pool2d_with_index", {"X": x}, ["Out", "Mask:int32"], **options)
+
+
 def volumes(p, x):
     f = p.nn.functional
     return [
@@ -491,6 +497,17 @@ case("layer_norm_float64", layer_norms, (2, 4, 5), dtype="float64")
 case("lookups", lookups, (-2, 9), dtype="int64")
 case("maxima", maxima, (1, 2, 8, 9))
 case("maxima_open", maxima, (-1, 2, -7, -6))
+case(
+    "maxima_global",
+    lambda p, x: global_maxima(p, x, True) + global_maxima(p, x, False),
+    (1, 2, 3, 4),
+)
+case(
+    "maxima_of_nothing",
+    lambda p, x: p.nn.functional.max_pool2d(x, [1, 2], [1, 2], [0, 1], True, ceil_mode=True)[1],
+    (1, 1, 2, 7),
+    versions=(3,),
+)
 case("volumes", volumes, (1, 3, -4, 5, 6))
 
 

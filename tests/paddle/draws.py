@@ -541,16 +541,17 @@ def box_clip(p, d):
     return operator(p, "box_clip", {"Input": boxes, "ImInfo": info}, ["Output"])
 
 
-@family()
-def box_coder(p, d):
-    dtype, encode, axis, how = d.choice(FLOATS), d.flag(), d.randint(0, 1), d.randrange(3)
+@family("encode", "decode")
+def box_coder(p, d, kind):
+    dtype, encode, axis, how = d.choice(FLOATS), kind == "encode", d.randint(0, 1), d.randrange(3)
+    dtype = dtype if encode or how != 1 else "float32"  # Paddle would read the list as float64
     shape = d.ints(2, 1, 5)
     count = shape[1 if encode or axis == 0 else 0]
     targets = d.boxes(shape[:1], dtype) if encode else d.values([*shape, 4], dtype, -1, 1)
     inputs = {"PriorBox": d.input(p, d.boxes([count], dtype))}
     inputs["PriorBoxVar"] = d.tensor(p, [count, 4], dtype, low=0.1, high=1) if how == 0 else None
     inputs["TargetBox"] = d.input(p, targets, [0.3] * (targets.ndim - 1) + [0])
-    options = {"code_type": f"{'en' if encode else 'de'}code_center_size"}
+    options = {"code_type": f"{kind}_center_size"}
     options |= {"box_normalized": d.flag(), "axis": axis}
     options["variance"] = [d.uniform(0.1, 1) for _ in range(4 * (how == 1))]
     return operator(p, "box_coder", inputs, ["OutputBox"], **options)

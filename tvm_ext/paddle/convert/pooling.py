@@ -183,7 +183,8 @@ def max_pool2d_with_index(
     sizes = ctx.shape(x)[2:]
     _check_not_empty(ctx, sizes)
     if global_pooling:
-        kernel_size, adaptive = (1, 1), True
+        # One bin, or as in pool2d a bin of every pixel if it is adaptive too.
+        kernel_size, strides, paddings, adaptive = (1, 1), (1, 1), (0, 0), not adaptive
     windows.check_positive("kernel_size", kernel_size)
     if not adaptive:
         windows.check_positive("strides", strides)
@@ -209,7 +210,11 @@ def max_pool2d_with_index(
             flat = tirx.Cast("int32", source[2] * x.shape[3] + source[3])
             return tirx.Select(x(*source) >= best(*index), flat, none)
 
-        return _reduce(x, bins(x), te.min, none, place)
+        first = _reduce(x, bins(x), te.min, none, place)
+        # With ceil_mode, a last bin may lie wholly in the padding.
+        return te.compute(
+            first.shape, lambda *i: tirx.Select(first(*i) < none, first(*i), -1), name="pool_mask"
+        )
 
     best = ctx.builder.emit_te(pool, x)
     return best, ctx.builder.emit_te(pool_index, x, best)
