@@ -50,7 +50,7 @@ def test_imports_go_one_way():
 def test_reading_a_paddle_program_takes_no_tvm(folder):
     names = {
         name
-        for path in (ROOT / "tvm_ext" / "paddle" / folder).glob("*.py")
+        for path in (ROOT / "tvm_ext" / "paddle" / folder).rglob("*.py")
         for name in imports(path)
     }
     assert names

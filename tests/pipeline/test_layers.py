@@ -85,6 +85,14 @@ def test_depthwise(seed):
     )
 
 
+def test_two_channels_at_an_open_size():
+    def body(x, w):
+        y = nn.max_pool2d(nn.conv2d(x, w(2, 1, 1, 1), groups=2), 2)
+        return op.mean(nn.conv2d(y, w(2, 2, 1, 1)), [2, 3], keepdims=True)
+
+    check(body, (1, 2, 5, 11), declared=(N, 2, H, W))
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_transposed_convolution(seed):
     pick = draw(seed)

@@ -29,8 +29,11 @@ class Machine(NamedTuple):
         return Machine(bits // 32, 16 if is_x86 and bits < 512 else 32)
 
     def width(self, channels: int) -> int:
-        """The widest vector that `channels` can fill."""
-        return min(self.lanes, 1 << channels.bit_length() - 1)
+        """The widest vector that `channels` can fill.
+
+        It is never 2: TVM may give such a variable the storage of an int64, and then fails.
+        """
+        return min(self.lanes, 1 << channels.bit_length() - 1) if channels >= 4 else 1
 
 
 def ceil_div(a: Any, b: int) -> Any:
