@@ -124,6 +124,12 @@ def test_only_the_layers_and_a_transpose_at_each_end_are_left(network, layers):
     assert made == [*layers, "transpose", "transpose1"]
 
 
+@pytest.mark.parametrize("target", ["llvm", "cuda"])
+def test_a_module_with_no_kernel_needs_no_c_compiler(target):
+    executable = tvm_ext.build(module(lambda x: x, ((3,), "float32")), target)
+    assert [code.kind for code in executable.mod.imports] == ["llvm"]
+
+
 def test_an_empty_batch():
     executable = tvm_ext.build(
         module(lambda x: squeeze_and_excite(x, Weights()), (OPEN, "float32"))

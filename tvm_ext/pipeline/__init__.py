@@ -14,7 +14,7 @@ from ._channels_last import channels_last
 from ._constants import fold_weights
 from ._fusion import release_empty_groups
 from ._layers import Chooser
-from ._lowering import finish_host_functions, keep_tuple_fields
+from ._lowering import ensure_code, finish_host_functions, keep_tuple_fields
 from ._vector_math import vector_math
 
 __all__ = ["get_pipeline"]
@@ -62,6 +62,7 @@ def _passes(target: Target, database: DatabaseLike | None) -> list[Pass]:
         # Memory planning, and lowering for the virtual machine.
         relax.get_pipeline("default_build"),
         keep_tuple_fields,
+        ensure_code,
         finish_host_functions,
     ]
 

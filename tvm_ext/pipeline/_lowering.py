@@ -2,7 +2,7 @@
 
 import tvm
 import tvm_ffi
-from tvm import relax
+from tvm import relax, tirx
 from tvm.ir.transform import PassContext, module_pass
 
 from ..schedules._tir import find
@@ -49,4 +49,18 @@ def finish_host_functions(mod: tvm.IRModule, _: PassContext) -> tvm.IRModule:
     for name, func in list(mod.functions_items()):
         if func.attrs.get("tirx.is_host_func"):
             mod[name] = func.with_attr("tirx.is_scheduled", True)
+    return mod
+
+
+@module_pass(opt_level=0, name="tvm_ext.EnsureCode")
+def ensure_code(mod: tvm.IRModule, _: PassContext) -> tvm.IRModule:
+    """Give a module that has no kernel an empty one.
+
+    TVM would link an empty C source instead, and then need a C compiler to run it.
+    """
+    if any(isinstance(func, tirx.PrimFunc) for func in mod.functions.values()):
+        return mod
+    mod, name = mod.clone(), "tvm_ext_nothing"
+    attrs = {"global_symbol": name, "tirx.is_host_func": True}
+    mod[name] = tirx.PrimFunc([], tirx.Evaluate(0)).with_attr(attrs)
     return mod
