@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+import tvm_ext
 from tvm_ext.paddle import compile_model
 
 from .writers import pir_op, save_pir
@@ -17,15 +18,11 @@ def test_the_operator_table_is_current():
     assert script["TABLE"].search(PAGE)[0] == script["table"](), "run scripts/paddle_table.py"
 
 
-def test_the_snippets_run(tmp_path, monkeypatch):
+def test_the_example_converter_gives_the_right_answer(tmp_path):
+    page = (ROOT / "docs" / "extending.md").read_text(encoding="utf-8")
+    exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[-1], {"tvm_ext": tvm_ext})
     shape = [-1, 3, 224, 224]
-    data = pir_op("1.data", [], {1: shape}, name="x")
-    fetch = pir_op("1.fetch", [2], {}, name="y")
-    (tmp_path / "model").mkdir()
-    save_pir(tmp_path / "model", [data, pir_op("1.relu", [1], {2: shape}), fetch])
-    monkeypatch.chdir(tmp_path)
-    exec("\n".join(re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)), {})
-
+    data, fetch = pir_op("1.data", [], {1: shape}, name="x"), pir_op("1.fetch", [2], {}, name="y")
     stanh = pir_op("1.stanh", [1], {2: shape}, scale_a=0.5, scale_b=2.0)
     x = np.ones((1, 3, 224, 224), "float32")
     y = compile_model(save_pir(tmp_path, [data, stanh, fetch]))(x=x)

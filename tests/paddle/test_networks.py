@@ -1,4 +1,4 @@
-"""Whole models, beside Paddle's own answers. `pytest -m full -s` prints the errors."""
+"""Whole models, beside Paddle's own answers. `pytest -m full -rP` prints the errors."""
 
 import subprocess
 import sys
