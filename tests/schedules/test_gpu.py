@@ -24,7 +24,7 @@ QUICK = {"broadcast", "row_max", "softmax", "dense", "extern", "to_int8"}
 
 def assert_runs(func, inputs, want, **bounds):
     for kernel in emulate_kernel(tvm_ext.schedule(func, CUDA)).values():
-        got = np.full_like(want, 77)
+        got = np.full_like(want, 77, order="C")
         kernel(inputs, [got])
         np.testing.assert_allclose(got, want, **bounds)
 

@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import math
 import re
 import threading
 import warnings
@@ -58,9 +57,9 @@ def has_pocl() -> bool:
 
 
 def _exact(constant: tirx.FloatImm) -> tirx.Expr:
-    """TVM writes an OpenCL float with 7 digits, so we write its bits."""
+    """TVM writes an OpenCL float with 7 digits, and any infinity as a float32, so we write its bits."""
     dtype = str(constant.ty)
-    if not math.isfinite(constant.value) or dtype == "float16":
+    if dtype == "float16":
         return constant
     bits = np.array(constant.value, dtype).view(dtype.replace("float", "int")).item()
     name = "as_float" if dtype == "float32" else "as_double"
