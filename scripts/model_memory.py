@@ -42,8 +42,8 @@ def main():
     open_model = opener(args.model)
     before = mebibytes("VmRSS")
     model = open_model()
-    for call in range(max(args.widths, 10)):
-        model(np.ones((*args.shape[:-1], args.shape[-1] + call % args.widths), "float32"))
+    for call in range(max(2 * args.widths, 10)):  # each size twice, as a repeated one is pooled
+        model(np.ones((*args.shape[:-1], args.shape[-1] + call // 2 % args.widths), "float32"))
     now, peak = (mebibytes(field) - before for field in ("VmRSS", "VmHWM"))
     print(f"{now:.0f} MiB now, {peak:.0f} at the peak")
 
