@@ -57,7 +57,7 @@ def has_pocl() -> bool:
 
 
 def _exact(constant: tirx.FloatImm) -> tirx.Expr:
-    """TVM writes an OpenCL float with 7 digits, and any infinity as a float32, so we write its bits."""
+    """Its bits, as TVM writes an OpenCL float with 7 digits, and any infinity as a float32."""
     dtype = str(constant.ty)
     if dtype == "float16":
         return constant
