@@ -26,6 +26,13 @@ def static(extent: tirx.Expr | int) -> int | None:
     return int(extent) if isinstance(extent, int | tirx.IntImm) else None
 
 
+def same_extent(a: tirx.Expr | int, b: tirx.Expr | int) -> bool:
+    """Whether two extents are equal whatever their variables turn out to be."""
+    if static(a) is not None or static(b) is not None:
+        return static(a) == static(b)
+    return bool(tvm.sym.Analyzer().can_prove_equal(a, b))
+
+
 def show_shape(shape: Sequence[tirx.Expr]) -> str:
     return "[" + ", ".join(str(dim if static(dim) is None else int(dim)) for dim in shape) + "]"
 

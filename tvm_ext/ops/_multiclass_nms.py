@@ -148,6 +148,13 @@ def suppresses(iou: tirx.Expr, threshold: tirx.Expr) -> tirx.Expr:
     return tirx.any(iou > threshold, tirx.isnan(iou))
 
 
+def lower_threshold(how: Suppression, threshold: Variable) -> None:
+    """What keeping a box does to the threshold."""
+    if how.nms_eta < 1:
+        with when(threshold.value > 0.5):
+            threshold.value *= tirx.const(how.nms_eta, dtype_of(threshold.value))
+
+
 def _suppress_class(
     how: Suppression,
     group: tirx.Var,
@@ -187,9 +194,7 @@ def _suppress_class(
             for k, value in enumerate(box):
                 store(kept_boxes, [group, k, count.value], value)
             count.value += 1
-            if how.nms_eta < 1:
-                with when(threshold.value > 0.5):
-                    threshold.value *= tirx.const(how.nms_eta, dtype)
+            lower_threshold(how, threshold)
     store(kept_count, [group], count.value)
 
 

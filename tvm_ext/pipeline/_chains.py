@@ -6,21 +6,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import tvm
 from tvm import relax, tirx
 
-from ..ops._arguments import static
+from ..ops._arguments import same_extent, static
 from ..schedules.cpu.layers._epilogue import ACTIVATIONS, Operand, Result, Step
 from ._graph import Shape, array_of, operator_of, shape_of
 
 _BINARY = ("add", "subtract", "multiply", "divide", "maximum", "minimum")
 _MAX_LENGTH = 24  # an epilogue is repeated for each vector of a tile
-
-
-def same_extent(a: tirx.Expr, b: tirx.Expr) -> bool:
-    if static(a) is not None or static(b) is not None:
-        return static(a) == static(b)
-    return bool(tvm.sym.Analyzer().can_prove_equal(a, b))
 
 
 def as_step(binding: relax.Binding) -> tuple[str, list[Any]] | None:

@@ -5,9 +5,9 @@ from typing import Any
 
 from tvm import relax
 
+from ..ops._arguments import same_extent
 from ..ops._serial import int64
 from ..schedules.cpu.layers import _streaming
-from ._chains import same_extent
 from ._graph import Shape, operator_of, shape_of
 from ._layers import is_image
 from ._layout import TO_FIRST, TO_LAST, Extents, Layout, dims

@@ -54,8 +54,9 @@ class Request(NamedTuple):
             () if weight is None else weight.shape,
             groups,
             self.channels_first,
+            isinstance(weight, Late),
         )
-        return layer.layer(weight, bias, {} if isinstance(weight, Late) else self.choose(layer))
+        return layer.layer(weight, bias, self.choose(layer))
 
 
 class Anchor(NamedTuple):

@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 from tvm import relax, tirx
 
-from ..ops._arguments import static
+from ..ops._arguments import same_extent, static
 from ..ops._serial import int64
 from ..schedules.cpu.layers._convolution import Layer
 from ..schedules.cpu.layers._packing import Packing
 from ..schedules.cpu.layers._vectors import Machine
-from ._chains import same_extent
 from ._graph import Block, Shape, array_of
 
 TO_LAST, TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)

@@ -11,21 +11,12 @@ import tvm_ffi
 from tvm import relax, te
 
 from ...errors import InvalidValueError, UnsupportedError
+from ...ops._arguments import same_extent
 from ..ir import Operation, TensorType, Value
 from ..ir.printer import escape
 from ..ir.types import DTYPES, MAX_ELEMENTS, check_extents
 from . import guards
-from .extents import (
-    Condition,
-    Extent,
-    equal,
-    greatest,
-    holds,
-    is_plain,
-    is_unwieldy,
-    same_extent,
-    simplified,
-)
+from .extents import Condition, Extent, equal, greatest, holds, is_plain, is_unwieldy, simplified
 from .folding import Folder
 
 # A shape, or a list of axes or bounds: one tensor, or a list of tensors of one element.

@@ -7,6 +7,8 @@ from typing import Any
 import tvm
 from tvm import tirx
 
+from ...ops._arguments import same_extent
+
 # A Python int, or an int64 expression of the open dimensions.
 Extent = Any
 # A Python bool, or a comparison of extents.
@@ -48,13 +50,6 @@ def equal(a: Extent, b: Extent) -> Condition:
 def differ(a: Extent, b: Extent) -> Condition:
     same = equal(a, b)
     return not same if isinstance(same, bool) else tirx.Not(same)
-
-
-def same_extent(a: Extent, b: Extent) -> bool:
-    """Whether two extents are equal whatever the open dimensions turn out to be."""
-    if isinstance(a, int) or isinstance(b, int):
-        return isinstance(a, int) and isinstance(b, int) and a == b
-    return bool(tvm.sym.Analyzer().can_prove_equal(a, b))
 
 
 def select(condition: Condition, yes: Extent, no: Extent) -> Extent:

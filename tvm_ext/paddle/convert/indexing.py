@@ -7,8 +7,9 @@ from typing import NamedTuple
 from tvm import relax, te, tirx
 
 from ...errors import InvalidValueError
+from ...ops._arguments import same_extent
 from .context import Context, Operand, normalize_axis
-from .extents import Extent, equal, greatest, least, same_extent, select, simplified
+from .extents import Extent, equal, greatest, least, select, simplified
 from .folding import constant
 from .registry import register_converter
 

@@ -13,9 +13,10 @@ import numpy as np
 from tvm import relax, te, tirx
 
 from ...errors import InvalidValueError
+from ...ops._arguments import same_extent
 from . import windows
 from .context import Context, Operand, check_choice
-from .extents import Extent, equal, expression, same_extent
+from .extents import Extent, equal, expression
 from .folding import constant
 from .registry import register_converter
 

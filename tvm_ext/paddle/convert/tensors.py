@@ -6,19 +6,9 @@ from collections.abc import Sequence
 from tvm import relax, te, tirx
 
 from ...errors import InvalidValueError
+from ...ops._arguments import same_extent
 from .context import Context, Operand, normalize_axis
-from .extents import (
-    Extent,
-    cancel,
-    differ,
-    equal,
-    expression,
-    greatest,
-    is_plain,
-    same_extent,
-    select,
-    show,
-)
+from .extents import Extent, cancel, differ, equal, expression, greatest, is_plain, select, show
 from .registry import register_converter
 
 

@@ -6,7 +6,7 @@ from tvm import tirx
 from tvm.script.ir_builder import tirx as T
 
 from ...ops._guards import equal
-from ...ops._multiclass_nms import Suppression, area, overlap, suppresses
+from ...ops._multiclass_nms import Suppression, area, lower_threshold, overlap, suppresses
 from ...ops._serial import Buffer, Variable, int64, loop, size, snapshot, store, when
 from ._launch import THREADS, blocks, coordinates, each_thread, share
 from ._team import NOBODY, Best, reduce
@@ -93,9 +93,7 @@ def emit_suppress(
                     for k, value in enumerate(values):
                         store(kept_boxes, [group, k, count.value], value)
                 count.value += 1
-                if how.nms_eta < 1:
-                    with when(threshold.value > 0.5):
-                        threshold.value *= tirx.const(how.nms_eta, dtype)
+                lower_threshold(how, threshold)
         with when(thread < 1):
             store(kept_count, [group], count.value)
 

@@ -8,7 +8,8 @@ from collections.abc import Iterable, Mapping
 from tvm import ir, tirx
 from tvm.ir import Expr, Var
 
-from ._expr import cast, dtype_of, mentions, reads_memory, static
+from ...ops._arguments import dtype_of, static
+from ._expr import cast, mentions, reads_memory
 from ._polynomial import Poly
 
 

@@ -8,18 +8,11 @@ import tvm_ffi
 from tvm import ir, tirx
 from tvm.ir import Expr, Var
 
-
-def dtype_of(expr: Expr) -> str:
-    return str(expr.ty.dtype)
+from ...ops._arguments import dtype_of, static
 
 
 def cast(expr: Expr, dtype: str) -> Expr:
     return expr if dtype_of(expr) == dtype else expr.astype(dtype)
-
-
-def static(expr: Expr) -> int | None:
-    """The value of an integer constant, and None for anything else."""
-    return expr.value if isinstance(expr, tirx.IntImm) else None
 
 
 def collect(node: Any, kind: Any) -> list[Any]:

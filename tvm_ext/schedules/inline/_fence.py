@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from tvm import tirx
 from tvm.ir import Expr, Var
 
-from ._expr import cast, dtype_of, static
+from ...ops._arguments import dtype_of, static
+from ._expr import cast
 
 
 def fence(variables: Sequence[Var], stmt: tirx.Stmt) -> tirx.Stmt:

@@ -12,8 +12,9 @@ from dataclasses import dataclass
 from tvm import ir, tirx
 from tvm.ir import Expr, Var
 
+from ...ops._arguments import dtype_of
 from ._equations import Equations
-from ._expr import dtype_of, equal
+from ._expr import equal
 from ._polynomial import Poly
 
 # How many combinations of equations to try before an unknown gets a loop. It bounds the time

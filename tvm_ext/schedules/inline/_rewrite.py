@@ -7,6 +7,7 @@ import tvm_ffi
 from tvm import ir, s_tir, tirx
 from tvm.ir import Expr, Var
 
+from ...ops._arguments import dtype_of, static
 from ._domain import Domain
 from ._equations import NotAffine
 from ._errors import Illegal
@@ -15,11 +16,9 @@ from ._expr import (
     collect,
     conjunction,
     conjuncts,
-    dtype_of,
     mentions,
     replace_loads,
     same,
-    static,
     substitute,
     with_fresh_lets,
 )

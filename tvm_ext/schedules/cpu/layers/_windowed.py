@@ -11,7 +11,7 @@ from ....ops._serial import Index, int64
 from . import _convolution, _sliding, _winograd
 from ._convolution import Layer, Window
 from ._epilogue import Epilogue
-from ._packing import Late, Weight
+from ._packing import Weight
 from ._vectors import Machine
 
 # The attribute that holds `Windowed.key`, on the layer's kernel and on its workload.
@@ -34,13 +34,14 @@ class Windowed(NamedTuple):
     weight: tuple[int, ...] = ()  # its shape, `[O, I / groups, H, W]`
     groups: int = 1
     channels_first: bool = False
+    is_late: bool = False  # its weights are known only at run time
 
     @property
     def key(self) -> str | None:
-        """What a tuning database knows the layer by, or None if a shape is symbolic."""
+        """What a tuning database knows the layer by, or None if it cannot be searched."""
         tensors = (self.shape, self.output, *self.epilogue.operands)
         shapes = [[static(int64(dim)) for dim in shape] for shape in tensors]
-        if any(None in shape for shape in shapes):
+        if self.is_late or any(None in shape for shape in shapes):
             return None
         steps = [step.function for step in self.epilogue.steps]
         return json.dumps([self.kind, shapes, self.window, self.groups, self.channels_first, steps])
@@ -80,5 +81,5 @@ class Windowed(NamedTuple):
                 layer = _convolution.convolution(
                     *common, weight, bias, self.groups, self.channels_first, **options
                 )
-        key = None if isinstance(weight, Late) else self.key
+        key = self.key
         return layer if key is None else layer._replace(func=layer.func.with_attr(KEY, key))
