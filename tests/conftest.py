@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from tests.helpers import paddle_python
+from tests.peers import paddle_python
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -15,6 +15,26 @@ def pytest_cmdline_main(config):
         os.environ.setdefault("TVM_BIND_THREADS", "0")
     elif getattr(option, "numprocesses", 0) is None and not option.file_or_dir:
         option.numprocesses, option.maxprocesses, option.dist = "auto", 4, "worksteal"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail a test that would be skipped")
+
+
+def _fail_if_skipped(report, config):
+    if report.skipped and config.getoption("--no-skips"):
+        report.outcome, report.longrepr = "failed", f"skipped under --no-skips: {report.longrepr}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return _fail_if_skipped((yield), item.config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return _fail_if_skipped((yield), collector.config)
 
 
 @pytest.fixture(scope="session")

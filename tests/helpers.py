@@ -4,11 +4,9 @@ import os
 import subprocess
 import sys
 import textwrap
-from importlib import metadata
 from pathlib import Path
 
 import numpy as np
-import pytest
 import tvm
 
 ROOT = Path(__file__).parent.parent
@@ -44,14 +42,3 @@ def assert_same_bits(got, want):
             np.signbit(got) | np.isnan(got), np.signbit(want) | np.isnan(want)
         )
     np.testing.assert_array_equal(got, want)
-
-
-def paddle_python(version):
-    """An interpreter that has this major version of Paddle. Skips the test if there is none."""
-    variable = f"TVM_EXT_PADDLE{version}_PYTHON"
-    if os.environ.get(variable):
-        return os.environ[variable]
-    installed = metadata.distributions(name="paddlepaddle")
-    if any(package.version.startswith(f"{version}.") for package in installed):
-        return sys.executable
-    pytest.skip(f"needs Paddle {version}: set {variable} to an interpreter that has it")

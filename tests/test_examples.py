@@ -3,7 +3,7 @@ import runpy
 import numpy as np
 
 from tests.helpers import ROOT
-from tvm_ext.testing import _references
+from tvm_ext.testing import SPECS
 
 
 def run_example(name):
@@ -13,7 +13,9 @@ def run_example(name):
 def test_ssd_targets_decode_back_to_their_ground_truth():
     truth, labels, priors, classes, targets = run_example("ssd_assign_targets.py")
     assert [set(row) for row in classes] == [{0, 7, 12}, {0, 3}]
-    boxes = _references.box_coder(priors, [0.1, 0.1, 0.2, 0.2], targets, "decode_center_size")
+    boxes = SPECS["box_coder"].reference(
+        priors, [0.1, 0.1, 0.2, 0.2], targets, "decode_center_size"
+    )
     for box, label in zip(truth, labels, strict=True):
         assert np.abs(boxes[classes == label] - box).max() < 1e-5
 

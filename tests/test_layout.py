@@ -7,19 +7,13 @@ import pytest
 
 from tests.helpers import ROOT
 
-ORDER = [
-    "errors",
-    "_tvm",
-    "_exit",
-    "collectives",
-    "ops",
-    "schedules",
-    "relax",
-    "pipeline",
-    "runtime",
-]
-ORDER += ["paddle.ir", "paddle.formats", "paddle.convert", "paddle.model", "paddle"]
+ORDER = ["errors", "_tvm", "_log", "_process", "_files", "_tirkit", "_vmath", "collectives", "ops"]
+ORDER += ["relax", "records", "schedules", "kernels", "pipeline", "runtime", "model"]
+ORDER += ["paddle.ir", "paddle.formats", "paddle.convert", "paddle", "frontends"]
 ORDER += ["tuning", "testing", "bench", "_register", "cli", "__main__"]
+PACKAGE = ROOT / "tvm_ext"
+# They only pass on names, and so may import from anywhere.
+RE_EXPORTS = {PACKAGE / "__init__.py", PACKAGE / "paddle" / "model.py"}
 
 
 def layer(module):
@@ -39,11 +33,25 @@ def imports(path):
 
 def test_imports_go_one_way():
     backward = []
-    for path in set((ROOT / "tvm_ext").rglob("*.py")) - {ROOT / "tvm_ext" / "__init__.py"}:
+    for path in set(PACKAGE.rglob("*.py")) - RE_EXPORTS:
         module = ".".join(path.relative_to(ROOT).with_suffix("").parts)
         ours = [name for name in imports(path) if name.startswith("tvm_ext.")]
         backward += [(module, name) for name in ours if layer(name) > layer(module)]
     assert backward == []
+
+
+def test_an_underscore_file_is_imported_only_within_its_folder():
+    trespasses, seen = [], 0
+    for path in PACKAGE.rglob("*.py"):
+        for name in imports(path):
+            parts = name.split(".")
+            for depth, part in enumerate(parts):
+                owner = ROOT.joinpath(*parts[:depth])
+                if part.startswith("_") and (owner / f"{part}.py").exists():
+                    seen += 1
+                    trespasses += [] if owner in path.parents else [(str(path), name)]
+    assert seen
+    assert trespasses == []
 
 
 @pytest.mark.parametrize("folder", ["ir", "formats"])

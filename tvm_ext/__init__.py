@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from . import _tvm  # noqa: F401  (first: it refuses an unsupported TVM before anything loads it)
+from . import _tvm
 
 # isort: split
 
@@ -16,11 +16,14 @@ from .schedules.inline import override_reverse_compute_inline
 
 if TYPE_CHECKING:
     from . import paddle, testing, tuning
-    from .paddle import compile_model, from_paddle, load_model
+    from .frontends import compile_model, load_model
+    from .model import Model
+    from .paddle import from_paddle
     from .tuning import tune
 
 __all__ = [
     "Error",
+    "Model",
     "build",
     "collectives",
     "compile_model",
@@ -42,9 +45,10 @@ __all__ = [
 
 # Names that load on first use, and the subpackage that each is or comes from.
 _LAZY = {
-    "compile_model": "paddle",
+    "Model": "model",
+    "compile_model": "frontends",
     "from_paddle": "paddle",
-    "load_model": "paddle",
+    "load_model": "frontends",
     "paddle": "paddle",
     "testing": "testing",
     "tune": "tuning",

@@ -10,14 +10,13 @@ from tvm.relax.script import parser as relax_parser
 from tvm.tirx.script.builder.ir import register_script_namespace
 
 from . import errors
-from .collectives import _calls
-from .collectives._abort import abort_on_failure
-from .ops._intrinsic import INTRINSICS
-from .ops._table import OPERATORS
-from .relax._table import BACKWARD, FORWARD, gradient_rule
-from .runtime import _lowering
+from ._vmath import INTRINSICS
+from .collectives import INTO, RETURNING, abort_on_failure, collective_into, collective_result
+from .ops import OPERATORS
+from .pipeline import PIPELINE_NAME, tir_pipeline
+from .relax import BACKWARD, FORWARD, gradient_rule
 from .schedules import inline
-from .schedules.gpu._literals import exact_doubles
+from .schedules.gpu import exact_doubles
 
 _NAMESPACE = "tvm_ext"  # in TVMScript: T.tvm_ext.cbrt and R.tvm_ext.cbrt
 
@@ -67,8 +66,8 @@ def _add_relax_operators(known: set[str]) -> None:
 
 def _add_collectives() -> None:
     for name, call in (
-        (_calls.INTO, _calls.collective_into),
-        (_calls.RETURNING, _calls.collective),
+        (INTO, collective_into),
+        (RETURNING, collective_result),
     ):
         tvm.register_global_func(name, call, override=True)
     # Not at the first collective: a rank may fail before it, while the others wait there.
@@ -89,4 +88,4 @@ def register() -> None:
     _add_relax_operators(known)
     _add_collectives()
     _add_primitives()
-    tirx.register_tir_pipeline(_lowering.PIPELINE, _lowering.pipeline)
+    tirx.register_tir_pipeline(PIPELINE_NAME, tir_pipeline)

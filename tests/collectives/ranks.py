@@ -14,8 +14,8 @@ from tvm import te
 import tvm_ext
 from tests.relax.test_operators import module, run
 from tvm_ext import collectives, ops
+from tvm_ext._tirkit._dtypes import FLOATS
 from tvm_ext.collectives import _calls, _transport
-from tvm_ext.ops._arguments import FLOATS
 from tvm_ext.ops._table import OPERATORS
 
 WORLD = MPI.COMM_WORLD

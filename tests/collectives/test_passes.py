@@ -11,9 +11,9 @@ from tvm.relax.frontend import nn
 import tvm_ext
 from tests.relax.test_operators import module, run
 from tvm_ext import ops
+from tvm_ext._tirkit._nodes import find
 from tvm_ext.collectives import _calls
 from tvm_ext.relax import CollectivesToCCL, IsolateCollectives
-from tvm_ext.schedules._tir import find
 
 X = np.arange(4, dtype="float32")
 PASSES = tvm.transform.Sequential(

@@ -6,13 +6,15 @@ from tvm import te
 import tvm_ext
 from tests.helpers import assert_same_bits, call
 from tvm_ext.ops import bipartite_match
-from tvm_ext.testing import _references
+from tvm_ext.testing import SPECS
 
 run = tvm_ext.jit(bipartite_match)
 
 
 def check(dist, *args):
-    for got, want in zip(run(dist, *args), _references.bipartite_match(dist, *args), strict=True):
+    for got, want in zip(
+        run(dist, *args), SPECS["bipartite_match"].reference(dist, *args), strict=True
+    ):
         assert_same_bits(got, want)
 
 
@@ -68,7 +70,7 @@ def test_plain_tvm_compile_with_symbolic_shapes_and_neighbours():
     kernel = tvm.compile(te.create_prim_func([dist, lod, indices + 1, distance]), "llvm")
     given, offsets = np.random.default_rng(0).random((9, 6), np.float32), np.uint8([0, 4, 4, 9])
     got = call(kernel, [given, offsets], [((3, 6), "int32"), ((3, 6), "float32")])
-    want = _references.bipartite_match(given * 2, offsets, "per_prediction")
+    want = SPECS["bipartite_match"].reference(given * 2, offsets, "per_prediction")
     assert_same_bits(got[0], want[0] + 1)
     assert_same_bits(got[1], want[1])
 

@@ -6,7 +6,7 @@ from tvm import te
 import tvm_ext
 from tests.helpers import assert_same_bits, call
 from tvm_ext.ops import box_clip
-from tvm_ext.testing import _references
+from tvm_ext.testing import SPECS
 
 run = tvm_ext.jit(box_clip)
 
@@ -38,7 +38,7 @@ def test_random_batches(dtype, rank):
         shape = (lod[-1], *rng.integers(5, 8, rank - 2), 4)
         boxes = rng.uniform(-100, 900, shape).astype(dtype)
         im_info = rng.uniform([200, 200, 0.5], [800, 800, 2], (8, 3)).astype(dtype)
-        assert_same_bits(run(boxes, im_info, lod), _references.box_clip(boxes, im_info, lod))
+        assert_same_bits(run(boxes, im_info, lod), SPECS["box_clip"].reference(boxes, im_info, lod))
 
 
 @pytest.mark.parametrize(
@@ -47,7 +47,7 @@ def test_random_batches(dtype, rank):
 def test_without_a_lod(shape):
     boxes = np.random.default_rng(0).uniform(-100, 900, shape).astype("float32")
     im_info = np.float32([[600, 400, 1], [300, 800, 2], [50, 70, 0.5]])
-    assert_same_bits(run(boxes, im_info), _references.box_clip(boxes, im_info))
+    assert_same_bits(run(boxes, im_info), SPECS["box_clip"].reference(boxes, im_info))
 
 
 def test_rows_with_no_boxes():

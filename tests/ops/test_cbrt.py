@@ -11,7 +11,7 @@ from tvm import te, topi
 import tvm_ext
 from tests.helpers import ROOT, assert_same_bits, call
 from tvm_ext.ops import cbrt
-from tvm_ext.testing import _references
+from tvm_ext.testing import SPECS
 
 run = tvm_ext.jit(cbrt)
 sweep = runpy.run_path(str(ROOT / "scripts" / "sweep_cbrt.py"))["sweep"]
@@ -73,7 +73,7 @@ def test_special_values(dtype):
     assert_same_bits(run(np.tile(x, 7)), np.tile(x, 7))
     info = ml_dtypes.finfo(dtype)
     ends = np.array([info.max, info.min, info.smallest_normal, info.smallest_subnormal], dtype)
-    want = _references.cbrt(ends).astype(np.float64)
+    want = SPECS["cbrt"].reference(ends).astype(np.float64)
     np.testing.assert_allclose(run(ends).astype(np.float64), want, rtol=float(info.eps))
 
 

@@ -6,8 +6,7 @@ from scipy import special
 from tvm import te
 
 import tvm_ext
-from tvm_ext import ops
-from tvm_ext.ops import _math
+from tvm_ext import _vmath, ops
 from tvm_ext.testing._compare import difference
 
 REFERENCES = {
@@ -34,7 +33,7 @@ def test_within_a_few_ulp_over_the_whole_range(name, dtype, target):
     with np.errstate(all="ignore"):
         x = np.concatenate([anything, edges, *ranges]).astype(dtype)
         want = REFERENCES[name](x.astype(np.longdouble)).astype(dtype)
-    function = getattr(_math, name)
+    function = getattr(_vmath, name)
     got = tvm_ext.jit(lambda x: te.compute(x.shape, lambda i: function(x(i))), target)(x)
     if name == "softplus":  # which may flush a subnormal result
         want[(want < np.finfo(dtype).smallest_normal) & (got == 0)] = 0

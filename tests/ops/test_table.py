@@ -3,20 +3,23 @@ import dataclasses
 import pytest
 
 import tvm_ext
+from tests.gpu import needs_pocl
 from tvm_ext.testing import SPECS, available_targets, check_op
+from tvm_ext.testing._emulator import EMULATED
 
 
 def row(name, dtype, target):
     # A GPU kernel is slow to compile, and its schedule depends little on the dtype.
     quick = target == "llvm" or dtype == "float32" or name == "cbrt"
-    return pytest.param(name, dtype, target, marks=() if quick else pytest.mark.full)
+    marks = ([] if quick else [pytest.mark.full]) + ([needs_pocl] if target == EMULATED else [])
+    return pytest.param(name, dtype, target, marks=marks)
 
 
 ROWS = [
     row(name, dtype, target)
     for name, spec in SPECS.items()
     for dtype in spec.dtypes
-    for target in available_targets()
+    for target in dict.fromkeys(["llvm", EMULATED, *available_targets()])
 ]
 
 

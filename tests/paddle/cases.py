@@ -23,7 +23,7 @@ class Case(NamedTuple):
 
 
 CASES = {}
-# These have many kernels of open size, which are slow to compile. `pytest -m full` runs them.
+# These have many kernels of dynamic size, which are slow to compile. `pytest -m full` runs them.
 SLOW = ("pool2d_open", "conv2d_transpose_open")
 
 
@@ -108,7 +108,7 @@ def same_then_residual(p, x):
 
 
 def skip_connection(p, x):
-    """An open size meets one that was computed from it. They agree because the size is even."""
+    """A dynamic dimension meets one computed from it. They agree because the size is even."""
     f = p.nn.functional
     x = f.conv2d(x, weight(p, 4, 1, 3, 3), padding=1)
     below = f.interpolate(f.max_pool2d(x, 2), scale_factor=2)

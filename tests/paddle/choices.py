@@ -42,7 +42,7 @@ class Draw(random.Random):
         return np.asarray(np.round(values) if whole else values, dtype)
 
     def input(self, p, array, openness=None, lod=None):
-        """An input that is fed `array`. `openness` is the chance that an extent is left open.
+        """An input that is fed `array`. `openness` is the chance that an extent is left dynamic.
 
         An extent of 1 stays fixed, or it could not broadcast.
         """

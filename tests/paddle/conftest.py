@@ -4,7 +4,8 @@ import subprocess
 import numpy as np
 import pytest
 
-from tests.helpers import ROOT, paddle_python
+from tests.helpers import ROOT
+from tests.peers import paddle_python
 from tvm_ext.paddle.convert.registry import CONVERTERS
 
 from . import ocr

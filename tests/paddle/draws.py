@@ -139,7 +139,7 @@ def resize(p, d, method):
 
 @family()
 def network(p, d):
-    """Layers that feed each other, so that open sizes meet those computed from them."""
+    """Layers that feed each other, so that dynamic sizes meet those computed from them."""
     f, shape = p.nn.functional, [2, d.choice([1, 4, 8]), 4 * d.randint(1, 3), 4 * d.randint(1, 3)]
     x, channels = d.input(p, d.values(shape), openness=[0.5, 0, 0.8, 0.8]), shape[1]
 

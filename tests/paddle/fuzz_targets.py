@@ -9,10 +9,10 @@ import numpy as np
 
 import tvm_ext
 from tvm_ext.errors import SetupError
+from tvm_ext.model import _model
 from tvm_ext.paddle import Program, TensorType, compile_model, from_paddle, load, load_model
 from tvm_ext.paddle.formats import pdiparams, pir
 from tvm_ext.paddle.formats.loader import weight_types
-from tvm_ext.paddle.model import compiled
 from tvm_ext.paddle.summary import summarize
 
 from . import mutations, writers
@@ -118,7 +118,7 @@ def _program_target(suffix, folder, exported):
 
 
 def _pdiparams_target(folder, _):
-    # Open dimensions let weights of other sizes through.
+    # Dynamic dimensions let weights of other sizes through.
     model, weights = writers.Legacy(), {}
     for dtype, shape in zip(writers.DTYPE_CODES, [(), (-1, 2), (-1, -1, -1)], strict=True):
         model.variable(dtype, shape, dtype, persistable=True)
@@ -140,7 +140,7 @@ def _saved_target(folder, exported):
     """The models are loaded and never called."""
     path = folder / "model.tvm"
     compile_model(writers.save_linear(folder, ".json"), {"x": (2, 3)}).save(path)
-    sample, load_library = path.read_bytes(), compiled.load_library
+    sample, load_library = path.read_bytes(), _model.load_library
     code = mutations.ARCHIVE[0](sample)["model.so"]
 
     def load_intact(library):
@@ -149,7 +149,7 @@ def _saved_target(folder, exported):
         return load_library(library)
 
     def read(path):
-        with mock.patch.object(compiled, "load_library", load_intact), warnings.catch_warnings():
+        with mock.patch.object(_model, "load_library", load_intact), warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*recompiling")
             repr(load_model(path))
 

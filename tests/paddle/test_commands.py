@@ -80,7 +80,7 @@ def test_outputs_that_share_a_name_are_all_saved(x, tmp_path):
     ],
 )
 def test_run_refuses_before_compiling(linear, x, monkeypatch, arguments, builtin, cause):
-    monkeypatch.delattr("tvm_ext.paddle.model.compiled.build")
+    monkeypatch.delattr("tvm_ext.model._model.build_program")
     np.save("objects.npy", x.astype(object))
     np.save("double.npy", x.astype("float64"))
     with refused(builtin, cause):

@@ -6,7 +6,8 @@ from collections import defaultdict
 
 import pytest
 
-from tests.helpers import ROOT, paddle_python
+from tests.helpers import ROOT
+from tests.peers import paddle_python
 from tvm_ext.paddle import compile_model, load
 from tvm_ext.paddle.convert.registry import CONVERTERS
 

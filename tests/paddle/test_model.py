@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import tvm
 
+from tvm_ext.model._vm_pool import VMPool
 from tvm_ext.paddle import TensorType, compile_model
-from tvm_ext.runtime._machines import Machines
 
 from .refusals import refused
 from .writers import Legacy, linear_answer, save_linear
@@ -20,8 +20,8 @@ def model(tmp_path_factory):
 
 def test_only_a_repeated_size_is_pooled(tmp_path, monkeypatch):
     model, used = compile_model(save_linear(tmp_path, ".json")), []
-    choose = Machines._allocator
-    monkeypatch.setattr(Machines, "_allocator", lambda *a: used.append(choose(*a)) or used[-1])
+    choose = VMPool._allocator
+    monkeypatch.setattr(VMPool, "_allocator", lambda *a: used.append(choose(*a)) or used[-1])
     for rows in (1, 2, 2, 3, 2, 4, 4, 2):
         np.testing.assert_allclose(model(X[:rows]), linear_answer(X[:rows]), rtol=1e-6)
     assert [name == "pooled" for name in used] == [0, 0, 1, 0, 1, 0, 1, 0]

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import tvm_ext
+from tvm_ext.model import _model
 from tvm_ext.paddle import Block, Operation, compile_model, load, load_model
 from tvm_ext.paddle.formats import pir, pir_writer
-from tvm_ext.paddle.model import compiled
 
 from .cases import CASES
 from .refusals import refused
@@ -53,7 +53,7 @@ def check(model):
 
 
 def test_loads_without_compiling_and_outlives_its_file(saved, monkeypatch):
-    monkeypatch.delattr(compiled, "build")
+    monkeypatch.delattr(_model, "build_program")
     monkeypatch.setenv("PATH", "")
     original, model = saved.read_bytes(), load_model(saved)
     saved.write_bytes(b"gone")
@@ -102,7 +102,7 @@ def test_code_that_does_not_fit_is_recompiled(saved, change, reason):
 @pytest.mark.skipif(os.uname().machine != "x86_64", reason="names an x86 CPU")
 def test_code_for_an_older_cpu_fits(linear, tmp_path, monkeypatch):
     compile_model(linear, {"x": (2, 3)}, {"kind": "llvm", "mcpu": "x86-64-v2"}).save(tmp_path / "m")
-    monkeypatch.delattr(compiled, "build")
+    monkeypatch.delattr(_model, "build_program")
     check(load_model(tmp_path / "m"))
 
 
@@ -190,9 +190,9 @@ def test_damage_is_refused_or_harmless(saved):
 @pytest.mark.parametrize("version", [2, 3])
 def test_every_program_survives_being_stored(exported, version):
     def contents(block):
-        return [(str(op), op.attributes, [v.type for v in op.results]) for op in block.operations]
+        return [(str(op), op.attributes, [v.type for v in op.results]) for op in block.walk()]
 
-    for name in (name for name in CASES if version in CASES[name].versions):
+    for name in ["control_flow", *(name for name in CASES if version in CASES[name].versions)]:
         program = load(exported(version, name), weights=False)
         again = type(program)(pir.read(pir_writer.write(program.block)))
         assert contents(again.block) == contents(program.block), name

@@ -23,7 +23,7 @@ class Weights:
         return relax.const(self.arrays[-1])
 
 
-def with_late_weights(body, shape):
+def with_runtime_weights(body, shape):
     """A module that takes the weights after its input, and those weights."""
     weights = Weights()
     module(lambda x: body(x, weights), (shape, "float32"))
@@ -50,7 +50,7 @@ def check(body, shape, *, declared=None, target="llvm", sizes=(), late=False):
         return module(lambda x: body(x, Weights()), (dims, "float32"))
 
     mod, weights = (
-        with_late_weights(body, declared or shape) if late else (make(declared or shape), ())
+        with_runtime_weights(body, declared or shape) if late else (make(declared or shape), ())
     )
     ours = tvm_ext.build(mod, target)
     for dims in (shape, *sizes):

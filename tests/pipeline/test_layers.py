@@ -7,7 +7,7 @@ import pytest
 from tvm import tirx
 
 import tvm_ext
-from tests.pipeline.networks import Weights, check, kernels, nn, op, with_late_weights
+from tests.pipeline.networks import Weights, check, kernels, nn, op, with_runtime_weights
 from tests.relax.test_operators import module
 
 N, H, W = (tirx.Var(name, "int64") for name in "nhw")
@@ -185,7 +185,7 @@ def test_weights_that_are_arguments_get_the_same_kernels():
         y = nn.batch_norm(y, gamma, beta, mean, op.square(deviation), axis=1, training=False)[0]
         return op.linear(nn.relu(y), w(30, 7), w(30))
 
-    made = kernels(with_late_weights(body, (2, 4, 11, 11))[0])
+    made = kernels(with_runtime_weights(body, (2, 4, 11, 11))[0])
     assert {"conv3x3", "depthwise3x3", "conv1x1"} <= set(made)
     assert not re.search("relu|batch_norm|conv2d|matmul", " ".join(made))
     check(body, (2, 4, 11, 11), late=True)

@@ -5,7 +5,7 @@ from tvm import relax, tirx
 from tvm.relax.frontend import nn
 
 import tvm_ext
-from tvm_ext.testing import SPECS, _references
+from tvm_ext.testing import SPECS
 from tvm_ext.testing._compare import difference
 from tvm_ext.testing._samples import samples
 
@@ -162,7 +162,7 @@ def test_the_gradient_of_bpr_loss(shape, spread, symbolic):
     def loss(x, label, weight):
         return relax.op.multiply(tvm_ext.relax.bpr_loss(x, label), weight)
 
-    want = central_differences(lambda x: _references.bpr_loss(x, label) * weight, x)
+    want = central_differences(lambda x: SPECS["bpr_loss"].reference(x, label) * weight, x)
     np.testing.assert_allclose(gradient(loss, x, label, weight, symbolic=symbolic), want, atol=1e-6)
 
 

@@ -5,7 +5,7 @@ from tvm import relax, te, tirx, topi
 
 import tvm_ext
 from tests.runtime.test_jit import at_offset
-from tvm_ext.testing import _references
+from tvm_ext.testing import SPECS
 
 
 def detection_module():
@@ -44,9 +44,9 @@ def test_the_operators_through_emit_te(compiler):
     roots = np.random.default_rng(0).integers(-3, 12, (9, 4)).astype("f")
     im_info, lod = np.float32([[8, 9, 1], [5, 6, 1]]), np.array([0, 4, 9])
     clipped, indices = vm["main"](*map(tvm.runtime.tensor, (roots**3, im_info, lod)))
-    want = _references.box_clip(roots + 1, im_info, lod)
+    want = SPECS["box_clip"].reference(roots + 1, im_info, lod)
     np.testing.assert_array_equal(clipped.numpy(), want)
-    np.testing.assert_array_equal(indices.numpy(), _references.bipartite_match(want, lod)[0])
+    np.testing.assert_array_equal(indices.numpy(), SPECS["bipartite_match"].reference(want, lod)[0])
 
 
 def test_fused_kernels_are_scheduled():

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from tvm_ext.runtime._saved_files import replacing
+from tvm_ext._files._writing import replacing
 
 
 @pytest.mark.parametrize("nameless", [True, False])

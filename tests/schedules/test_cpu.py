@@ -8,7 +8,7 @@ from tvm.script import tirx as T
 import tvm_ext
 from tests.helpers import call
 from tests.schedules.programs import PROGRAMS
-from tvm_ext.schedules._tir import find
+from tvm_ext._tirkit._nodes import find
 
 SHAPES = [(1, 1), (5, 3), (3, 67), (40, 128), (301, 517)]
 

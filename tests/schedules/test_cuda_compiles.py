@@ -11,8 +11,8 @@ import tvm_ext
 from tests.gpu import cuda_source, function_of, needs_nvcc
 from tests.schedules.programs import PROGRAMS
 from tvm_ext import ops
+from tvm_ext._tirkit._nodes import find
 from tvm_ext.runtime._cuda import nvcc
-from tvm_ext.schedules._tir import find
 from tvm_ext.schedules.gpu._limits import launch_fault
 from tvm_ext.testing._emulator import shared_bytes
 

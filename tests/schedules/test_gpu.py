@@ -14,7 +14,7 @@ from tvm_ext import ops
 from tvm_ext.schedules import gpu
 from tvm_ext.testing import SPECS, OpSpec, check_op
 from tvm_ext.testing._run import emulate_kernel
-from tvm_ext.testing._table import random_boxes
+from tvm_ext.testing.specs._common import random_boxes
 
 pytestmark = needs_pocl
 RNG = np.random.default_rng(0)

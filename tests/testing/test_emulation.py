@@ -10,10 +10,10 @@ from tvm.script.ir_builder import tirx as T
 
 import tvm_ext
 from tests.gpu import needs_pocl
-from tvm_ext.ops._serial import store
-from tvm_ext.schedules._tir import with_body
+from tvm_ext._tirkit._builder import store
+from tvm_ext._tirkit._nodes import with_fields
 from tvm_ext.schedules.gpu._launch import blocks, built
-from tvm_ext.schedules.gpu._team import barrier
+from tvm_ext.schedules.gpu._thread_groups import barrier
 from tvm_ext.testing import CheckError, OpSpec, _opencl, available_targets, check_op
 
 pytestmark = needs_pocl
@@ -48,7 +48,9 @@ def bound(threads):
 
 
 def handwritten(emit):
-    return lambda func, _: func.with_body(with_body(func.body, built(lambda: emit(*func.params))))
+    return lambda func, _: func.with_body(
+        with_fields(func.body, body=built(lambda: emit(*func.params)))
+    )
 
 
 def test_a_users_schedule_passes():

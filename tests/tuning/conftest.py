@@ -1,6 +1,6 @@
 import pytest
 
-from tvm_ext.schedules._targets import resolve_target
+from tvm_ext._tirkit._targets import resolve_target
 from tvm_ext.tuning import _tune
 from tvm_ext.tuning._worker import Worker
 

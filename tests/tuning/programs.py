@@ -5,10 +5,10 @@ from tvm import s_tir, te, tirx
 from tvm.s_tir import meta_schedule as ms
 
 import tvm_ext
-from tvm_ext.ops._arguments import static
-from tvm_ext.schedules._targets import resolve_target
-from tvm_ext.schedules._tir import find
-from tvm_ext.schedules._workloads import workload_of
+from tvm_ext._tirkit._indices import static
+from tvm_ext._tirkit._nodes import find
+from tvm_ext._tirkit._targets import resolve_target
+from tvm_ext.schedules._tuned import workload_of
 from tvm_ext.tuning._store import open_store
 
 READS = {

@@ -10,10 +10,12 @@ import tvm
 from tvm.s_tir import meta_schedule as ms
 
 import tvm_ext
+from tvm_ext import pipeline
+from tvm_ext.records._files import MANIFEST, RECORDS, WORKLOADS
+from tvm_ext.records._workloads import fingerprint
 from tvm_ext.runtime import _build
 from tvm_ext.schedules import StaleRecordWarning
-from tvm_ext.schedules._database import MANIFEST, RECORDS, WORKLOADS
-from tvm_ext.schedules._workloads import fingerprint, workload_of
+from tvm_ext.schedules._tuned import workload_of
 from tvm_ext.tuning._store import open_store
 
 from .programs import READS, has_planted_split, matmul_relu, plant_winner, scaled, scaling
@@ -69,11 +71,12 @@ def test_a_fingerprint_tells_reads_apart():
 def test_jit_keeps_a_tuned_shape_static_after_others_became_symbolic(folder, monkeypatch):
     built = []
 
-    def schedule(*args, **kwargs):
-        built.append(tvm_ext.schedule(*args, **kwargs))
-        return built[-1]
+    def run_pipeline(*args):
+        mod = pipeline.run_pipeline(*args)
+        built.append(mod["main"])
+        return mod
 
-    monkeypatch.setattr(_build, "schedule", schedule)
+    monkeypatch.setattr(_build, "run_pipeline", run_pipeline)
     double = tvm_ext.jit(scaled, database=folder)
     for n in (10, 11, 12, 13, 14, 35, 15):
         np.testing.assert_array_equal(double(np.ones(n, "float32")), np.full(n, 2))

@@ -10,10 +10,12 @@ from tvm import tirx
 import tvm_ext
 from tests.pipeline.networks import Weights, nn, op
 from tests.relax.test_operators import module, run
+from tvm_ext._tirkit._targets import resolve_target
+from tvm_ext.kernels._layer import Computes
+from tvm_ext.kernels._table import generate_layer, layer_key, resolve_choices, search_spaces
+from tvm_ext.pipeline import _channels_last
+from tvm_ext.records._files import MANIFEST, RECORDS, digest
 from tvm_ext.schedules import StaleRecordWarning
-from tvm_ext.schedules._database import MANIFEST, RECORDS, digest
-from tvm_ext.schedules._targets import resolve_target
-from tvm_ext.schedules.cpu.layers._windowed import Windowed
 from tvm_ext.tuning import _layer_trial
 from tvm_ext.tuning._kernels import kernels_of
 from tvm_ext.tuning._layer_trial import LayerCandidate
@@ -42,34 +44,32 @@ def layer_of(mod):
 @pytest.fixture
 def made(monkeypatch):
     """The choices of each layer kernel that this process writes."""
-    seen, layer = [], Windowed.layer
+    seen = []
 
-    def spy(self, weight, bias, choices):
+    def spy(layer, weight, bias, choices):
         seen.append(choices)
-        return layer(self, weight, bias, choices)
+        return generate_layer(layer, weight, bias, choices)
 
-    monkeypatch.setattr(Windowed, "layer", spy)
+    monkeypatch.setattr(_channels_last, "generate_layer", spy)
     return seen
 
 
 @pytest.mark.parametrize("count", [1, pytest.param(12, marks=pytest.mark.full)])
 @pytest.mark.parametrize("name", LAYERS)
-def test_offered_choices_give_the_defaults_answers(name, count):
+def test_searched_choices_give_the_defaults_answers(name, count):
     layer, rng = layer_of(network(name)), np.random.default_rng(count)
     default = LayerCandidate(layer, {}, 2**20)
-    for offers in layer.offers():
-        every = list(itertools.product(*offers.values()))
-        picked = [
-            dict(zip(offers, v, strict=True)) for v in rng.permutation(every)[:count].tolist()
-        ]
-        assert all(map(layer.allows, picked))
+    for space in search_spaces(layer):
+        every = list(itertools.product(*space.values()))
+        picked = [dict(zip(space, v, strict=True)) for v in rng.permutation(every)[:count].tolist()]
+        assert all(resolve_choices(layer, choices) for choices in picked)
         candidates = [default._replace(choices=choices) for choices in picked]
         assert all(_layer_trial.measure(default, candidates, str(TARGET), 1))
 
 
 def test_a_trial_catches_a_kernel_with_other_answers():
     default = LayerCandidate(layer_of(network("pool")), {}, 0)
-    wrong = default._replace(layer=default.layer._replace(kind="padded_average"))
+    wrong = default._replace(layer=default.layer._replace(computes=Computes.PADDED_AVERAGE_POOL))
     with pytest.raises(tvm_ext.Error, match="answers differ"):
         _layer_trial.measure(default, [wrong], str(TARGET), 1)
 
@@ -85,7 +85,7 @@ def test_a_winner_serves_the_same_layer_with_other_weights(tmp_path, clock, made
     tvm_ext.get_pipeline(database=tmp_path)(network("dense", images=2))
     assert [bool(choices) for choices in made] == [True, False, False]
 
-    # A record holds numbers that size registers and buffers, so only offered ones are believed.
+    # A record holds numbers that size registers and buffers, so only searchable ones are believed.
     manifest = json.loads((tmp_path / MANIFEST).read_text())
     [entry] = manifest["kernels"]
     lines = (tmp_path / RECORDS).read_bytes().splitlines()
@@ -94,7 +94,7 @@ def test_a_winner_serves_the_same_layer_with_other_weights(tmp_path, clock, made
     entry["winner"] = digest(line)
     (tmp_path / RECORDS).write_bytes(b"\n".join([*lines, line]))
     (tmp_path / MANIFEST).write_text(json.dumps(manifest))
-    with pytest.warns(StaleRecordWarning, match="not ones that tune offers"):
+    with pytest.warns(StaleRecordWarning, match="not in the layer's search space"):
         tvm_ext.get_pipeline(database=tmp_path)(other)
     assert made[-1] == {}
 
@@ -107,11 +107,13 @@ def test_a_layer_with_an_open_shape_is_not_searched():
 def test_stored_records_keep_their_meaning():
     """Databases hold this key and these names."""
     layer = layer_of(network("3 x 3"))
-    assert layer.key == (
+    assert layer_key(layer) == (
         '["convolution", [[1, 21, 23, 24], [1, 21, 23, 43]], '
         '[[3, 3], [1, 1], [1, 1], [1, 1], [1, 1]], 1, false, ["maximum"]]'
     )
-    assert [list(offers) for offers in layer.offers() + layer_of(network("pool")).offers()] == [
+    assert [
+        list(space) for space in search_spaces(layer) + search_spaces(layer_of(network("pool")))
+    ] == [
         ["tile_code", "pass_kib", "prefetches"],
         ["winograd", "tile_code", "batch_patches"],
         ["run_length"],

@@ -4,11 +4,11 @@ from tvm import s_tir, te, tirx
 from tvm.target import Target
 
 import tvm_ext
+from tvm_ext._tirkit._machine import Machine
+from tvm_ext._tirkit._nodes import find
+from tvm_ext._tirkit._targets import resolve_target
 from tvm_ext.schedules._stages import top_level
-from tvm_ext.schedules._targets import resolve_target, vector_bits
-from tvm_ext.schedules._tir import find
-from tvm_ext.schedules._tuned import finished, replay
-from tvm_ext.schedules._workloads import workload_of
+from tvm_ext.schedules._tuned import replay_record, searched_function, workload_of
 from tvm_ext.tuning import space_generator
 from tvm_ext.tuning._rules import spaces
 from tvm_ext.tuning._search import Search, cost_model
@@ -21,7 +21,9 @@ TARGET = Target({**resolve_target("llvm").export(), "num-cores": 2})
 def proposals(func, seed=0):
     workload = workload_of(func)
     search = Search(workload, TARGET, spaces(TARGET)[0], cost_model(), [seed])
-    return [finished(replay(workload, t.as_json()), TARGET) for t in search.propose()]
+    return [
+        searched_function(replay_record(workload, t.as_json()), TARGET) for t in search.propose()
+    ]
 
 
 @pytest.mark.parametrize("read", READS)
@@ -49,7 +51,7 @@ def test_the_public_space_inlines_in_its_postprocessor():
     check_matmul_relu(sch.mod["main"], n=16)
 
 
-@pytest.mark.parametrize("shape", [(4096,), (3, 1000), (1, 8, 1, 128)])
+@pytest.mark.parametrize("shape", [(4096,), (3, 1008), (1, 8, 1, 128)])
 def test_our_operators_are_offered_vectors_with_and_without_threads(shape):
     x = te.placeholder(shape, name="x")
     funcs = proposals(te.create_prim_func([x, tvm_ext.ops.cbrt(x)]))
@@ -62,7 +64,7 @@ def test_our_operators_are_offered_vectors_with_and_without_threads(shape):
 
 
 def test_the_first_space_fills_whole_registers():
-    register = vector_bits(TARGET) // 32
+    register = Machine.of(TARGET).lanes
     for func in proposals(matmul_relu("plain")):
         [update] = [
             loop

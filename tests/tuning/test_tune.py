@@ -13,8 +13,8 @@ from tests.helpers import run_python
 from tests.paddle.writers import pir_op, save_pir
 from tvm_ext import cli
 from tvm_ext.bench._workloads import WORKLOADS
-from tvm_ext.schedules import StaleRecordWarning, _tuned
-from tvm_ext.schedules._database import MANIFEST, RECORDS
+from tvm_ext.records._files import MANIFEST, RECORDS
+from tvm_ext.schedules import StaleRecordWarning, _apply
 from tvm_ext.tuning import _search, _trial
 from tvm_ext.tuning._worker import TrialError
 
@@ -24,15 +24,15 @@ from .programs import matmul_relu, scaling
 @pytest.fixture
 def hits(monkeypatch):
     """For each kernel that is looked up in a database, whether it was found."""
-    found, tuned = [], _tuned.Winners.tuned
+    found, tuned = [], _apply.tuned_function
 
-    def spy(self, func, target):
-        result = tuned(self, func, target)
+    def spy(winners, func, target):
+        result = tuned(winners, func, target)
         if isinstance(func, tirx.PrimFunc):
             found.append(result is not None)
         return result
 
-    monkeypatch.setattr(_tuned.Winners, "tuned", spy)
+    monkeypatch.setattr(_apply, "tuned_function", spy)
     return found
 
 
@@ -107,6 +107,7 @@ def test_an_interrupted_search_resumes(tmp_path, clock, hits):
 
 def test_ctrl_c_inside_the_search_is_not_lost():
     reached = []
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     with pytest.raises(KeyboardInterrupt), _search._calling_back(1):
         signal.raise_signal(signal.SIGINT)
         reached.append(True)

@@ -1,5 +1,6 @@
 """Writing a bundle: a folder that checks and times our kernels on a machine without TVM."""
 
+import inspect
 import json
 import shutil
 import subprocess
@@ -15,16 +16,11 @@ import tvm
 from tvm import s_tir, tirx
 from tvm.target import Target
 
+from .._tirkit import TargetLike, resolve_target
 from ..errors import InvalidValueError, SetupError, UnsupportedError
-from ..ops._table import OPERATORS
-from ..runtime import _cuda, _timing, build
-from ..runtime._build import as_program
-from ..runtime._library import link
-from ..runtime._shapes import Pattern
-from ..runtime._trace import trace
-from ..schedules._targets import TargetLike, resolve_target
-from ..testing import SPECS
-from ..testing._compare import bounds
+from ..ops import OPERATORS
+from ..runtime import Pattern, as_program, build, device_modules, link, nvcc, time_round, trace
+from ..testing import SPECS, bounds
 from . import _bundle_jobs as jobs
 from ._bundle_runner import FORMAT_VERSION
 
@@ -89,7 +85,7 @@ def _add_runtime(folder: Path, python: str | None) -> None:
     for name in ("libtvm_runtime.so", "libtvm_runtime_cuda.so"):
         shutil.copy(Path(tvm.__file__).with_name("lib") / name, folder / "lib")
     shutil.copy(Path(__file__).with_name("_bundle_runner.py"), folder / "run.py")
-    shutil.copy(_timing.__file__, folder / "lib" / "bundle_timing.py")
+    shutil.copy(inspect.getfile(time_round), folder / "lib" / "bundle_timing.py")
     if python in (None, _this_python()):
         for file in (file for name in _FFI_PACKAGES for file in metadata.files(name) or ()):
             if ".." not in file.parts and file.suffix != ".pyc":
@@ -158,8 +154,8 @@ def _add_kernels(folder: Path, functions: dict[str, tirx.PrimFunc], target: Targ
         for name, func in functions.items()
     }
     executable = build(tvm.IRModule(named), target)
-    for module in _cuda.device_modules(executable.mod):
-        binary = _cuda.nvcc(module.inspect_source("cuda"), str(target.attrs["arch"]))
+    for module in device_modules(executable.mod):
+        binary = nvcc(module.inspect_source("cuda"), str(target.attrs["arch"]))
         (folder / "kernels.fatbin").write_bytes(binary)
     library = link(executable)
     if library is None:

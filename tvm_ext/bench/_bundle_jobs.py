@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import InvalidValueError, MissingFileError
-from ..testing import SPECS
-from ..testing._samples import Sample, is_float, samples, with_nonfinite
-from ..testing._table import random_boxes
+from ..testing import SPECS, Sample, is_float, samples, with_nonfinite
+from ..testing.specs import random_boxes
 from ._workloads import WORKLOADS
 
 # A stream repeats this many elements, so that a bundle stays small and every answer is checked.

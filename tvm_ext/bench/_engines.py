@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import SetupError
-from ..runtime._timing import time_round
+from ..runtime import time_round
 from ._paddle import PaddlePeer
 
 

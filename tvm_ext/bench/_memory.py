@@ -5,7 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from ..runtime._constants import trim_heap
+from ..runtime import trim_heap
 
 
 def _peak_bytes() -> int:

@@ -11,10 +11,10 @@ import numpy as np
 import tvm
 
 from ..errors import InvalidValueError
-from ..paddle import compile_model, load
+from ..frontends import compile_model, paddle_signature
+from ..paddle import load
 from ..paddle.formats.files import find_program, find_weights
-from ..paddle.model.signature import Signature
-from ..runtime._timing import time_round
+from ..runtime import time_round
 from ..testing import CheckError
 from ._engines import ENGINES, NotInstalledError, Task
 from ._operators import alternate
@@ -31,9 +31,9 @@ class ModelResult(NamedTuple):
 
 
 def random_inputs(path: str, shapes: Mapping[str, Sequence[int]]) -> dict[str, np.ndarray]:
-    """An array for each input. An open first axis is 1, and any other must be in `shapes`."""
+    """An array for each input. A dynamic first axis is 1, and any other must be in `shapes`."""
     rng, arrays = np.random.default_rng(0), {}
-    for name, declared in Signature(load(path, weights=False), shapes).types.items():
+    for name, declared in paddle_signature(load(path, weights=False), shapes).types.items():
         shape = [1 if n == -1 and axis == 0 else n for axis, n in enumerate(declared.shape)]
         if -1 in shape:
             raise InvalidValueError(f"input {name!r} is {declared}: fix its shape with --shape")
@@ -60,16 +60,16 @@ def measure_model(
     inputs: Mapping[str, np.ndarray],
     python: str | None,
     rounds: int,
-    keep_open: bool,
+    dynamic: bool,
     database: str | None,
 ) -> ModelResult:
-    """With `keep_open` or `database`, ours is also timed with open dimensions, or tuned."""
+    """With `dynamic` or `database`, ours is also timed with dynamic dimensions, or tuned."""
     shapes = {name: array.shape for name, array in inputs.items()}
     start = time.perf_counter()
     ours = functools.partial(compile_model(path, shapes), **inputs)
     compile_seconds = time.perf_counter() - start
     results = _outputs(ours)
-    variants = {"tvm_ext, open": compile_model(path)} if keep_open else {}
+    variants = {"tvm_ext, open": compile_model(path)} if dynamic else {}
     if database is not None:
         variants["tvm_ext, tuned"] = compile_model(path, shapes, database=database)
     program = find_program(Path(path))

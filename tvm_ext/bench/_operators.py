@@ -10,10 +10,8 @@ import numpy as np
 
 from .. import ops
 from ..errors import SetupError
-from ..runtime import jit
-from ..runtime._timing import time_round
-from ..testing import SPECS, CheckError
-from ..testing._compare import difference
+from ..runtime import jit, time_round
+from ..testing import SPECS, CheckError, difference
 from ._memory import peak_growth
 from ._paddle import PaddlePeer
 from ._workloads import Arguments, Call, Workload

@@ -8,7 +8,7 @@ import scipy.special
 import tvm
 from tvm import te, tirx
 
-from ..testing._table import random_boxes
+from ..testing.specs import random_boxes
 
 _SSD_PRIORS = 8732
 Arguments = dict[str, Any]

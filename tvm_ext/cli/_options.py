@@ -31,7 +31,7 @@ def add_shape_option(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="NAME=N,N,...",
-        help="fix an input's open dimensions; -1 leaves one open",
+        help="fix an input's dynamic dimensions; -1 leaves one dynamic",
     )
 
 

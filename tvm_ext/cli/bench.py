@@ -9,9 +9,9 @@ import sys
 import numpy as np
 import tvm
 
+from .._tirkit import resolve_target
 from ..errors import InvalidValueError, SetupError
-from ..runtime._threads import configure_threads
-from ..schedules._targets import resolve_target
+from ..runtime import configure_threads
 from ._options import add_shape_option, by_name, positive
 
 HELP = "compile operators or Paddle models, check the answers, and time them beside their peers"
@@ -29,7 +29,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--scale", type=positive, default=1, help="multiply each operator's input")
     add_shape_option(parser)
     parser.add_argument(
-        "--open", action="store_true", help="also time a model with its open dimensions left open"
+        "--open",
+        action="store_true",
+        help="also time a model with its dynamic dimensions not fixed",
     )
     parser.add_argument("--database", metavar="DIR", help="also time a model as tuned there")
     parser.add_argument("--profile", action="store_true", help="also time each kernel of a model")
@@ -52,9 +54,7 @@ def _row(name: str, seconds: float | str, ours: float | None = None, note: str =
 
 
 def _operators(names: list[str], python: str | None, args: argparse.Namespace) -> None:
-    from ..bench._operators import measure
-    from ..bench._paddle import start_paddle
-    from ..bench._workloads import WORKLOADS
+    from ..bench import WORKLOADS, measure, start_paddle
 
     with contextlib.ExitStack() as stack:
         paddle = None
@@ -73,8 +73,7 @@ def _operators(names: list[str], python: str | None, args: argparse.Namespace) -
 
 
 def _model(path: str, python: str | None, args: argparse.Namespace) -> None:
-    from ..bench._models import measure_model, random_inputs
-    from ..bench._profile import peak_rate, profile
+    from ..bench import measure_model, peak_rate, profile, random_inputs
     from ..paddle import from_paddle
 
     inputs = random_inputs(path, by_name("--shape", args.shape))
@@ -103,7 +102,7 @@ def _model(path: str, python: str | None, args: argparse.Namespace) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ..bench._workloads import WORKLOADS
+    from ..bench import WORKLOADS
 
     known = list(dict.fromkeys(workload.operator for workload in WORKLOADS))
     operators = [name for name in args.names or known if name in known]

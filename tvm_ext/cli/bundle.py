@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ..bench._bundle import write_bundle
+    from ..bench import write_bundle
 
     if args.arch and args.target != "cuda":
         raise InvalidValueError("--arch is only for --target cuda")

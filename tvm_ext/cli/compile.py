@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from ..runtime._saved_files import check_destination
+from .._files import check_destination
 from ._options import add_shape_option, by_name
 from ._progress import progress
 
@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ..paddle import compile_model
+    from ..frontends import compile_model
 
     check_destination(args.output)
     with progress("compiling"):

@@ -2,7 +2,7 @@
 
 import argparse
 
-from ..ops._table import OPERATORS
+from ..ops import OPERATORS
 
 HELP = "list the operators, with their dtypes and targets"
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+from .._files import check_destination, replacing
 from ..errors import InvalidValueError, MissingFileError
-from ..runtime._saved_files import check_destination, replacing
 from ._options import by_name
 from ._progress import progress
 
@@ -72,10 +72,10 @@ def _write_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ..paddle import compile_model, load, load_model
+    from ..frontends import compile_model, load_model, paddle_signature
+    from ..model import is_saved_model
+    from ..paddle import load
     from ..paddle.ir.printer import escape
-    from ..paddle.model.archive import is_saved_model
-    from ..paddle.model.signature import Signature
 
     if args.output is not None:
         check_destination(args.output)
@@ -85,7 +85,7 @@ def run(args: argparse.Namespace) -> int:
             model = load_model(args.model)
         else:
             program = load(args.model)
-            inputs = Signature(program, {}).bind((), inputs)
+            inputs = paddle_signature(program, {}).bind((), inputs)
             model = compile_model(program, {name: x.shape for name, x in inputs.items()})
     result = model(**inputs)
     names = [escape(name) for name in model.output_names]

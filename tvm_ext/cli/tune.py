@@ -9,14 +9,11 @@ from tvm.target import Target
 
 from .. import ops
 from ..errors import InvalidValueError
-from ..runtime._arguments import describe
-from ..runtime._build import as_program
-from ..runtime._shapes import Pattern
-from ..runtime._trace import trace
+from ..runtime import Pattern, as_program, describe, trace
 from ._options import add_shape_option, by_name, positive
 
 if TYPE_CHECKING:
-    from ..tuning._kernels import Kernel
+    from ..tuning import Kernel
 
 HELP = "search for better schedules of an operator's benchmarks, or of a Paddle model"
 
@@ -34,8 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _operator_kernels(name: str) -> list["Kernel"]:
     """The functions that `jit` builds for the operator's benchmarks."""
-    from ..bench._workloads import WORKLOADS
-    from ..tuning._kernels import kernel
+    from ..bench import WORKLOADS
+    from ..tuning import kernel
 
     kernels = []
     for workload in (workload for workload in WORKLOADS if workload.operator == name):
@@ -51,7 +48,7 @@ def _operator_kernels(name: str) -> list["Kernel"]:
 
 def _kernels(args: argparse.Namespace, target: Target) -> list["Kernel"]:
     from ..paddle import from_paddle
-    from ..tuning._kernels import kernels_of
+    from ..tuning import kernels_of
 
     if args.what not in ops.__all__:
         return kernels_of(from_paddle(args.what, shapes=by_name("--shape", args.shape)), target)
@@ -63,7 +60,7 @@ def _kernels(args: argparse.Namespace, target: Target) -> list["Kernel"]:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ..tuning._tune import local_target, tune_kernels
+    from ..tuning import local_target, tune_kernels
 
     if args.seed < 0:
         raise InvalidValueError(f"--seed must be at least 0, not {args.seed}")

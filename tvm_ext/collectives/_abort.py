@@ -8,7 +8,7 @@ import sys
 import time
 from types import TracebackType
 
-from .. import _exit
+from .._process import exit_status, watch_exit
 from ._launch import may_have_peers, running_mpi
 
 _HYDRA = "MPI_LOCALNRANKS"
@@ -49,10 +49,10 @@ def abort_on_failure() -> None:
                 abort_job()
 
     def leave() -> None:
-        if (status := _exit.status()) and pid == os.getpid():
+        if (status := exit_status()) and pid == os.getpid():
             print(f"tvm_ext: a rank exits with status {status}, so the job ends", file=sys.stderr)
             abort_job(status)
 
     sys.excepthook = hook
-    _exit.watch()
+    watch_exit()
     atexit.register(leave)

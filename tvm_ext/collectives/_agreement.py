@@ -12,7 +12,7 @@ import sys
 from array import array
 from typing import Any
 
-from .. import _exit
+from .._process import exit_status
 from ..errors import InvalidTypeError, InvalidValueError
 from ._abort import abort_job
 from ._launch import running_mpi
@@ -76,7 +76,7 @@ def _leave(pid: int) -> None:
     mpi = running_mpi()
     if mpi is None or pid != os.getpid():  # a forked child is no rank
         return
-    if _exit.status():  # this ends the job in any case
+    if exit_status():  # this ends the job in any case
         return
     # All groups at once, as their other ranks may be waiting in any of them.
     comms = [comm for comm in _used if comm]

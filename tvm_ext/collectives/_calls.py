@@ -72,7 +72,7 @@ def _staged(comm: Any, name: str, dtype: str, x: Any, result: Any, size: int) ->
     x.device.sync()
 
 
-def collective(name: str, dtype: str, ring_id: int, nranks: int, x: Any) -> Any:
+def collective_result(name: str, dtype: str, ring_id: int, nranks: int, x: Any) -> Any:
     """`collective_into`, for Relax: it returns a new tensor."""
     if not x.is_contiguous():
         raise InvalidValueError(f"{name}: x must be contiguous")

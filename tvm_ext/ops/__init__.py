@@ -1,39 +1,30 @@
-"""What to compute: operators that take and return `te.Tensor`, as TOPI's do."""
+"""What to compute: operators that take and return `te.Tensor`, as TOPI's do.
 
-from ._bipartite_match import bipartite_match
-from ._box_clip import box_clip
-from ._box_coder import box_coder
-from ._box_decoder_and_assign import box_decoder_and_assign
-from ._bpr_loss import bpr_loss
-from ._cbrt import cbrt
-from ._collectives import (
-    c_allgather,
-    c_allreduce_max,
-    c_allreduce_min,
-    c_allreduce_prod,
-    c_allreduce_sum,
-)
-from ._fill_constant import fill_constant
-from ._iou_similarity import iou_similarity
-from ._multiclass_nms import multiclass_nms
-from ._prior_box import prior_box
-from ._yolo_box import yolo_box
+Every compute that a file of this folder puts under `@operator` is a public name here.
+"""
 
-__all__ = [
-    "bipartite_match",
-    "box_clip",
-    "box_coder",
-    "box_decoder_and_assign",
-    "bpr_loss",
-    "c_allgather",
-    "c_allreduce_max",
-    "c_allreduce_min",
-    "c_allreduce_prod",
-    "c_allreduce_sum",
-    "cbrt",
-    "fill_constant",
-    "iou_similarity",
-    "multiclass_nms",
-    "prior_box",
-    "yolo_box",
-]
+import importlib
+import pkgutil
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from ._arguments import Arguments, plain
+from ._bipartite_match import SMALLEST_USABLE
+from ._box_clip import clip, image_limits
+from ._collectives import HOST
+from ._guards import CHECK, ERROR_KIND, row_offsets
+from ._multiclass_nms import Suppression, area, lower_threshold, overlap, suppresses
+from ._pooling import Bins, adaptive_bins, first_maximum, pool_bins, sliding_bins
+from ._ragged_nms import merge_classes, running_sum, span_lengths, split_by_class, unpad_detections
+from ._resize import resize_axes
+from ._table import OPERATORS
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")
+
+__all__ = sorted(OPERATORS)
+globals().update({name: entry.compute for name, entry in OPERATORS.items()})
+
+if TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Callable[..., Any]: ...

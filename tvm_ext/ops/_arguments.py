@@ -3,38 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-import ml_dtypes  # noqa: F401  (teaches NumPy the name "bfloat16")
 import numpy as np
 import tvm
 from tvm import te, tirx
 
+from .._tirkit import ALL_DTYPES, INTEGERS, dtype_of, show_shape, static
 from ..errors import InvalidTypeError, InvalidValueError
-
-INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
-FLOATS = ("float16", "bfloat16", "float32", "float64")
-WIDE_FLOATS = ("float32", "float64")
-ALL_DTYPES = ("bool", *INTEGERS, *FLOATS)
-
-
-def dtype_of(value: te.Tensor | tirx.Expr) -> str:
-    """The dtype of a tensor or an expression, by name."""
-    return str(value.dtype if isinstance(value, te.Tensor) else value.ty.dtype)
-
-
-def static(extent: tirx.Expr | int) -> int | None:
-    """An extent's value, or None if it is symbolic."""
-    return int(extent) if isinstance(extent, int | tirx.IntImm) else None
-
-
-def same_extent(a: tirx.Expr | int, b: tirx.Expr | int) -> bool:
-    """Whether two extents are equal whatever their variables turn out to be."""
-    if static(a) is not None or static(b) is not None:
-        return static(a) == static(b)
-    return bool(tvm.sym.Analyzer().can_prove_equal(a, b))
-
-
-def show_shape(shape: Sequence[tirx.Expr]) -> str:
-    return "[" + ", ".join(str(dim if static(dim) is None else int(dim)) for dim in shape) + "]"
 
 
 class Arguments:

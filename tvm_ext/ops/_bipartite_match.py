@@ -11,13 +11,14 @@ import numpy as np
 from tvm import te, tirx
 from tvm.script.ir_builder import tirx as T
 
-from ._arguments import WIDE_FLOATS, Arguments, dtype_of
-from ._guards import Requirement, equal, image_count, row_offsets
-from ._serial import (
+from .._tirkit import (
     LANES,
     TASKS,
+    WIDE_FLOATS,
     Buffer,
     Variable,
+    dtype_of,
+    equal,
     int64,
     list_operands,
     loop,
@@ -26,6 +27,8 @@ from ._serial import (
     store,
     when,
 )
+from ._arguments import Arguments
+from ._guards import Requirement, image_count, row_offsets
 from ._table import operator
 
 _check = Arguments("bipartite_match")

@@ -5,15 +5,13 @@ from collections.abc import Sequence
 from tvm import te, tirx
 from tvm.script.ir_builder import tirx as T
 
-from ._arguments import WIDE_FLOATS, Arguments, dtype_of
-from ._boxes import by_axis
-from ._guards import Requirement, guarded, image_count, row_offsets
-from ._math import at_least, at_most, real
-from ._serial import (
+from .._tirkit import (
     LANES,
     TASKS,
+    WIDE_FLOATS,
     Buffer,
     Variable,
+    dtype_of,
     int64,
     list_operands,
     loop,
@@ -24,6 +22,10 @@ from ._serial import (
     unravel,
     when,
 )
+from .._vmath import at_least, at_most, real
+from ._arguments import Arguments
+from ._boxes import by_axis
+from ._guards import Requirement, guarded, image_count, row_offsets
 from ._table import operator
 
 _check = Arguments("box_clip")

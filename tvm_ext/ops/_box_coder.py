@@ -4,10 +4,11 @@ from collections.abc import Callable, Sequence
 
 from tvm import te, tirx
 
-from ._arguments import WIDE_FLOATS, Arguments, dtype_of
+from .._tirkit import WIDE_FLOATS, dtype_of, equal
+from .._vmath import exp, log
+from ._arguments import Arguments
 from ._boxes import constants, decoded_corner, side
-from ._guards import Requirement, equal, guarded
-from ._math import exp, log
+from ._guards import Requirement, guarded
 from ._table import operator
 
 _check = Arguments("box_coder")

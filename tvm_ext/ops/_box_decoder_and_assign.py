@@ -2,11 +2,11 @@
 
 from tvm import te, tirx
 
-from ._arguments import WIDE_FLOATS, Arguments, dtype_of
+from .._tirkit import WIDE_FLOATS, dtype_of, equal, int64
+from .._vmath import at_most, exp
+from ._arguments import Arguments
 from ._boxes import decoded_corner
-from ._guards import Requirement, equal, guarded
-from ._math import at_most, exp
-from ._serial import int64
+from ._guards import Requirement, guarded
 from ._table import operator
 
 _check = Arguments("box_decoder_and_assign")

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from tvm import te, tirx
 
-from ._guards import equal
-from ._math import real
+from .._tirkit import equal
+from .._vmath import real
 
 
 def constants(index: tirx.Expr, values: Sequence[float], dtype: str, first: int = 0) -> tirx.Expr:

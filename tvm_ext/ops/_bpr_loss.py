@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 
 from tvm import te, tirx
 
-from ._arguments import WIDE_FLOATS, Arguments, dtype_of, show_shape
-from ._guards import Requirement, checked_indices, equal
-from ._math import real, sigmoid, softplus
-from ._serial import int64
+from .._tirkit import WIDE_FLOATS, dtype_of, equal, int64, show_shape
+from .._vmath import real, sigmoid, softplus
+from ._arguments import Arguments
+from ._guards import Requirement, checked_indices
 from ._table import operator
 
 _check = Arguments("bpr_loss")

@@ -3,8 +3,9 @@
 import numpy as np
 from tvm import te, tirx
 
-from ._arguments import ALL_DTYPES, FLOATS, Arguments, dtype_of
-from ._intrinsic import Formula, Intrinsic
+from .._tirkit import ALL_DTYPES, FLOATS, dtype_of
+from .._vmath import Formula, Intrinsic
+from ._arguments import Arguments
 from ._table import operator
 
 # Subtracting a third of a float's bits from these gives x**(-1/3) to within 3.8%. Each is 4/3 of

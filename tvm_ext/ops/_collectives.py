@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from tvm import te, tirx
 from tvm.script.ir_builder import tirx as T
 
-from ..collectives._calls import ALLGATHER, INTO
-from ._arguments import ALL_DTYPES, FLOATS, INTEGERS, Arguments, dtype_of
-from ._serial import Buffer, int64, serial_kernel
+from .._tirkit import ALL_DTYPES, FLOATS, INTEGERS, Buffer, dtype_of, int64, serial_kernel
+from ..collectives import ALLGATHER, INTO
+from ._arguments import Arguments
 from ._table import OPERATORS, operator
 
 HOST = "tvm_ext.host"  # on a block: it runs on the host, whatever the target

@@ -8,9 +8,19 @@ import ml_dtypes
 import numpy as np
 from tvm import te, tirx
 
-from ._arguments import ALL_DTYPES, FLOATS, INTEGERS, Arguments, dtype_of, plain, show_shape, static
+from .._tirkit import (
+    ALL_DTYPES,
+    FLOATS,
+    INTEGERS,
+    Buffer,
+    dtype_of,
+    serial_kernel,
+    show_shape,
+    static,
+    store,
+)
+from ._arguments import Arguments, plain
 from ._guards import CHECK, require
-from ._serial import Buffer, serial_kernel, store
 from ._table import operator
 
 _check = Arguments("fill_constant")

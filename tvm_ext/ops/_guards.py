@@ -12,8 +12,19 @@ import tvm
 from tvm import te, tirx
 from tvm.script.ir_builder import tirx as T
 
-from ._arguments import INTEGERS, Arguments, dtype_of
-from ._serial import Buffer, Variable, each_element, int64, loop, serial_kernel, store
+from .._tirkit import (
+    INTEGERS,
+    Buffer,
+    Variable,
+    dtype_of,
+    each_element,
+    equal,
+    int64,
+    loop,
+    serial_kernel,
+    store,
+)
+from ._arguments import Arguments
 
 CHECK = "check"
 ERROR_KIND = "tvm_ext.InvalidValueError"  # the name under which TVM knows that exception
@@ -25,10 +36,6 @@ class Requirement(NamedTuple):
     holds: tirx.Expr
     argument: str
     cause: str
-
-
-def equal(a: tirx.Expr | int, b: tirx.Expr | int) -> tirx.Expr:
-    return int64(a).equal(int64(b))
 
 
 def require(check: Arguments, holds: tirx.Expr, argument: str, cause: str) -> None:

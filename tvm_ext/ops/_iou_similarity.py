@@ -2,9 +2,10 @@
 
 from tvm import te, tirx
 
-from ._arguments import WIDE_FLOATS, Arguments, dtype_of
+from .._tirkit import WIDE_FLOATS, dtype_of
+from .._vmath import at_least, at_most, real
+from ._arguments import Arguments
 from ._boxes import side
-from ._math import at_least, at_most, real
 from ._table import operator
 
 _check = Arguments("iou_similarity")

@@ -7,14 +7,13 @@ import tvm
 from tvm import te, tirx
 from tvm.script.ir_builder import tirx as T
 
-from ._arguments import WIDE_FLOATS, Arguments, dtype_of
-from ._guards import Requirement, equal, guarded
-from ._heap import Heap
-from ._math import at_least, at_most, real
-from ._serial import (
+from .._tirkit import (
     TASKS,
+    WIDE_FLOATS,
     Buffer,
     Variable,
+    dtype_of,
+    equal,
     int64,
     list_operands,
     loop,
@@ -24,6 +23,10 @@ from ._serial import (
     store,
     when,
 )
+from .._vmath import at_least, at_most, real
+from ._arguments import Arguments
+from ._guards import Requirement, guarded
+from ._heap import Heap
 from ._table import operator
 
 _check = Arguments("multiclass_nms")

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 from tvm import te, tirx
 
-from ._arguments import ALL_DTYPES, WIDE_FLOATS, Arguments, dtype_of
+from .._tirkit import ALL_DTYPES, WIDE_FLOATS, dtype_of, int64
+from ._arguments import Arguments
 from ._boxes import by_axis, constants
 from ._guards import Requirement, guarded, undecided
-from ._serial import int64
 from ._table import operator
 
 _check = Arguments("prior_box")

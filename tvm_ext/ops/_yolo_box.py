@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 from tvm import te, tirx
 
-from ._arguments import WIDE_FLOATS, Arguments, dtype_of, static
+from .._tirkit import WIDE_FLOATS, dtype_of, equal, static, unravel
+from .._vmath import exp, sigmoid, softplus
+from ._arguments import Arguments
 from ._boxes import by_axis, constants
-from ._guards import Requirement, equal, guarded
-from ._math import exp, sigmoid, softplus
-from ._serial import unravel
+from ._guards import Requirement, guarded
 from ._table import operator
 
 _check = Arguments("yolo_box")

@@ -5,8 +5,8 @@ name, and dead code elimination removes the transposes that nothing reads.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import tvm
@@ -14,27 +14,28 @@ from tvm import relax
 from tvm.ir.transform import Pass, PassContext, module_pass
 from tvm.target import Target
 
-from ..schedules.cpu.layers import _streaming
-from ..schedules.cpu.layers._epilogue import Epilogue
-from ..schedules.cpu.layers._vectors import Machine
-from ._chains import Chain, as_step, find_chain
-from ._followers import follow_layout
+from .._tirkit import Machine
+from ..kernels import Choices, Epilogue, Layer, depth_to_space, elementwise, generate_layer
+from ._epilogue_fusion import EpilogueBuilder, as_step, find_epilogue
 from ._graph import Block, Shape, operator_of, rewrite_blocks, shape_of, use_counts
-from ._layers import Anchor, Chooser, Request, anchor_of, is_image
+from ._layers import Anchor, DepthToSpace, anchor_of, is_image
 from ._layout import TO_LAST, Extents, Layout, dims
+from ._layout_propagation import propagate_layout
+
+Chooser: TypeAlias = Callable[[Layer], Choices]  # a layer's tuned choices, or none
 
 
 class _Group(NamedTuple):
     source: relax.Binding
     anchor: Anchor | None  # None if the source is itself elementwise
-    chain: list[relax.Binding]
+    epilogue: list[relax.Binding]
 
 
 class _Rewriter:
     def __init__(
         self, machine: Machine, choose: Chooser, bindings: Sequence[relax.Binding], block: Block
     ) -> None:
-        self.machine, self.choose, self.bindings, self.block = machine, choose, bindings, block
+        self.choose, self.bindings = choose, bindings
         self.uses = use_counts(bindings)
         self.order = {binding.var: i for i, binding in enumerate(bindings)}
         self.readers: dict[relax.Var, list[relax.Binding]] = defaultdict(list)
@@ -50,12 +51,12 @@ class _Rewriter:
             group = None if binding.var in self.claimed else self._group_from(binding)
             if group is not None:
                 # Only at its last member is each operand of a group sure to exist.
-                ends[(group.chain[-1] if group.chain else binding).var] = group
-                self.claimed |= {member.var for member in (binding, *group.chain)}
+                ends[(group.epilogue[-1] if group.epilogue else binding).var] = group
+                self.claimed |= {member.var for member in (binding, *group.epilogue)}
             if binding.var in ends:
                 self._emit_group(ends[binding.var], binding.var)
-            elif binding.var not in self.claimed and not follow_layout(self.layout, binding):
-                self.block.bindings.append(binding)
+            elif binding.var not in self.claimed and not propagate_layout(self.layout, binding):
+                self.layout.block.bindings.append(binding)
 
     def _group_from(self, binding: relax.Binding) -> _Group | None:
         anchor = anchor_of(binding)
@@ -67,17 +68,19 @@ class _Rewriter:
                 and self.layout.native.intersection(binding.value.args)
             ):
                 return None
-        constants = Chain(-3, None, absorbs=False).per_channel
+        constants = EpilogueBuilder(-3, None, absorbs=False).per_channel
 
         def allowed(reader: relax.Binding, members: set[relax.Var]) -> bool:
-            if anchor is not None and anchor.spread:  # its pixels are not yet in their places
+            if (
+                anchor is not None and anchor.depth_to_space
+            ):  # the result still needs its depth-to-space step
                 others = [x for x in reader.value.args if shape_of(x) and x not in members]
                 if any(constants(x) is None for x in others):
                     return False
             return reader.var not in self.claimed
 
         return _Group(
-            binding, anchor, find_chain(binding, self.readers, self.order, self.uses, allowed)
+            binding, anchor, find_epilogue(binding, self.readers, self.order, self.uses, allowed)
         )
 
     def _emit_group(self, group: _Group, var: relax.Var) -> None:
@@ -85,16 +88,15 @@ class _Rewriter:
         image = anchor is None or anchor.is_image
         output = [dims(var)[axis] for axis in TO_LAST] if image else dims(var)
         grid = output
-        if anchor is not None and anchor.spread:
-            (down, across), _, (height, width) = anchor.spread
+        if anchor is not None and anchor.depth_to_space:
+            (down, across), _, (height, width) = anchor.depth_to_space
             grid = [output[0], height, width, output[3] * (down * across)]
 
-        chain = Chain(
-            -3 if image else -1, anchor and source.var, bool(anchor and anchor.has_weights)
-        )
-        chain.add(members if anchor else [source, *members], self.uses)
+        absorbs = anchor is not None and isinstance(anchor.weight, np.ndarray)
+        builder = EpilogueBuilder(-3 if image else -1, anchor and source.var, absorbs)
+        builder.add(members if anchor else [source, *members], self.uses)
         operands = []
-        for operand in chain.operands:
+        for operand in builder.operands:
             if isinstance(operand, np.ndarray):
                 values = np.resize(operand, [*[1] * (len(grid) - 1), int(grid[-1])])
                 operands.append(relax.const(values.astype("float32")))
@@ -106,43 +108,40 @@ class _Rewriter:
                 )
 
         extents = Extents()
-        epilogue = Epilogue(chain.steps, [extents(dims(operand)) for operand in operands])
+        epilogue = Epilogue(builder.steps, [extents(dims(operand)) for operand in operands])
         if anchor is None:
             result = self.layout.call(
-                _streaming.elementwise(self.machine, extents(grid), epilogue), [], operands, grid
+                elementwise(self.layout.machine, extents(grid), epilogue), [], operands, grid
             )
         else:
             x = source.value.args[0]
             planes = anchor.reads_planes and x not in self.layout.native
             x = self.layout.channels_last(x) if image and not planes else x
-            request = Request(
-                self.machine,
-                extents(dims(x)),
-                extents(grid),
-                epilogue,
-                chain.scale,
-                chain.shift,
-                planes,
-                self.choose,
+            layer = anchor.layer._replace(
+                machine=self.layout.machine,
+                shape=extents(dims(x)),
+                output=extents(grid),
+                epilogue=epilogue,
+                channels_first=planes,
             )
-            result = self.layout.call(anchor.make(request), [x], operands, grid, anchor.late_weight)
-            if anchor.spread:
-                result = self._spread(result, *anchor.spread[:2], output)
+            weight, bias = anchor.folded(builder.scale, builder.shift)
+            made = generate_layer(layer, weight, bias, self.choose(layer))
+            result = self.layout.call(made, [x], operands, grid, anchor.runtime_weight)
+            if anchor.depth_to_space:
+                result = self._depth_to_space(result, anchor.depth_to_space, output)
         if image:
             self.layout.define(var, result)
         else:
-            self.block.emit(result, var)
+            self.layout.block.emit(result, var)
 
-    def _spread(
-        self, x: relax.Var, stride: tuple[int, int], crop: tuple[int, int], output: Shape
-    ) -> relax.Var:
+    def _depth_to_space(self, x: relax.Var, step: DepthToSpace, output: Shape) -> relax.Var:
         extents = Extents()
-        layer = _streaming.spread(self.machine, extents(dims(x)), extents(output), stride, crop)
-        return self.layout.call(layer, [x], [], output)
+        shapes = extents(dims(x)), extents(output)
+        made = depth_to_space(self.layout.machine, *shapes, step.stride, step.crop)
+        return self.layout.call(made, [x], [], output)
 
 
 def channels_last(target: Target, choose: Chooser) -> Pass:
-    """`choose` gives a layer's tuned choices, or none."""
     machine = Machine.of(target)
 
     def run(mod: tvm.IRModule, _: PassContext) -> tvm.IRModule:

@@ -4,7 +4,7 @@ import tvm
 from tvm import relax
 from tvm.ir.transform import PassContext, module_pass
 
-from ..schedules._tir import find
+from .._tirkit import find
 
 
 @module_pass(opt_level=0, name="tvm_ext.ReleaseEmptyGroups")

@@ -9,6 +9,8 @@ import tvm
 import tvm_ffi
 from tvm import relax, tirx
 
+from ..kernels import LAYER_DTYPES
+
 Shape = list[tirx.Expr]
 
 
@@ -19,9 +21,9 @@ def operator_of(expr: relax.Expr) -> str | None:
 
 
 def shape_of(expr: relax.Expr) -> Shape | None:
-    """The shape of a float32 tensor that is not known to be empty, or None for anything else."""
+    """The shape of a tensor of a layer's dtype that is not known to be empty, or else None."""
     kind = expr.ty
-    if not isinstance(kind, relax.TensorType) or str(kind.dtype) != "float32":
+    if not isinstance(kind, relax.TensorType) or str(kind.dtype) not in LAYER_DTYPES:
         return None
     if not isinstance(kind.shape, relax.ShapeExpr) or kind.vdevice is not None:
         return None

@@ -1,73 +1,52 @@
-"""Which of our layer kernels computes a stock call."""
+"""Stock calls, read as layers."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from tvm import relax
 
-from ..ops._arguments import static
-from ..ops._serial import size
-from ..schedules.cpu.layers import _sliding, _streaming
-from ..schedules.cpu.layers._convolution import Layer, Window
-from ..schedules.cpu.layers._epilogue import Epilogue
-from ..schedules.cpu.layers._packing import Late, Weight
-from ..schedules.cpu.layers._vectors import Machine
-from ..schedules.cpu.layers._windowed import Choices, Windowed
+from .._log import LOG
+from .._tirkit import size, static
+from ..kernels import LAYER_DTYPES, Computes, Layer, RuntimeWeight, Weight, Window, kernels_for
 from ._graph import Shape, array_of, operator_of, shape_of
 
-_MAX_PLANES = 4  # an input of so few channels is read in its original layout
 # With fewer rows, packing a matrix at each call costs more than the faster product saves.
 _MIN_ROWS = 16
 _AXES = {"NCHW": (2, 3), "NHWC": (1, 2)}  # of the pixels
 
-Chooser = Callable[[Windowed], Choices]
 
+class DepthToSpace(NamedTuple):
+    """A transposed convolution's kernel gives `stride` pixels as the channels of one pixel."""
 
-class Request(NamedTuple):
-    """What is known of a layer once its epilogue is. Shapes have their channels last."""
-
-    machine: Machine
-    shape: Shape
-    output: Shape
-    epilogue: Epilogue
-    scale: np.ndarray  # for the weights to absorb, with `shift`
-    shift: np.ndarray
-    channels_first: bool
-    choose: Chooser
-
-    def windowed(
-        self,
-        kind: str,
-        window: Window,
-        weight: Weight | None = None,
-        bias: np.ndarray | None = None,
-        groups: int = 1,
-    ) -> Layer:
-        layer = Windowed(
-            self.machine,
-            kind,
-            self.shape,
-            self.output,
-            window,
-            self.epilogue,
-            () if weight is None else weight.shape,
-            groups,
-            self.channels_first,
-            isinstance(weight, Late),
-        )
-        return layer.layer(weight, bias, self.choose(layer))
+    stride: tuple[int, int]
+    crop: tuple[int, int]  # how many of the unfolded rows and columns lie before the result
+    grid: Shape  # the kernel's own height and width
 
 
 class Anchor(NamedTuple):
-    make: Callable[[Request], Layer]
+    """A stock call as a layer, with which the elementwise calls after it will be fused."""
+
+    layer: Layer
     is_image: bool = True  # its input and result are NCHW, and not channels last as they stand
-    has_weights: bool = False  # constant ones, which can absorb a product and a sum
-    late_weight: relax.Expr | None = None  # as `[O, I, H, W]`, to be packed at each call
-    reads_planes: bool = False  # it can take an NCHW input
-    # For a transposed convolution: the kernel gives `stride` x `stride` pixels as one pixel's
-    # channels, over a grid of `grid`, and `crop` of them lie before the result.
-    spread: tuple[tuple[int, int], tuple[int, int], Shape] | None = None
+    weight: Weight | None = None
+    runtime_weight: relax.Expr | None = None  # as `[O, I, H, W]`, to be packed at each call
+    depth_to_space: DepthToSpace | None = None
+
+    @property
+    def reads_planes(self) -> bool:
+        """Whether its kernel can take the NCHW input as it is."""
+        inputs = self.layer.groups * self.layer.weight[1] if self.layer.weight else math.inf
+        return self.is_image and inputs <= kernels_for(self.layer)[0].max_planes
+
+    def folded(self, scale: np.ndarray, shift: np.ndarray) -> tuple[Any, np.ndarray | None]:
+        """The weight and the bias that give the layer's result times `scale`, plus `shift`."""
+        if self.weight is None:
+            return None, None
+        scale, bias = (np.resize(a, self.weight.shape[0]).astype("float32") for a in (scale, shift))
+        scales = isinstance(self.weight, np.ndarray) and (scale != 1).any()
+        return self.weight * scale[:, None, None, None] if scales else self.weight, bias
 
 
 def _pair(values: Sequence[Any]) -> tuple[int, int]:
@@ -80,23 +59,13 @@ def _window(attrs: Any, size: Sequence[Any]) -> Window:
 
 
 def _weighted(weight: Weight, window: Window, groups: int, is_image: bool = True) -> Anchor:
-    outputs, inputs = weight.shape[:2]
-    is_depthwise = groups == outputs > 1 == inputs and window.size[1] <= _sliding.MAX_WIDTH
-
-    def make(r: Request) -> Layer:
-        scale, bias = (np.resize(a, outputs).astype("float32") for a in (r.scale, r.shift))
-        scaled = weight
-        if isinstance(weight, np.ndarray) and (scale != 1).any():
-            scaled = weight * scale[:, None, None, None]
-        kind = "depthwise" if is_depthwise else "convolution"
-        return r.windowed(kind, window, scaled, bias, groups)
-
-    planes = is_image and not is_depthwise and groups * inputs <= _MAX_PLANES
-    return Anchor(make, is_image, isinstance(weight, np.ndarray), reads_planes=planes)
+    at_run_time = isinstance(weight, RuntimeWeight)
+    layer = Layer(Computes.CONVOLUTION, window, weight.shape, groups, at_run_time)
+    return Anchor(layer, is_image, weight)
 
 
 def _weight(expr: relax.Expr, axes: Sequence[int]) -> tuple[Weight, relax.Expr | None] | None:
-    """`expr` with its axes in this order and then of rank 4, and if it is late, its expression."""
+    """`expr` as a weight of rank 4 with its axes in this order, and its expression if it varies."""
     given = [static(dim) or 0 for dim in shape_of(expr) or ()]
     if len(given) != len(axes) or 0 in given:
         return None
@@ -105,7 +74,7 @@ def _weight(expr: relax.Expr, axes: Sequence[int]) -> tuple[Weight, relax.Expr |
         return array.transpose(axes).reshape(shape), None
     if list(axes) != sorted(axes):
         expr = relax.op.permute_dims(expr, list(axes))
-    return Late(shape), expr if len(axes) == 4 else relax.op.expand_dims(expr, [2, 3])
+    return RuntimeWeight(shape), expr if len(axes) == 4 else relax.op.expand_dims(expr, [2, 3])
 
 
 def _layout(call: relax.Call, name: str = "layout") -> str | None:
@@ -122,9 +91,11 @@ def _conv2d(call: relax.Call) -> Anchor | None:
         return None
     if (found := _weight(call.args[1], [order.index(axis) for axis in "OIHW"])) is None:
         return None
-    weight, late = found
+    weight, runtime = found
     window = _window(call.attrs, weight.shape[2:])
-    return _weighted(weight, window, call.attrs.groups, layout == "NCHW")._replace(late_weight=late)
+    return _weighted(weight, window, call.attrs.groups, layout == "NCHW")._replace(
+        runtime_weight=runtime
+    )
 
 
 def _conv2d_transpose(call: relax.Call) -> Anchor | None:
@@ -154,26 +125,28 @@ def _conv2d_transpose(call: relax.Call) -> Anchor | None:
     )
     grid = [shape[2 + axis] + after[axis] for axis in (0, 1)]
     anchor = _weighted(phases, Window(_pair(taps), before=before, after=after), 1)
-    return anchor._replace(spread=(stride, given.before, grid))
+    return anchor._replace(depth_to_space=DepthToSpace(stride, given.before, grid))
 
 
 def _matmul(call: relax.Call) -> Anchor | None:
     found, shape = _weight(call.args[1], [1, 0]), shape_of(call.args[0])
     if found is None or not shape or static(shape[-1]) is None:
         return None
-    weight, late = found
-    if late is not None and (static(size(shape[:-1])) or _MIN_ROWS) < _MIN_ROWS:
+    weight, runtime = found
+    if runtime is not None and (static(size(shape[:-1])) or _MIN_ROWS) < _MIN_ROWS:
         return None
-    return _weighted(weight, Window((1, 1)), 1, is_image=False)._replace(late_weight=late)
+    return _weighted(weight, Window((1, 1)), 1, is_image=False)._replace(runtime_weight=runtime)
 
 
 def _pool(call: relax.Call) -> Anchor | None:
     layout, window = _layout(call), _window(call.attrs, call.attrs.pool_size)
-    if layout is None or min(call.attrs.padding) < 0 or window.size[1] > _sliding.MAX_WIDTH:
+    if layout is None or min(call.attrs.padding) < 0:
         return None
-    kind = "padded_average" if call.attrs.count_include_pad else "average"
-    kind = "max" if operator_of(call) == "nn.max_pool2d" else kind
-    return Anchor(lambda r: r.windowed(kind, window), layout == "NCHW")
+    average = (
+        Computes.PADDED_AVERAGE_POOL if call.attrs.count_include_pad else Computes.AVERAGE_POOL
+    )
+    computes = Computes.MAX_POOL if operator_of(call) == "nn.max_pool2d" else average
+    return Anchor(Layer(computes, window), layout == "NCHW")
 
 
 def _mean(call: relax.Call) -> Anchor | None:
@@ -190,9 +163,7 @@ def _mean(call: relax.Call) -> Anchor | None:
         return None
     if any(static(result[axis]) != 1 for axis in _AXES[layout]):
         return None
-    return Anchor(
-        lambda r: _streaming.mean(r.machine, r.shape, r.output, r.epilogue), layout == "NCHW"
-    )
+    return Anchor(Layer(Computes.GLOBAL_MEAN), layout == "NCHW")
 
 
 _ANCHORS: dict[str | None, Callable[[relax.Call], Anchor | None]] = {
@@ -213,11 +184,17 @@ def is_image(expr: relax.Expr) -> bool:
 
 
 def anchor_of(binding: relax.Binding) -> Anchor | None:
+    """The call as a layer, if one of our kernels computes it."""
     call, name = binding.value, operator_of(binding.value)
-    if (
-        name not in _ANCHORS
-        or not isinstance(binding, relax.VarBinding)
-        or not shape_of(binding.var)
-    ):
+    if name not in _ANCHORS or not isinstance(binding, relax.VarBinding):
         return None
-    return _ANCHORS[name](call)
+    if not shape_of(binding.var):
+        reason = f"they take {', '.join(sorted(LAYER_DTYPES))} of a known shape that is not empty"
+    elif (anchor := _ANCHORS[name](call)) is None:
+        reason = "they do not take its layout, its padding, its axes or its weights"
+    elif not kernels_for(anchor.layer):
+        reason = "none of them matches its window"
+    else:
+        return anchor
+    LOG.info("%s giving %s gets no layer kernel: %s", name, binding.var.ty, reason)
+    return None

@@ -6,11 +6,8 @@ from typing import Any
 import numpy as np
 from tvm import relax, tirx
 
-from ..ops._arguments import same_extent, static
-from ..ops._serial import int64
-from ..schedules.cpu.layers._convolution import Layer
-from ..schedules.cpu.layers._packing import Packing
-from ..schedules.cpu.layers._vectors import Machine
+from .._tirkit import Machine, int64, same_extent, static
+from ..kernels import Generated, Packing
 from ._graph import Block, Shape, array_of
 
 TO_LAST, TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
@@ -75,15 +72,15 @@ class Layout:
 
     def call(
         self,
-        layer: Layer,
+        layer: Generated,
         first: Sequence[relax.Expr],
         rest: Sequence[relax.Expr],
         shape: Shape,
-        late_weight: relax.Expr | None = None,
+        runtime_weight: relax.Expr | None = None,
     ) -> relax.Var:
         builder, emit = self.block.builder, self.block.emit
         constants = [
-            emit(builder.call_te(packed.compute, emit(late_weight), primfunc_name_hint="pack"))
+            emit(builder.call_te(packed.compute, emit(runtime_weight), primfunc_name_hint="pack"))
             if isinstance(packed, Packing)
             else relax.const(np.ascontiguousarray(packed, "float32"))
             for packed in layer.constants

@@ -7,16 +7,16 @@ import tvm_ffi
 from tvm import tirx
 from tvm.ir.transform import PassContext
 
-from ..ops import _math
-from ..ops._arguments import dtype_of
-from ..ops._intrinsic import nesting
+from .. import _vmath
+from .._tirkit import dtype_of
+from .._vmath import nesting
 
 _FORMULAS: dict[str, Callable[[tirx.Expr], tirx.Expr]] = {
-    "tirx.erf": _math.erf,
-    "tirx.exp": _math.exp,
-    "tirx.log": _math.log,
-    "tirx.sigmoid": _math.sigmoid,
-    "tirx.tanh": _math.tanh,
+    "tirx.erf": _vmath.erf,
+    "tirx.exp": _vmath.exp,
+    "tirx.log": _vmath.log,
+    "tirx.sigmoid": _vmath.sigmoid,
+    "tirx.tanh": _vmath.tanh,
 }
 
 

@@ -8,11 +8,10 @@ import tvm_ffi
 from tvm import relax, s_tir, tirx
 from tvm.ir.transform import Pass, PassContext, module_pass
 
-from ..collectives._calls import ALLGATHER, RETURNING
+from .._tirkit import OPERATOR, find, substitute
+from ..collectives import ALLGATHER, RETURNING
 from ..errors import UnsupportedError
-from ..ops._serial import OPERATOR
-from ..ops._table import OPERATORS
-from ..schedules._tir import find, substitute
+from ..ops import OPERATORS
 from ._operator import RelaxOperator
 
 _NAMES = {name for name, entry in OPERATORS.items() if entry.collective}

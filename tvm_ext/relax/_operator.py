@@ -10,7 +10,7 @@ import tvm
 from tvm import relax, te
 
 from ..errors import InvalidTypeError, InvalidValueError
-from ..ops._arguments import Arguments, plain
+from ..ops import Arguments, plain
 
 
 class RelaxOperator:

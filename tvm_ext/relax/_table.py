@@ -6,7 +6,7 @@ from typing import Any
 from tvm import relax
 
 from ..errors import UnsupportedError
-from ..ops._table import OPERATORS
+from ..ops import OPERATORS
 from ._collectives import CollectiveOperator
 from ._operator import RelaxOperator
 

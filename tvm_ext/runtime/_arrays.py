@@ -9,8 +9,8 @@ import numpy as np
 import tvm
 import tvm_ffi
 
+from .._tirkit import ALL_DTYPES
 from ..errors import InvalidTypeError, InvalidValueError
-from ..ops._arguments import ALL_DTYPES
 
 DTYPE_NAMES = {np.dtype(name): name for name in ALL_DTYPES}
 _BFLOAT16 = np.dtype("bfloat16")

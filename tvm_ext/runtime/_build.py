@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 import tvm
-from tvm import relax, te, tirx
+from tvm import te, tirx
+from tvm.target import Target
 
+from .._files import PathLike
+from .._tirkit import TargetLike, dtype_of, resolve_target, static
 from ..errors import InvalidTypeError, InvalidValueError
-from ..ops._arguments import dtype_of, static
-from ..pipeline import get_pipeline
-from ..schedules import schedule
-from ..schedules._database import DatabaseLike
-from ..schedules._targets import TargetLike, resolve_target
+from ..pipeline import SeparateWeights, run_pipeline
+from ..records import DatabaseLike
 from ._compile import compile_scheduled
 from ._lock import COMPILING
 from ._threads import configure_threads
@@ -29,19 +29,23 @@ def build(
     module of PrimFuncs or Relax functions. A bare "llvm" means this host's CPU. `database` is a
     folder that `tune` wrote.
     """
-    resolved = resolve_target(target)
+    return build_program(what, resolve_target(target), database)
+
+
+def build_program(
+    what: Buildable,
+    target: Target,
+    database: DatabaseLike | None = None,
+    dump: PathLike | None = None,
+    weights: SeparateWeights | None = None,
+) -> tvm.runtime.Executable:
+    """`build`, with the options that only a model has."""
     with COMPILING:
         program = as_program(what)
         configure_threads()
-        if has_relax(program):
-            pipeline = get_pipeline(resolved, database=database)
-            return compile_scheduled(program, resolved, relax_pipeline=pipeline)
-        return compile_scheduled(schedule(program, resolved, database=database), resolved)
-
-
-def has_relax(program: tirx.PrimFunc | tvm.IRModule) -> bool:
-    functions = program.functions.values() if isinstance(program, tvm.IRModule) else ()
-    return any(isinstance(function, relax.Function) for function in functions)
+        mod = program if isinstance(program, tvm.IRModule) else tvm.IRModule.from_expr(program)
+        lowered = run_pipeline(mod, target, database, dump, weights)
+        return compile_scheduled(lowered, target, relax_pipeline=None)
 
 
 def as_program(what: Buildable) -> tirx.PrimFunc | tvm.IRModule:

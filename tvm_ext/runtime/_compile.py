@@ -6,12 +6,12 @@ import tvm
 from tvm.ir.transform import PassContext
 from tvm.target import Target
 
+from ..pipeline import PIPELINE_NAME
 from ._cuda import ieee_arithmetic
-from ._lowering import PIPELINE
 
 
 def compile_scheduled(what: Any, target: Target, **options: Any) -> tvm.runtime.Executable:
-    options = {"tir_pipeline": PIPELINE, **options}
+    options = {"tir_pipeline": PIPELINE_NAME, **options}
     if target.kind.name != "cuda":
         return _compile(what, target, **options)
     with ieee_arithmetic(str(target.attrs["arch"])):

@@ -12,8 +12,8 @@ from pathlib import Path
 import tvm
 import tvm_ffi
 
+from .._tirkit import resolve_target
 from ..errors import SetupError, UnsupportedError
-from ..schedules._targets import resolve_target
 from ._lock import COMPILING
 
 _CALLBACK = "tvm_callback_cuda_compile"
@@ -41,13 +41,13 @@ def missing_gpu() -> str | None:
     return "there is no GPU: NVIDIA's driver shows no device to this process"
 
 
-def missing() -> str | None:
+def missing_cuda() -> str | None:
     """All that this machine lacks to compile and run CUDA code, or None."""
     return ", and ".join(filter(None, [missing_gpu(), None if find_nvcc() else _NO_NVCC])) or None
 
 
 def first_gpu() -> tvm.runtime.Device:
-    if (reason := missing()) is not None:
+    if (reason := missing_cuda()) is not None:
         raise SetupError(f"target cuda cannot run here: {reason}")
     return tvm.cuda()
 

@@ -7,8 +7,8 @@ import numpy as np
 import tvm
 import tvm_ffi
 
+from .._tirkit import ALL_DTYPES
 from ..errors import InvalidTypeError, InvalidValueError
-from ..ops._arguments import ALL_DTYPES
 from ._arrays import DTYPE_NAMES, HOST_DEVICES, to_numpy
 
 _DEFAULT_STREAM = 1  # DLPack's number for CUDA's legacy default stream, which our kernels run on

@@ -1,6 +1,5 @@
 """Calling a function of tensors on arrays."""
 
-import contextlib
 import functools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -9,11 +8,10 @@ import numpy as np
 import tvm
 from tvm.target import Target
 
+from .._log import LOG, first_line
+from .._tirkit import TargetLike, is_cpu, resolve_target, show_shape
 from ..errors import InvalidTypeError, UnsupportedError
-from ..ops._arguments import show_shape
-from ..schedules._database import DatabaseLike
-from ..schedules._targets import TargetLike, is_cpu, resolve_target
-from ..schedules._tuned import Winners
+from ..records import DatabaseLike, Winners
 from . import _cuda
 from ._arguments import PLAIN, all_ints, describe, float_bits, is_lod, lod_array
 from ._arrays import DTYPE_NAMES, is_array, taking_numpy, to_numpy
@@ -174,16 +172,28 @@ class _Jitted:
             raise UnsupportedError(f"function must return tensors of known shapes, not {found}")
         signature.history.record(shapes)
         pattern = signature.history.pattern(shapes)
-        if not pattern.is_exact:
-            # A function that needs static shapes may fail on symbolic ones in any way.
-            with contextlib.suppress(Exception):
-                general = trace(self._function, *call, pattern, dtypes)
-                if general.output_types(shapes) == outputs:
-                    kernel = self._build(general)
-                    signature.symbolic.append(_Compiled(general, kernel))
-                    del signature.symbolic[:-_MAX_PATTERNS]
-                    return _Plan(kernel, outputs, exact.several)
-        return _Plan(self._build(exact), outputs, exact.several)
+        general = None if pattern.is_exact else self._generalized(call, pattern, dtypes)
+        if general is None or general.trace.output_types(shapes) != outputs:
+            return _Plan(self._build(exact), outputs, exact.several)
+        signature.symbolic.append(general)
+        del signature.symbolic[:-_MAX_PATTERNS]
+        return _Plan(general.kernel, outputs, exact.several)
+
+    def _generalized(
+        self, call: tuple[Any, Any], pattern: Pattern, dtypes: list[str]
+    ) -> _Compiled | None:
+        """A kernel for every shape that fits `pattern`, if the function allows one."""
+        try:
+            traced = trace(self._function, *call, pattern, dtypes)
+        except Exception as error:  # a function that needs static shapes may fail in any way
+            LOG.info("%r stays static: on symbolic shapes, %s", self._function, first_line(error))
+            return None
+        try:
+            return _Compiled(traced, self._build(traced))
+        except (RuntimeError, TypeError, ValueError) as error:
+            cause = first_line(error)
+            LOG.warning("%r stays static, as no symbolic kernel builds: %s", self._function, cause)
+            return None
 
     def _build(self, traced: Trace) -> Callable[..., None]:
         database = self._winners.folder if self._winners else None

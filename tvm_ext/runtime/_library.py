@@ -1,34 +1,15 @@
 """Compiled code as a shared library: linking one, and loading it."""
 
-import contextlib
-import os
-import re
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 
 import tvm
 from tvm.support import cc
 
+from .._files import Contents, release, set_aside
 from ..errors import SetupError, WriteError
 from . import _cuda
-from ._contents import Contents, release, set_aside
 from ._lock import COMPILING
-
-_CHATTER = re.compile(rb"executable\.cc:\d+: Warning: Scope (Saving|Loaded):")
-
-
-@contextlib.contextmanager
-def _without_chatter() -> Iterator[None]:
-    """Hold back stderr, and pass on all but the warning that TVM logs for each stored constant."""
-    with COMPILING, tempfile.TemporaryFile() as held, os.fdopen(os.dup(2), "wb") as stderr:
-        os.dup2(held.fileno(), 2)
-        try:
-            yield
-        finally:
-            os.dup2(stderr.fileno(), 2)
-            held.seek(0)
-            stderr.writelines(line for line in held if not _CHATTER.search(line))
 
 
 def _code_bytes(module: tvm.runtime.Module) -> int:
@@ -49,17 +30,14 @@ def _require_room(size: int) -> None:
         ) from error
 
 
-def link(executable: tvm.runtime.Executable, weight_bytes: int = 0) -> Contents | None:
-    """`executable` as a shared library, or `None` if there is no C compiler to link it.
-
-    `weight_bytes` is the most that it may hold of constants.
-    """
+def link(executable: tvm.runtime.Executable) -> Contents | None:
+    """`executable` as a shared library, or `None` if there is no C compiler to link it."""
     if cc.get_cc() is None:
         return None
     with COMPILING:
-        _require_room(_code_bytes(executable.mod) + weight_bytes)
+        _require_room(_code_bytes(executable.mod))
     try:
-        with tempfile.TemporaryDirectory() as folder, _without_chatter():
+        with tempfile.TemporaryDirectory() as folder:
             library = Path(folder, "model.so")
             executable.export_library(str(library), workspace_dir=folder)
             return set_aside(lambda: [library.read_bytes()])
@@ -77,7 +55,7 @@ def load_library(library: Contents) -> tvm.runtime.Module:
             path.write_bytes(library)
             release(library)
             # Kernels that were built with no GPU are stored as source, and compiled now.
-            with _without_chatter(), _cuda.ieee_arithmetic(_cuda.local_arch()):
+            with _cuda.ieee_arithmetic(_cuda.local_arch()):
                 return tvm.runtime.load_module(str(path))
     except (OSError, RuntimeError, ValueError) as error:
         raise SetupError(f"it cannot be loaded: {' '.join(str(error).split())[:300]}") from error

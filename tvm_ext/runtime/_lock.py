@@ -1,7 +1,7 @@
 """One thread compiles at a time. Compiled code runs without this lock.
 
 TVM keeps the Relax function that is being built in a list that all threads share, and we replace
-its CUDA compiler and the process's stderr for a while.
+its CUDA compiler for a while.
 """
 
 import os

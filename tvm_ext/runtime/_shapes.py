@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tvm import tirx
 
-from ..schedules._tir import simplify, substitute
+from .._tirkit import simplify, substitute
 
 Shapes = tuple[tuple[int, ...], ...]
 

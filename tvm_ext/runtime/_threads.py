@@ -12,7 +12,7 @@ from pathlib import Path
 
 import tvm
 
-from ._fork import skip_pool_at_exit
+from .._process import skip_pool_at_exit
 from ._lock import COMPILING
 
 _USER_COUNTS = ("TVM_NUM_THREADS", "OMP_NUM_THREADS")

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from tvm import te
 
+from .._tirkit import ALL_DTYPES, dtype_of
 from ..errors import InvalidTypeError
-from ..ops._arguments import ALL_DTYPES, dtype_of
 from ._arguments import replace_arrays
 from ._shapes import Pattern, Shapes, evaluate
 

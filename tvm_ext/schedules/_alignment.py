@@ -2,7 +2,7 @@
 
 from tvm import tirx
 
-from ._tir import substitute
+from .._tirkit import substitute
 
 
 def any_alignment(func: tirx.PrimFunc) -> tirx.PrimFunc:

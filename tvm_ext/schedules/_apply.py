@@ -1,18 +1,20 @@
 """The list of rules, and applying it."""
 
+from collections.abc import Sequence
 from typing import TypeVar
 
 import tvm
 from tvm import tirx
-from tvm.s_tir.dlight import ApplyDefaultSchedule, ScheduleRule
+from tvm.s_tir.dlight import ScheduleRule
 from tvm.target import Target
 
+from .._log import LOG
+from .._tirkit import TargetLike, is_cpu, is_gpu, resolve_target
 from ..errors import InvalidTypeError, UnsupportedError
+from ..records import DatabaseLike, Winners
 from . import cpu, gpu
 from ._alignment import any_alignment
-from ._database import DatabaseLike
-from ._targets import TargetLike, is_cpu, is_gpu, resolve_target
-from ._tuned import Winners
+from ._tuned import tuned_function
 
 Schedulable = TypeVar("Schedulable", tirx.PrimFunc, tvm.IRModule)
 
@@ -49,15 +51,32 @@ def schedule(
 
 
 def schedule_module(mod: tvm.IRModule, target: Target, winners: Winners | None) -> tvm.IRModule:
-    mod = mod.clone()
-    if winners is not None:
-        for name, func in list(mod.functions_items()):
-            if (tuned := winners.tuned(func, target)) is not None:
-                mod[name] = tuned
-    with target:
-        mod = ApplyDefaultSchedule(*rules(target))(mod)
-    if is_cpu(target):
-        for name, func in list(mod.functions_items()):
-            if isinstance(func, tirx.PrimFunc):
-                mod[name] = any_alignment(func)
+    mod, in_order = mod.clone(), rules(target)
+    for name, func in list(mod.functions_items()):
+        if isinstance(func, tirx.PrimFunc):
+            func = _scheduled(name.name_hint, func, target, in_order, winners)
+            mod[name] = any_alignment(func) if is_cpu(target) else func
     return mod
+
+
+def _scheduled(
+    name: str,
+    func: tirx.PrimFunc,
+    target: Target,
+    in_order: Sequence[ScheduleRule],
+    winners: Winners | None,
+) -> tirx.PrimFunc:
+    if func.attrs.get("tirx.is_scheduled"):
+        LOG.debug("%s: it is scheduled already", name)
+        return func
+    if winners and (tuned := tuned_function(winners, func, target)) is not None:
+        LOG.info("%s: the tuned schedule from %s", name, winners.folder)
+        return tuned
+    for rule in in_order:
+        with target:
+            sch = rule.apply(func, func.attrs.get("target", target), False)
+        if sch is not None:
+            LOG.info("%s: the rule %s", name, type(rule).__name__)
+            return sch.mod["main"].with_attr("tirx.is_scheduled", True)
+    LOG.info("%s: no rule takes it, so it keeps its loops", name)
+    return func

@@ -4,9 +4,8 @@ from collections.abc import Callable, Sequence
 
 from tvm import tirx
 
-from ..ops._arguments import static
+from .._tirkit import Bindings, is_constant, sequence, static, unravel
 from ._stages import Axis
-from ._tir import Bindings, is_constant, sequence
 
 Body = Callable[[tirx.Expr], tirx.Stmt]
 
@@ -35,10 +34,8 @@ def nest(
 
 def positions(flat: tirx.Expr, axes: Sequence[Axis]) -> Bindings:
     """The positions on `axes` at iteration number `flat` of their nest."""
-    found = {}
-    for var, extent in reversed(axes[1:]):
-        found[var], flat = flat % extent, flat // extent
-    return {axes[0].var: flat, **found} if axes else {}
+    indices = unravel(flat, [axis.extent for axis in axes])
+    return {axis.var: index for axis, index in zip(axes, indices, strict=True)}
 
 
 def vectors_and_tail(

@@ -15,9 +15,8 @@ import tvm
 import tvm_ffi
 from tvm import s_tir, tirx
 
-from ..ops._intrinsic import nesting
-from ..ops._serial import OPERATOR
-from ._tir import (
+from .._tirkit import (
+    OPERATOR,
     Access,
     Bindings,
     accesses,
@@ -29,8 +28,9 @@ from ._tir import (
     simplify,
     substitute,
     uses,
-    with_body,
+    with_fields,
 )
+from .._vmath import nesting
 from .inline import inline_all
 
 
@@ -275,4 +275,4 @@ def rewrite(func: tirx.PrimFunc, rewrite_one: Callable[[tirx.Stmt], tirx.Stmt]) 
     """A schedule of `func` with each top-level statement rewritten."""
     stmts = [keep_shape(buffer) for buffer in func.body.block.alloc_buffers]
     stmts += [rewrite_one(stmt) for stmt in top_level(func)]
-    return s_tir.Schedule(func.with_body(with_body(func.body, sequence(stmts))))
+    return s_tir.Schedule(func.with_body(with_fields(func.body, body=sequence(stmts))))

@@ -8,9 +8,10 @@ def test_square(target):
 """
 
 from ._check import check_op
-from ._compare import CheckError
+from ._compare import CheckError, bounds, difference
 from ._run import available_targets
+from ._samples import Sample, is_float, samples, with_nonfinite
 from ._spec import OpSpec
-from ._table import SPECS
+from .specs import SPECS
 
 __all__ = ["SPECS", "CheckError", "OpSpec", "available_targets", "check_op"]

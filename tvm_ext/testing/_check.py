@@ -9,12 +9,10 @@ import tvm
 from tvm import s_tir, tirx
 from tvm.target import Target
 
+from .._tirkit import TargetLike, resolve_target
 from ..errors import InvalidTypeError, SetupError, UnsupportedError
-from ..runtime._build import as_program
-from ..runtime._shapes import Pattern
-from ..runtime._trace import Trace, trace
+from ..runtime import Pattern, Trace, as_program, trace
 from ..schedules import schedule
-from ..schedules._targets import TargetLike, resolve_target
 from ._compare import CheckError, difference
 from ._emulator import EMULATED, EMULATED_TARGET
 from ._run import Kernel, compile_kernel, emulate_kernel, run

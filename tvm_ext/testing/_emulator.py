@@ -19,13 +19,11 @@ from tvm import tirx
 from tvm.target import Target
 from tvm.tirx.compilation_pipeline import PIPELINE_MAP
 
+from .._tirkit import accesses, find, is_cpu, sequence, size
 from ..errors import InvalidValueError
-from ..ops._serial import size
-from ..runtime._compile import compile_scheduled
-from ..runtime._lowering import pipeline
-from ..schedules._targets import is_cpu
-from ..schedules._tir import accesses, find, sequence
-from ..schedules.gpu._limits import launch_fault
+from ..pipeline import tir_pipeline
+from ..runtime import compile_scheduled
+from ..schedules.gpu import launch_fault
 from ._opencl import Program
 
 EMULATED = "cuda-emulated"
@@ -71,7 +69,7 @@ class Emulator:
 
     @contextlib.contextmanager
     def _pipeline(self) -> Iterator[str]:
-        lower, finish_host, finish_device = pipeline()
+        lower, finish_host, finish_device = tir_pipeline()
 
         def lower_and_divert(mod: tvm.IRModule) -> tvm.IRModule:
             # Relax's arithmetic on shapes, whose arrays are the host's own.

@@ -14,8 +14,8 @@ import tvm_ffi
 from tvm import tirx
 from tvm.target import Target
 
+from .._tirkit import find, substitute
 from ..errors import SetupError, UnsupportedError
-from ..schedules._tir import find, substitute
 from ._opencl_half import HALF_LIBRARY
 
 # Optimized, PoCL gets a loop with barriers wrong if a thread's branch comes just before it. It also

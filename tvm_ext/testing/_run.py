@@ -7,14 +7,17 @@ import numpy as np
 from tvm import tirx
 from tvm.target import Target
 
+from .._tirkit import is_cpu
 from ..errors import UnsupportedError
-from ..runtime import _cuda
-from ..runtime._arrays import taking_numpy
-from ..runtime._compile import compile_scheduled
-from ..runtime._device_arrays import on_device
-from ..runtime._threads import configure_threads
-from ..runtime._trace import ArrayType
-from ..schedules._targets import is_cpu
+from ..runtime import (
+    ArrayType,
+    compile_scheduled,
+    configure_threads,
+    first_gpu,
+    missing_cuda,
+    on_device,
+    taking_numpy,
+)
 from ._emulator import EMULATED, Emulator
 from ._opencl import has_pocl
 
@@ -36,7 +39,7 @@ def available_targets() -> list[str]:
     "llvm" is always one. "cuda-emulated" runs CUDA schedules on the CPU, and needs
     `pyopencl[pocl]`. "cuda" needs a GPU and nvcc.
     """
-    found = {"llvm": True, EMULATED: has_pocl(), "cuda": _cuda.missing() is None}
+    found = {"llvm": True, EMULATED: has_pocl(), "cuda": missing_cuda() is None}
     return [name for name, available in found.items() if available]
 
 
@@ -76,7 +79,7 @@ def _on_cpu(main: Callable[..., None]) -> Kernel:
 
 
 def _on_gpu(func: tirx.PrimFunc, target: Target) -> Kernel:
-    device = _cuda.first_gpu()
+    device = first_gpu()
     main = compile_scheduled(func, target).jit()["main"]
 
     def kernel(inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> None:

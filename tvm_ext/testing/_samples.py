@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import InvalidValueError
-from ..runtime._arguments import describe, is_lod, lod_array, replace_arrays
+from ..runtime import describe, is_lod, lod_array, replace_arrays
 from ._spec import OpSpec
 
 # No elements, one, fewer than a vector, and several vectors with a tail.

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from ..ops._arguments import Arguments
+from ..ops import Arguments
 
 _check = Arguments("OpSpec")
 

@@ -8,13 +8,11 @@ import tvm
 from tvm import relax, s_tir, tirx
 from tvm.target import Target
 
-from ..ops._arguments import ALL_DTYPES, static
-from ..pipeline import fused_kernels
-from ..runtime._build import has_relax
-from ..schedules._stages import has_stages
-from ..schedules._tir import find
-from ..schedules._workloads import fingerprint, is_open, layer_workload, workload_of
-from ..schedules.cpu.layers._windowed import KEY, Choices, Windowed
+from .._tirkit import ALL_DTYPES, find, static
+from ..kernels import Choices, Layer, layer_key
+from ..pipeline import fused_kernels, has_relax
+from ..records import LAYER_KEY, fingerprint, layer_workload
+from ..schedules import has_stages, is_schedulable, workload_of
 
 _CALLS_OUT = ("tirx.tvm_call_packed", "tirx.tvm_call_cpacked", "tirx.call_extern")
 
@@ -26,21 +24,21 @@ class Kernel:
     calls: int
     workload: tvm.IRModule | None  # None if it cannot be searched
     obstacle: str = ""
-    layer: Windowed | None = None  # if the pipeline wrote `func` for one
+    layer: Layer | None = None  # if the pipeline wrote `func` for one
 
 
 def kernels_of(program: tirx.PrimFunc | tvm.IRModule, target: Target) -> list[Kernel]:
     """The PrimFuncs that `build` would schedule."""
     if isinstance(program, tirx.PrimFunc):
         return [kernel(str(program.attrs.get("global_symbol", "main")), program)]
-    layers: dict[str | None, Windowed] = {}
+    layers: dict[str | None, Layer] = {}
 
-    def note(layer: Windowed) -> Choices:
-        layers[layer.key] = layer
+    def note(layer: Layer) -> Choices:
+        layers[layer_key(layer)] = layer
         return {}
 
     def described(name: str, func: tirx.PrimFunc) -> Kernel:
-        key, count = str(func.attrs.get(KEY, "")), calls[name] or 1
+        key, count = str(func.attrs.get(LAYER_KEY, "")), calls[name] or 1
         if key in layers:
             return Kernel(name, func, count, layer_workload(key), layer=layers[key])
         return kernel(name, func, count)
@@ -84,7 +82,7 @@ def _obstacle(func: tirx.PrimFunc) -> str:
         return "it has symbolic shapes"
     if not has_stages(func) or not any(block.iter_vars for block in find(func, s_tir.SBlock)):
         return "it is opaque: it has no block that MetaSchedule can schedule"
-    if not is_open(func):
+    if not is_schedulable(func):
         return "it is scheduled already"
     if any(getattr(call.op, "name", "") in _CALLS_OUT for call in find(func, tvm.ir.Call)):
         return "it calls an outside function, which a trial must not run"

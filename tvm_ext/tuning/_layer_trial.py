@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 import tvm
 
+from .._tirkit import Index
 from ..errors import InvalidValueError
-from ..ops._serial import Index
-from ..schedules.cpu.layers._windowed import Choices, Windowed
+from ..kernels import Choices, Layer, generate_layer, layer_key
 from ._trial import DIFFERS, compile_kernel, in_turns
 
 # Of the largest output. Winograd's transforms round differently from a direct sum.
@@ -20,7 +20,7 @@ _LINE = 16  # floats in a cache line
 
 
 class LayerCandidate(NamedTuple):
-    layer: Windowed
+    layer: Layer
     choices: Choices
     # Between two calls of a layer, the program's other weights push its own out of the caches. So
     # a trial goes round copies of them that fill as many bytes.
@@ -48,7 +48,7 @@ def _prepared(
     if layer.weight:
         weight = random(layer.weight) * (12 / math.sqrt(math.prod(layer.weight[1:])))
         bias = random(layer.weight[:1])
-    func, packed = layer.layer(weight, bias, candidate.choices)
+    func, packed = generate_layer(layer, weight, bias, candidate.choices)
     constants = [np.asarray(array) for array in packed]
     kernel = compile_kernel(func.with_attr("global_symbol", "main"), target)
     # An operand may be a divisor.
@@ -66,7 +66,7 @@ _answers: dict[str | None, np.ndarray] = {}  # of the last layer's default kerne
 
 
 def _answer(default: LayerCandidate, target: str) -> np.ndarray:
-    key = default.layer.key
+    key = layer_key(default.layer)
     if key not in _answers:
         call, out = _prepared(default, target, timed=False)
         call()

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .._files import as_path
 from ..errors import SetupError
-from ..runtime._saved_files import as_path
 from ._store import write_whole
 
 _PLOTTED = 10  # kernels: as many as Matplotlib has colours

@@ -10,16 +10,11 @@ from tvm.s_tir import meta_schedule as ms
 from tvm.s_tir.schedule import SBlockRV
 from tvm.target import Target
 
+from .._tirkit import OPERATOR, Machine, TargetLike, find, is_cpu, resolve_target, static
 from ..errors import UnsupportedError
-from ..ops._arguments import static
-from ..ops._serial import OPERATOR
-from ..schedules._stages import as_stage, product, top_level
-from ..schedules._targets import TargetLike, is_cpu, resolve_target, vector_bits
-from ..schedules._tir import find
-from ..schedules.cpu._cost import lanes
-from ..schedules.cpu._spatial import can_vectorize
-from ..schedules.inline import InlineError, _state, checked_reverse_compute_inline
-from ..schedules.inline._primitive import prepare
+from ..schedules import as_stage, product, top_level
+from ..schedules.cpu import can_vectorize, lanes
+from ..schedules.inline import InlineError, checked_reverse_compute_inline, prepare, untraced
 
 # Not the primitive's own record, which `replay_trace` would act on before the loops are final.
 _MARK = "tvm_ext.inline_last"
@@ -61,7 +56,7 @@ def _own_nest(sch: s_tir.Schedule, block: s_tir.SBlock) -> tirx.Stmt | None:
 def _mark_epilogue(sch: s_tir.Schedule, block: SBlockRV) -> list[s_tir.Schedule]:
     """Mark the consumer of a reduction, unless it would bring loops of its own along."""
     plan = None
-    with _state.untraced(sch), contextlib.suppress(InlineError):
+    with untraced(sch), contextlib.suppress(InlineError):
         plan = prepare(sch, block).plan
     if plan is not None and plan.producer.reduction is not None and not plan.free:
         sch.annotate(block, _MARK, 1)
@@ -123,19 +118,21 @@ class _Postproc(ms.postproc.PyPostproc):
         return _Postproc(self._apply)
 
 
-def _offer_vectors(sch: s_tir.Schedule, root: SBlockRV, bits: int) -> list[s_tir.Schedule]:
+def _vector_candidates(sch: s_tir.Schedule, root: SBlockRV, bits: int) -> list[s_tir.Schedule]:
     """Also offer the elementwise blocks in vectors of a few registers, with and without threads.
 
     TVM has one schedule for them: threads, and vectors of 64, which spill in a long formula.
     """
     if not sch.get(root).same_as(sch.mod["main"].body.block):
         return [sch]
-    offers = [sch]
+    candidates = [sch]
     for threads in (False, True):
-        offer = sch.copy()
-        changed = [_vectorize(offer, b, bits, threads) for b in offer.get_child_blocks(root)]
-        offers += [offer] if any(changed) else []
-    return offers
+        candidate = sch.copy()
+        changed = [
+            _vectorize(candidate, b, bits, threads) for b in candidate.get_child_blocks(root)
+        ]
+        candidates += [candidate] if any(changed) else []
+    return candidates
 
 
 def _vectorize(sch: s_tir.Schedule, block: SBlockRV, bits: int, threads: bool) -> bool:
@@ -170,9 +167,9 @@ def cpu_target(target: TargetLike) -> Target:
 
 
 def _space(target: Target, epilogues: bool, *last: ms.Postproc) -> ms.SpaceGenerator:
-    bits = vector_bits(target)
+    bits = Machine.of(target).vector_bits
     rules = [_Rule(_mark_epilogue)] if epilogues else []
-    rules.append(_Rule(lambda sch, block: _offer_vectors(sch, block, bits)))
+    rules.append(_Rule(lambda sch, block: _vector_candidates(sch, block, bits)))
     for rule in ms.ScheduleRule.create("llvm"):
         if isinstance(rule, ms.schedule_rule.ParallelizeVectorizeUnroll):
             rules.append(
@@ -194,7 +191,7 @@ def _space(target: Target, epilogues: bool, *last: ms.Postproc) -> ms.SpaceGener
 
 def spaces(target: Target) -> list[ms.SpaceGenerator]:
     """Ever wider spaces, to search in turn. Their candidates have yet to meet `inline_marked`."""
-    bits = vector_bits(target)
+    bits = Machine.of(target).vector_bits
     in_vectors = _Postproc(lambda sch: _has_whole_vectors(sch, bits))
     return [_space(target, True, in_vectors), _space(target, True), _space(target, False)]
 

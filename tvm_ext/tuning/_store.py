@@ -11,20 +11,22 @@ import tvm
 from tvm.s_tir import meta_schedule as ms
 from tvm.target import Target
 
+from .._files import replacing
 from ..errors import SetupError, WriteError
-from ..runtime._saved_files import replacing
-from ..schedules._database import (
+from ..records import (
     FORMAT,
     MANIFEST,
     RECORDS,
+    UNREADABLE,
     WORKLOADS,
     Entry,
     digest,
+    fingerprint,
+    parse_workload,
     read_lines,
     read_manifest,
+    target_key,
 )
-from ..schedules._tuned import UNREADABLE, parse_workload, target_key
-from ..schedules._workloads import fingerprint
 
 FAILED = 1e10  # the seconds that MetaSchedule records for a trial that failed
 

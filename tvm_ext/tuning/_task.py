@@ -13,11 +13,12 @@ from tvm.s_tir import meta_schedule as ms
 from tvm.s_tir.schedule import Trace
 from tvm.target import Target
 
+from .._log import first_line
 from ..errors import Error
-from ..schedules import schedule
-from ..schedules._tuned import UNREADABLE, chosen, finished, first_line, replay
-from ..schedules._workloads import named_like
-from ..schedules.cpu.layers._windowed import Windowed
+from ..kernels import Layer
+from ..pipeline import checked_choices
+from ..records import UNREADABLE, named_like
+from ..schedules import replay_record, schedule, searched_function
 from ._kernels import Kernel
 from ._layer_space import layer_space
 from ._layer_trial import LayerCandidate
@@ -63,14 +64,16 @@ class _Method(NamedTuple):
 def _for_loops(workload: tvm.IRModule, session: Session) -> _Method:
     target = session.target
     default = schedule(workload["main"], target)
-    return _Method(default, lambda sch: finished(sch, target), spaces(target), session.loops_model)
+    return _Method(
+        default, lambda sch: searched_function(sch, target), spaces(target), session.loops_model
+    )
 
 
-def _for_layer(layer: Windowed, session: Session) -> _Method:
+def _for_layer(layer: Layer, session: Session) -> _Method:
     default = LayerCandidate(layer, {}, session.weight_bytes)
     return _Method(
         default,
-        lambda sch: default._replace(choices=chosen(sch, layer)),
+        lambda sch: default._replace(choices=checked_choices(sch, layer)),
         [layer_space(layer)],
         session.layers_model,
     )
@@ -108,7 +111,7 @@ class Task:
         entry, standing = self._entry, None
         for record in self.records:
             try:
-                sch = replay(self._workload, record.trace)
+                sch = replay_record(self._workload, record.trace)
             except UNREADABLE:
                 self.stale += 1
                 continue
@@ -174,7 +177,7 @@ class Task:
 
     def _rebuilt(self, trace: Any) -> Candidate | None:
         try:
-            return self._candidate(replay(self._workload, trace))
+            return self._candidate(replay_record(self._workload, trace))
         except UNREADABLE:
             return None
 

@@ -12,9 +12,7 @@ from tvm import tirx
 from tvm.target import Target
 
 from ..errors import InvalidValueError
-from ..runtime._arrays import taking_numpy
-from ..runtime._build import build
-from ..runtime._timing import time_round
+from ..runtime import build, taking_numpy, time_round
 
 Arrays = list[np.ndarray]
 

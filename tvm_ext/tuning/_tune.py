@@ -10,12 +10,11 @@ from collections.abc import Sequence
 from tqdm import tqdm
 from tvm.target import Target, codegen
 
+from .._tirkit import TargetLike
 from ..errors import InvalidTypeError, InvalidValueError, SetupError, UnsupportedError
-from ..runtime._build import Buildable, as_program
-from ..runtime._threads import default_thread_count
+from ..records import DatabaseLike, as_folder
+from ..runtime import Buildable, as_program, default_thread_count
 from ..schedules import StaleRecordWarning
-from ..schedules._database import DatabaseLike, as_folder
-from ..schedules._targets import TargetLike
 from ._kernels import Kernel, distinct, kernels_of
 from ._layer_space import LayerFeatures
 from ._report import KernelResult, Report

@@ -9,9 +9,9 @@ from tvm import tirx
 from tvm.support.popen_pool import PopenWorker
 from tvm.target import Target
 
+from .._log import first_line
 from ..errors import Error, SetupError
-from ..runtime._threads import configure_threads
-from ..schedules._tuned import first_line
+from ..runtime import configure_threads
 from . import _layer_trial, _trial
 
 Candidate: TypeAlias = tirx.PrimFunc | _layer_trial.LayerCandidate

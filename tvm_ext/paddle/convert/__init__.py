@@ -1,7 +1,7 @@
 """From `ir` to Relax, one family of operators a file."""
 
 # Importing a family registers its converters.
-from . import (  # noqa: F401
+from . import (
     activations,
     collectives,
     convolution,

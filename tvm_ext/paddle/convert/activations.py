@@ -6,10 +6,10 @@ import ml_dtypes
 import numpy as np
 from tvm import relax, tirx
 
+from ..._tirkit import equal
+from ...pipeline import constant
 from .context import Context, check_choice
 from .elementwise import scalar
-from .extents import equal
-from .folding import constant
 from .registry import register_converter
 
 

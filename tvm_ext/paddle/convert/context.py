@@ -10,13 +10,22 @@ import tvm
 import tvm_ffi
 from tvm import relax, te
 
+from ..._tirkit import (
+    Condition,
+    Extent,
+    equal,
+    greatest,
+    holds,
+    is_plain,
+    is_unwieldy,
+    same_extent,
+    simplified,
+)
 from ...errors import InvalidValueError, UnsupportedError
-from ...ops._arguments import same_extent
 from ..ir import Operation, TensorType, Value
 from ..ir.printer import escape
 from ..ir.types import DTYPES, MAX_ELEMENTS, check_extents
 from . import guards
-from .extents import Condition, Extent, equal, greatest, holds, is_plain, is_unwieldy, simplified
 from .folding import Folder
 
 # A shape, or a list of axes or bounds: one tensor, or a list of tensors of one element.
@@ -58,7 +67,7 @@ class Context:
         return tuple(self.emit(results[index]) for index in range(len(results.ty.fields)))
 
     def shape(self, x: relax.Expr) -> list[Extent]:
-        """The extents of `x`: an `int` where known, and a symbolic expression where open."""
+        """The extents of `x`: an `int` where known, and a symbolic expression where dynamic."""
         shape = self.builder.normalize(x).ty.shape
         if not isinstance(shape, relax.ShapeExpr):
             raise UnsupportedError("the shape of an operand is not known")

@@ -5,17 +5,17 @@ from collections.abc import Sequence
 
 from tvm import relax, te, tirx
 
+from ..._tirkit import Extent, simplified
 from ...errors import InvalidValueError
 from . import windows
 from .context import Context
-from .extents import Extent, simplified
 from .registry import register_converter
 
 
 def _pad_same(
     x: te.Tensor, axes: Sequence[int], kernel: Sequence[int], strides: Sequence[int]
 ) -> te.Tensor:
-    """SAME padding for an open size. Relax's convolution takes only constant padding."""
+    """SAME padding for a dynamic dimension. Relax's convolution takes only constant padding."""
     shape, before = list(x.shape), [0] * 4
     for axis, window, stride in zip(axes, kernel, strides, strict=True):
         before[axis] = windows.same_padding(shape[axis], window, stride)[0]

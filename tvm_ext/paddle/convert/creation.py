@@ -8,11 +8,11 @@ import tvm
 from tvm import relax, te, tirx
 
 from ... import ops
+from ..._tirkit import Extent, differ, greatest, int64, select
 from ...errors import InvalidValueError
+from ...pipeline import MAX_FILLED_ELEMENTS, constant
 from .context import Context, Operand, check_dtype, normalize_axis
 from .elementwise import scalar
-from .extents import Extent, differ, expression, greatest, select
-from .folding import MAX_FILLED_ELEMENTS, constant
 from .registry import register_converter
 
 
@@ -135,7 +135,7 @@ def arange(
     [count] = ctx.new_shape([greatest(count, 0)], "the range")
 
     def indices(count: Extent) -> te.Tensor:
-        return te.compute([expression(count)], lambda i: tirx.Cast(str(dtype), i), name="arange")
+        return te.compute([int64(count)], lambda i: tirx.Cast(str(dtype), i), name="arange")
 
     known = isinstance(count, int) and count <= MAX_FILLED_ELEMENTS
     counting = constant(np.arange(count), dtype) if known else ctx.builder.emit_te(indices, count)

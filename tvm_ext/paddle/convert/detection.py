@@ -10,7 +10,7 @@ from .registry import register_converter
 
 
 def with_width(ctx: Context, x: relax.Expr, width: int, name: str) -> relax.Expr:
-    """`x`, whose last extent must be `width`. A program may have left it open."""
+    """`x`, whose last extent must be `width`. A program may have left it dynamic."""
     return ctx.require_shape(x, [*ctx.shape(x)[:-1], width], name)
 
 

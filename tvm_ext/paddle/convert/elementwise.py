@@ -6,9 +6,9 @@ import numpy as np
 from tvm import relax
 
 from ... import relax as ours
+from ..._tirkit import differ
 from ...errors import UnsupportedError
 from .context import Context, check_choice, check_dtype
-from .extents import differ
 from .registry import register_converter
 
 
@@ -17,7 +17,7 @@ def broadcast(
 ) -> tuple[relax.Expr, relax.Expr]:
     """`x` and `y`, with shapes that Relax can broadcast, apart from their last `skip` axes.
 
-    Only an extent known to be 1 stretches. An open one must equal its partner at run time.
+    Only an extent known to be 1 stretches. A dynamic one must equal its partner at run time.
     """
     x_shape, y_shape = ctx.shape(x), ctx.shape(y)
     for axis in range(-min(len(x_shape), len(y_shape)), -skip):

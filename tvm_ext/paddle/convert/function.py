@@ -8,7 +8,9 @@ import numpy as np
 import tvm
 from tvm import relax
 
+from ..._tirkit import is_unwieldy
 from ...errors import Error, InvalidValueError, UnsupportedError
+from ...pipeline import constant
 from ...relax import IsolateCollectives
 from ..formats import load
 from ..ir import Operation, Program, TensorType, Value
@@ -16,8 +18,7 @@ from ..ir.printer import escape
 from ..ir.types import check_extents
 from . import inputs, registry
 from .context import Context, Shared, check_dtype, has_lod, label, with_shape
-from .extents import is_unwieldy
-from .folding import Folder, constant
+from .folding import Folder
 
 
 def from_paddle(
@@ -29,7 +30,7 @@ def from_paddle(
     (int64 row offsets). It returns one tensor, or a tuple of several. Its attributes
     `input_names` and `output_names` hold Paddle's names. Weights become constants.
 
-    `shapes` fixes open dimensions, by input name. One that it omits, or gives as `None` or -1,
+    `shapes` fixes dynamic dimensions, by input name. One that it omits, or gives as `None` or -1,
     stays symbolic. A `.json` does not say which inputs have a LoD: name `<name>_lod` in `shapes`
     to give one to an input whose rows reach an operator that reads it.
     """

@@ -5,9 +5,8 @@ from collections.abc import Callable
 from tvm import relax, te, tirx
 from tvm.script.ir_builder import tirx as T
 
-from ...ops._guards import CHECK, ERROR_KIND
-from ...ops._serial import Buffer, int64, loop, serial_kernel, size, store, unravel
-from .extents import Condition, Extent
+from ..._tirkit import Buffer, Condition, Extent, int64, loop, serial_kernel, size, store, unravel
+from ...ops import CHECK, ERROR_KIND
 
 
 def _assert(condition: tirx.Expr, complaint: str) -> None:
@@ -16,7 +15,7 @@ def _assert(condition: tirx.Expr, complaint: str) -> None:
 
 
 def check_extents(builder: relax.BlockBuilder, condition: Condition, complaint: str) -> None:
-    """Stop the program here unless `condition`, on open dimensions, holds."""
+    """Stop the program here unless `condition`, on dynamic dimensions, holds."""
 
     def check(met: Extent) -> te.Tensor:
         def body(done: Buffer) -> None:

@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 from tvm import relax, te, tirx
 
+from ..._tirkit import Extent, equal, greatest, least, same_extent, select, simplified
 from ...errors import InvalidValueError
-from ...ops._arguments import same_extent
+from ...pipeline import constant
 from .context import Context, Operand, normalize_axis
-from .extents import Extent, equal, greatest, least, select, simplified
-from .folding import constant
 from .registry import register_converter
 
 # What Paddle writes for a bound that was left out is at least this far from 0.

@@ -107,7 +107,7 @@ def _refine(name: str, declared: TensorType, given: Sequence[int | None]) -> tup
 
 
 def parameters(program: Program, shapes: Shapes) -> dict[str, relax.Var]:
-    """A variable for each of `input_types`, with a symbol for each dimension still open."""
+    """A variable for each of `input_types`, with a symbol for each dimension still dynamic."""
     variables = {}
     for name, declared in input_types(program, shapes).items():
         shape = declared.shape

@@ -2,13 +2,12 @@
 
 import math
 
-import numpy as np
 from tvm import relax
 
 from ...errors import InvalidValueError
+from ...pipeline import batch_norm_affine, constant
 from .context import Context, check_choice, normalize_axis
 from .creation import filled
-from .folding import constant
 from .registry import register_converter
 
 
@@ -45,20 +44,14 @@ def batch_norm(
     saved_statistics = use_global_stats or (is_test and not trainable_statistics)
     y = x if wide == dtype else relax.op.astype(x, wide)
 
-    arrays = [array for array in map(ctx.constant, vectors) if array is not None]
-    if saved_statistics and len(arrays) == len(vectors):
-        # Folded here, because Relax's FoldConstant compiles a kernel for every step.
-        m, v, s, b = (array.astype("float64").reshape(along_axis) for array in arrays)
-        factor = s / np.sqrt(v + epsilon)
-        y = y * relax.const(factor, wide) + relax.const(b - m * factor, wide)
+    if saved_statistics:
+        statistics = [*vectors[2:], *vectors[:2]]
     else:
-        centre, spread, gain, offset = (relax.op.reshape(v, along_axis) for v in vectors)
-        if not saved_statistics:
-            others = [other for other in range(len(shape)) if other != axis]
-            centre = relax.op.mean(y, others, keepdims=True)
-            spread = relax.op.mean(relax.op.square(y - centre), others, keepdims=True)
-        y = (y - centre) * (gain / relax.op.sqrt(spread + relax.const(epsilon, wide))) + offset
-
+        others = [other for other in range(len(shape)) if other != axis]
+        centre = ctx.emit(relax.op.mean(y, others))
+        squares = relax.op.square(y - relax.op.reshape(centre, along_axis))
+        statistics = [*vectors[2:], centre, relax.op.mean(squares, others)]
+    y = batch_norm_affine(y, statistics, epsilon, along_axis, wide)
     y = y if wide == dtype else relax.op.astype(y, dtype)
     return (y, mean, variance) if saved_statistics else (y,)
 
@@ -94,8 +87,8 @@ def layer_norm(
         y = relax.op.nn.layer_norm(y, gain, offset, axes, epsilon)
     else:  # TVM's kernel has no float64
         y = ctx.emit(y - relax.op.mean(y, axes, keepdims=True))
-        spread = relax.op.mean(relax.op.square(y), axes, keepdims=True) + constant(epsilon, wide)
-        y = y / relax.op.sqrt(spread) * gain + offset
+        variation = relax.op.mean(relax.op.square(y), axes, keepdims=True) + constant(epsilon, wide)
+        y = y / relax.op.sqrt(variation) * gain + offset
     return y if wide == dtype else relax.op.astype(y, dtype)
 
 

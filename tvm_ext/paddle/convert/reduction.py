@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from tvm import relax
 
 from ... import relax as ours
+from ...pipeline import constant
 from .context import Context, Operand, normalize_axis
 from .elementwise import cast
-from .folding import constant
 from .registry import register_converter
 
 

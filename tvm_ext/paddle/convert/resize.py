@@ -1,97 +1,27 @@
 """Resizing along one, two or three axes.
 
 Paddle places its samples in float32, and with a scale it keeps that scale even where the size was
-rounded down. Relax's resize2d serves where that makes no difference, and `_resize` elsewhere.
+rounded down. Relax's resize2d serves where that makes no difference, and `resize_axes` elsewhere.
 """
 
-import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-from tvm import relax, te, tirx
+from tvm import relax
 
+from ..._tirkit import Extent, same_extent
 from ...errors import InvalidValueError
-from ...ops._arguments import same_extent
+from ...ops import resize_axes
+from ...pipeline import constant
 from . import windows
 from .context import Context, Operand, check_choice
-from .extents import Extent, equal, expression
-from .folding import constant
 from .registry import register_converter
-
-_CUBIC_SLOPE = -0.75
-
-
-def _real(n: Extent) -> tirx.Expr:
-    return tirx.Cast("float32", expression(n))
-
-
-def _ratio(
-    old: Extent, new: Extent, inverse: tirx.Expr | None, corners: bool, centre_single: bool
-) -> tirx.Expr:
-    """The distance in the input between neighbours in the output."""
-    if corners:
-        return _real(old - 1) / _real(tirx.max(new - 1, 1))
-    ratio = _real(old) / _real(new) if inverse is None else inverse
-    return ratio if centre_single else tirx.Select(new > 1, ratio, _real(0))
-
-
-def _taps(
-    method: str, sampling: str, i: Extent, ratio: tirx.Expr, dtype: str
-) -> list[tuple[Extent, Any]]:
-    """The inputs that output `i` mixes along one axis: an index, maybe outside, and a weight."""
-    place = ratio * (_real(i) + 0.5) - 0.5 if sampling == "half_pixel" else ratio * _real(i)
-    if method == "nearest":
-        return [(tirx.Cast("int64", place + 0.5 if sampling == "align_corners" else place), None)]
-    below = tirx.floor(place)
-    index, t = tirx.Cast("int64", below), (place - below).astype(dtype)
-    if method == "linear":
-        return [(index, 1 - t), (index + 1, t)]
-    a = _CUBIC_SLOPE  # Keys' kernel
-    near = [((a + 2) * d - (a + 3)) * d * d + 1 for d in (t, 1 - t)]
-    far = [((a * d - 5 * a) * d + 8 * a) * d - 4 * a for d in (t + 1, 2 - t)]
-    return [(index + k, weight) for k, weight in enumerate([far[0], *near, far[1]], -1)]
-
-
-def _resize(
-    x: te.Tensor,
-    axes: list[int],
-    sizes: list[Extent],
-    inverses: te.Tensor | None,
-    method: str,
-    sampling: str,
-    centre_single: bool,
-) -> te.Tensor:
-    new = dict(zip(axes, map(expression, sizes), strict=True))
-    wide = "float64" if x.dtype == "float64" else "float32"
-    # Paddle copies an image whose size stays, whatever the scale.
-    unchanged = tirx.all(*(equal(x.shape[axis], new[axis]) for axis in axes))
-
-    def element(*index: Extent) -> tirx.Expr:
-        by_axis = []
-        for k, axis in enumerate(axes):
-            inverse = None if inverses is None else inverses[k].asobject()
-            corners = sampling == "align_corners"
-            ratio = _ratio(x.shape[axis], new[axis], inverse, corners, centre_single)
-            ratio = tirx.Select(unchanged, _real(1), ratio)
-            by_axis.append(_taps(method, sampling, index[axis], ratio, wide))
-        terms = []
-        for taps in itertools.product(*by_axis):
-            source = list(index)
-            for axis, (i, _) in zip(axes, taps, strict=True):
-                source[axis] = tirx.max(tirx.min(i, x.shape[axis] - 1), 0)
-            if method == "nearest":
-                return x(*source)
-            terms.append(math.prod((w for _, w in taps), start=x(*source).astype(wide)))
-        return sum(terms[1:], terms[0]).astype(x.dtype)
-
-    return te.compute([new.get(axis, n) for axis, n in enumerate(x.shape)], element, name="resize")
 
 
 def _stock_agrees(method: str, sampling: str, old: Extent, new: Extent) -> bool:
     """Whether resize2d reads the same inputs as Paddle along one axis."""
-    if method == "linear":  # TVM cannot compile this one for an open size
+    if method == "linear":  # TVM cannot compile this one for a dynamic dimension
         return isinstance(old, int) and isinstance(new, int) and new > 1
     # Only a power of two has an exact reciprocal.
     doubled = any(same_extent(old * 2**k, new) for k in range(1, 7))
@@ -174,7 +104,9 @@ def _register_resize(name: str, method: str, count: int) -> None:
             return relax.op.image.resize2d(x, new, None, layout, stock, sampling, "floor")
         if scales is not None:
             scales = ctx.emit((constant(1, ctx.dtype(scales)) / scales).astype("float32"))
-        return ctx.builder.emit_te(_resize, x, axes, new, scales, method, sampling, centre_single)
+        return ctx.builder.emit_te(
+            resize_axes, x, axes, new, scales, method, sampling, centre_single
+        )
 
 
 _register_resize("nearest", "nearest", 2)

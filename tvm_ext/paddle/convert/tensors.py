@@ -5,10 +5,20 @@ from collections.abc import Sequence
 
 from tvm import relax, te, tirx
 
+from ..._tirkit import (
+    Extent,
+    cancel,
+    differ,
+    equal,
+    greatest,
+    int64,
+    is_plain,
+    same_extent,
+    select,
+    show,
+)
 from ...errors import InvalidValueError
-from ...ops._arguments import same_extent
 from .context import Context, Operand, normalize_axis
-from .extents import Extent, cancel, differ, equal, expression, greatest, is_plain, select, show
 from .registry import register_converter
 
 
@@ -44,7 +54,7 @@ def flatten(ctx: Context, x: relax.Expr, *, start_axis: int, stop_axis: int) -> 
 
 
 def _resolve_at_run_time(old: list[Extent], wanted: list[Extent]) -> list[Extent]:
-    """The shape that `wanted` stands for, where any of its open items may be 0 or -1."""
+    """The shape that `wanted` stands for, where any of its dynamic items may be 0 or -1."""
     new = [select(equal(n, 0), old[i], n) if i < len(old) else n for i, n in enumerate(wanted)]
     given = math.prod(select(equal(n, -1), 1, n) for n in new)
     return [select(equal(n, -1), math.prod(old) // greatest(given, 1), n) for n in new]
@@ -77,7 +87,7 @@ def reshape(ctx: Context, x: relax.Expr, shape: Operand) -> relax.Expr:
 
 @register_converter("pd_op.squeeze")
 def squeeze(ctx: Context, x: relax.Expr, axis: Operand) -> relax.Expr:
-    """A named axis that is known not to be 1 stays. The rank cannot depend on an open one."""
+    """A named axis that is known not to be 1 stays. The rank cannot depend on a dynamic one."""
     shape = ctx.shape(x)
     named = {normalize_axis(a, max(len(shape), 1), "axis") for a in ctx.integers(axis, "axis")}
     kept = []
@@ -85,9 +95,11 @@ def squeeze(ctx: Context, x: relax.Expr, axis: Operand) -> relax.Expr:
         if isinstance(n, int):
             kept += [n] if n != 1 or (named and i not in named) else []
         elif i in named:
-            ctx.require(equal(n, 1), f"axis {i} is open, so it must be 1 to be squeezed")
+            ctx.require(equal(n, 1), f"axis {i} is dynamic, so it must be 1 to be squeezed")
         else:
-            ctx.require(bool(named) or differ(n, 1), f"axis {i} is open, so it cannot be squeezed")
+            ctx.require(
+                bool(named) or differ(n, 1), f"axis {i} is dynamic, so it cannot be squeezed"
+            )
             kept.append(n)
     return relax.op.reshape(x, kept)
 
@@ -134,7 +146,7 @@ def expand(ctx: Context, x: relax.Expr, shape: Operand) -> relax.Expr:
     kept = [select(equal(n, -1), old[i], n) for i, n in enumerate(wanted)]
     new = ctx.new_shape(kept, "shape")
     for a, b in zip(old, new, strict=True):
-        ctx.require(tirx.any(equal(expression(a), 1), equal(expression(a), b)), complaint)
+        ctx.require(tirx.any(equal(int64(a), 1), equal(int64(a), b)), complaint)
     return _stretch(ctx, x, old, new)
 
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from tvm import tirx
 
+from ..._tirkit import Extent
 from ...errors import InvalidValueError
 from .context import Context, check_choice
-from .extents import Extent
 
 
 def spatial_axes(
@@ -47,7 +47,7 @@ def resolve_padding(
     windows: Sequence[int],
     strides: Sequence[int],
 ) -> list[tuple[int, int]] | None:
-    """The padding before and after each axis, or `None` where it depends on an open size."""
+    """The padding before and after each axis, or `None` where it depends on a dynamic dimension."""
     check_choice("padding_algorithm", algorithm, "EXPLICIT", "SAME", "VALID")
     if algorithm == "VALID":
         return [(0, 0)] * len(sizes)

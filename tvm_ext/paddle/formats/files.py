@@ -6,47 +6,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from ...errors import Error, InvalidValueError, MissingFileError
+from ..._files import CHECKPOINT, blame, check_not_impostor
+from ...errors import InvalidValueError, MissingFileError
 
 _PROGRAM_SUFFIXES = (".json", ".pdmodel")
 # Paddle 1 gave its files no suffix.
 _BARE_NAMES = {"__model__": ("__params__", "params"), "model": ("params", "__params__")}
 _CHECKPOINT_SUFFIXES = (".pdparams", ".pdopt")
-_CHECKPOINT = (
-    "is a training checkpoint, which holds weights but no program; "
-    "export the model with paddle.jit.save"
-)
-_IMPOSTORS = {
-    (b"version https://git-lfs",): "is a Git LFS pointer, not the file itself; run `git lfs pull`",
-    (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"): f"is a pickle, so it {_CHECKPOINT}",
-    (b"<!DOCTYPE", b"<!doctype", b"<html"): "is a web page; download the file itself",
-}
-
-
-class OutOfMemoryError(Error, MemoryError):
-    """A file within our limits takes more memory to read than the process may have."""
-
-
-@contextlib.contextmanager
-def blame(path: Path) -> Iterator[None]:
-    """Put `path` in front of any refusal, and make a refusal of any failure to read."""
-    try:
-        yield
-    except Error as error:
-        raise type(error)(f"{path}: {error}") from None
-    except OSError as error:
-        raise InvalidValueError(f"{path}: cannot be read: {error.strerror}") from error
-    except MemoryError as error:
-        raise OutOfMemoryError(f"{path}: there is not enough memory to read it") from error
-
-
-def check_not_impostor(head: bytes) -> None:
-    """Refuse a file that starts with `head`, if that shows it to hold no model."""
-    for starts, what in _IMPOSTORS.items():
-        if head.startswith(starts):
-            raise InvalidValueError(what)
-    if not head:
-        raise InvalidValueError("is empty")
 
 
 @contextlib.contextmanager
@@ -68,7 +34,7 @@ def find_program(path: Path) -> Path:
     with blame(path):
         if path.is_file() and path.suffix != ".pdiparams":
             if path.suffix in _CHECKPOINT_SUFFIXES:
-                raise InvalidValueError(_CHECKPOINT)
+                raise InvalidValueError(CHECKPOINT)
             return path
         prefix = path.with_suffix("") if path.suffix == ".pdiparams" else path
         for suffix in _PROGRAM_SUFFIXES:
@@ -77,7 +43,7 @@ def find_program(path: Path) -> Path:
         if path.is_dir():
             return _search_folder(path)
         if Path(f"{prefix}.pdparams").is_file():
-            raise InvalidValueError(f"{prefix.name}.pdparams {_CHECKPOINT}")
+            raise InvalidValueError(f"{prefix.name}.pdparams {CHECKPOINT}")
         if path.is_file():
             raise MissingFileError("holds only weights, and no .json or .pdmodel is beside it")
         raise MissingFileError("no such file or folder, nor a .json or .pdmodel with this prefix")
@@ -101,7 +67,7 @@ def _search_folder(folder: Path) -> Path:
         return min(programs, key=lambda program: program.suffix != ".json")
     for file in files:
         if file.suffix in _CHECKPOINT_SUFFIXES:
-            raise InvalidValueError(f"{file.name!r} {_CHECKPOINT}")
+            raise InvalidValueError(f"{file.name!r} {CHECKPOINT}")
     raise MissingFileError("holds no .json, .pdmodel or __model__ file")
 
 
@@ -118,5 +84,5 @@ def find_weights(program: Path) -> Path:
             if candidate.is_file():
                 return candidate
         if (checkpoint := program.with_suffix(".pdparams")).is_file():
-            raise MissingFileError(f"has no {candidates[0].name}; {checkpoint.name} {_CHECKPOINT}")
+            raise MissingFileError(f"has no {candidates[0].name}; {checkpoint.name} {CHECKPOINT}")
         raise MissingFileError(f"has weights, but {candidates[0].name} is not beside it")

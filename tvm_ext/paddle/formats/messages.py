@@ -97,6 +97,6 @@ def dtype_name(code: Any) -> str:
 
 def tensor_type(tensor: Any, lod_level: int = 0) -> TensorType:
     """The type that a `Tensor` message describes."""
-    # Shape inference in Paddle 2 does arithmetic on -1, so any negative extent means "open".
+    # Shape inference in Paddle 2 does arithmetic on -1, so any negative extent means "dynamic".
     shape = tuple(max(extent, -1) for extent in tensor.shape)
     return TensorType(shape, dtype_name(tensor.dtype), max(lod_level, 0))

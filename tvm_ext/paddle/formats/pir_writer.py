@@ -1,8 +1,9 @@
-"""A program without control flow as PIR's JSON, with as much as `pir.read` needs to restore it."""
+"""A program as PIR's JSON, with as much as `pir.read` needs to restore it."""
 
 import json
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 from ...errors import UnsupportedError
 from ..ir import Block, OpaqueType, Symbol, TensorType, Type, Value, VectorType
@@ -12,24 +13,36 @@ from .pir import ELEMENT_TYPES
 _ELEMENT_TAGS = {dtype: tag for tag, dtype in ELEMENT_TYPES.items()}
 _VERSION = 4
 
+_Numbers: TypeAlias = dict[Value | None, int]
+
 
 def write(block: Block) -> bytes:
-    numbers: dict[Value | None, int] = {None: 0}
-    operations = []
-    for op in block.operations:
-        for result in op.results:
-            numbers[result] = len(numbers)
-        operations.append(
-            {
-                "#": op.name,
-                "A": [{"N": name, "AT": _attribute(v, name)} for name, v in op.attributes.items()],
-                "I": [{"%": numbers[operand]} for operand in op.operands],
-                "O": [{"%": numbers[result], "TT": _type(result.type)} for result in op.results],
-            }
-        )
-    program = {"regions": [{"blocks": [{"ops": operations}]}]}
+    program = {"regions": _regions([[block]], {None: 0})}
     root = {"base_code": {"magic": "pir", "version": _VERSION}, "program": program}
     return json.dumps(root, separators=(",", ":")).encode()
+
+
+def _regions(regions: Sequence[Sequence[Block]], numbers: _Numbers) -> list[dict[str, Any]]:
+    return [{"blocks": [_block(block, numbers) for block in region]} for region in regions]
+
+
+def _define(values: Sequence[Value], key: str, numbers: _Numbers) -> list[dict[str, Any]]:
+    return [{key: numbers.setdefault(v, len(numbers)), "TT": _type(v.type)} for v in values]
+
+
+def _block(block: Block, numbers: _Numbers) -> dict[str, Any]:
+    arguments, operations = _define(block.arguments, "#", numbers), []
+    for op in block.operations:
+        written = {
+            "#": op.name,
+            "A": [{"N": name, "AT": _attribute(v, name)} for name, v in op.attributes.items()],
+            "I": [{"%": numbers[operand]} for operand in op.operands],
+            "O": _define(op.results, "%", numbers),
+        }
+        if op.regions:
+            written["regions"] = _regions(op.regions, numbers)
+        operations.append(written)
+    return {"args": arguments, "ops": operations}
 
 
 def _type(type_: Type) -> dict[str, Any]:

@@ -32,7 +32,7 @@ DTYPES = {
 
 
 def check_extents(shape: Sequence[int]) -> None:
-    """Refuse a shape that no tensor can have. -1 is an open dimension."""
+    """Refuse a shape that no tensor can have. -1 is a dynamic dimension."""
     if len(shape) > MAX_RANK:
         raise InvalidValueError(f"a tensor has rank {len(shape)}; the limit is {MAX_RANK}")
     if any(extent < -1 for extent in shape):
@@ -53,7 +53,7 @@ class Type:
 
 @dataclass(frozen=True)
 class TensorType(Type):
-    """A dense tensor. `dtype` is NumPy's name; -1 in `shape` is an open dimension."""
+    """A dense tensor. `dtype` is NumPy's name; -1 in `shape` is a dynamic dimension."""
 
     shape: tuple[int, ...]
     dtype: str
@@ -73,7 +73,7 @@ class TensorType(Type):
         return f"tensor<{'x'.join([*map(str, self.shape), DTYPES[self.dtype]])}>"
 
     def admits(self, shape: Sequence[int]) -> bool:
-        """Whether `shape` has this rank, and agrees with every dimension that is not open."""
+        """Whether `shape` has this rank, and agrees with every dimension that is not dynamic."""
         return len(shape) == len(self.shape) and all(
             declared in (-1, extent) for declared, extent in zip(self.shape, shape, strict=True)
         )

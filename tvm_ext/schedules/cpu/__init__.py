@@ -4,12 +4,11 @@ from tvm import s_tir, tirx
 from tvm.s_tir.dlight import ScheduleRule
 from tvm.target import Target
 
+from ..._tirkit import Machine, is_cpu, sequence
 from .._stages import as_stage, has_stages, inlined, is_empty, is_kernel, rewrite
-from .._targets import is_cpu, vector_bits
-from .._tir import sequence
+from ._cost import lanes
 from ._kernels import schedule_kernel
-from ._reduction import schedule_reduction
-from ._spatial import schedule_spatial
+from ._spatial import can_vectorize
 
 __all__ = ["Stages"]
 
@@ -27,7 +26,7 @@ class Stages(ScheduleRule):
     def apply(self, func: tirx.PrimFunc, target: Target, tunable: bool) -> s_tir.Schedule | None:
         if not self.is_target_available(target) or not has_stages(func):
             return None
-        bits = vector_bits(target)
+        bits = Machine.of(target).vector_bits
 
         def schedule(stmt: tirx.Stmt) -> tirx.Stmt:
             if is_kernel(stmt):

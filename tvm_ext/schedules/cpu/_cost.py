@@ -5,8 +5,8 @@ from typing import Any
 import tvm
 from tvm import tirx
 
-from ...ops._intrinsic import is_formula
-from .._tir import accesses, find, simplify
+from ..._tirkit import accesses, find, simplify
+from ..._vmath import is_formula
 
 # Work is counted in steps: one vectorized load, store or arithmetic operation on one element,
 # about 0.03 ns. Handing a loop to the pool costs 3-13 us, so threads pay from about 15 us.

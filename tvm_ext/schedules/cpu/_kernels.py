@@ -3,9 +3,8 @@
 import tvm_ffi
 from tvm import s_tir, tirx
 
-from ...ops._serial import LANES, LOOP, TASKS, int64, size
+from ..._tirkit import LANES, LOOP, TASKS, accesses, int64, renewed, size, substitute, with_fields
 from .._loops import loop, vector, vectors_and_tail
-from .._tir import accesses, renewed, substitute, with_body
 from . import _cost
 from ._threads import choose
 
@@ -33,4 +32,4 @@ def schedule_kernel(kernel: s_tir.SBlockRealize, vector_bits: int) -> tirx.Stmt:
             )
         return marked
 
-    return with_body(kernel, tvm_ffi.structural_map(kernel.block.body, (tirx.For, visit)))
+    return with_fields(kernel, body=tvm_ffi.structural_map(kernel.block.body, (tirx.For, visit)))

@@ -4,10 +4,9 @@ import tvm
 import tvm_ffi
 from tvm import s_tir, tirx
 
-from ...ops._arguments import static
+from ..._tirkit import Bindings, sequence, static, uses
 from .._loops import loop, nest, positions, vector, vectors_and_tail
 from .._stages import Stage, product
-from .._tir import Bindings, sequence, uses
 from . import _cost
 from ._spatial import can_vectorize
 from ._threads import share

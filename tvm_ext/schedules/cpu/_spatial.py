@@ -2,11 +2,10 @@
 
 from tvm import tirx
 
-from ...ops._arguments import static
-from ...ops._intrinsic import nesting
+from ..._tirkit import Bindings, find, is_constant, simplify, static
+from ..._vmath import nesting
 from .._loops import loop, nest, positions, vector, vectors_and_tail
 from .._stages import Axis, Stage, product
-from .._tir import Bindings, find, is_constant, simplify
 from . import _cost
 from ._threads import share
 

@@ -4,10 +4,9 @@ from collections.abc import Callable, Sequence
 
 from tvm import tirx
 
-from ...ops._arguments import static
+from ..._tirkit import Bindings, is_constant, static, substitute
 from .._loops import loop, nest, positions
 from .._stages import Axis, product
-from .._tir import Bindings, is_constant, substitute
 
 # (positions on the outer axes, first index of the piece, its length) -> the loops over the piece
 Piece = Callable[[Bindings, tirx.Expr, tirx.Expr], tirx.Stmt]

@@ -5,18 +5,15 @@ from tvm import s_tir, tirx
 from tvm.s_tir.dlight import ScheduleRule
 from tvm.target import Target
 
-from ...ops._collectives import HOST
-from ...ops._serial import OPERATOR
+from ..._tirkit import OPERATOR, find, is_gpu, sequence, with_fields
+from ...ops import HOST
 from .._stages import as_stage, has_stages, inlined, is_empty, is_kernel, rewrite
-from .._targets import is_gpu
-from .._tir import find, sequence, with_body
 from ._checks import emit_checked, emit_serial
 from ._dlight import Dlight
 from ._kernels import emit_kernel
 from ._launch import built
+from ._limits import launch_fault
 from ._literals import exact_doubles
-from ._reduction import emit_reduction
-from ._spatial import emit_spatial
 
 __all__ = ["Dlight", "Stages"]
 
@@ -46,7 +43,7 @@ def _schedule(stmt: tirx.Stmt) -> tirx.Stmt:
     if _is_placed(stmt):
         return stmt
     if is_kernel(stmt):
-        return with_body(stmt, built(lambda: emit_kernel(stmt.block)))
+        return with_fields(stmt, body=built(lambda: emit_kernel(stmt.block)))
     stage = as_stage(stmt)
     if stage is None:
         return built(lambda: emit_checked(stmt, emit_serial))

@@ -8,11 +8,10 @@ import numpy as np
 from tvm import tirx
 from tvm.script.ir_builder import tirx as T
 
-from ...ops._bipartite_match import SMALLEST_USABLE
-from ...ops._guards import equal
-from ...ops._serial import Buffer, Variable, int64, loop, size, snapshot, store, when
-from ._launch import blocks, coordinates, each_thread, share
-from ._team import NOBODY, Best, barrier
+from ..._tirkit import Buffer, Variable, equal, int64, loop, size, snapshot, store, unravel, when
+from ...ops import SMALLEST_USABLE
+from ._launch import blocks, each_thread, share
+from ._thread_groups import NOBODY, Best, barrier
 
 # What `link` holds for a row. Otherwise it holds the row before it in the chain.
 _NO_ROW = -1
@@ -85,7 +84,7 @@ def _match_leftovers(
     dist: Buffer, offsets: Buffer, indices: Buffer, distance: Buffer, threshold: float
 ) -> None:
     with each_thread(size(indices.shape)) as number:
-        image, col = coordinates(number, indices.shape)
+        image, col = unravel(number, indices.shape, truncate=True)
         with when(indices[image, col] < 0):
             first = snapshot(offsets[image])
             best, found = Variable(tirx.const(0, str(dist.dtype))), Variable(int64(-1))

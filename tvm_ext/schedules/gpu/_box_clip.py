@@ -3,8 +3,8 @@
 from tvm import tirx
 from tvm.script.ir_builder import tirx as T
 
-from ...ops._box_clip import clip, image_limits
-from ...ops._serial import Buffer, Variable, int64, size, snapshot, store
+from ..._tirkit import Buffer, Variable, int64, size, snapshot, store
+from ...ops import clip, image_limits
 from ._launch import each_thread
 from ._vectors import Span, each_lane
 

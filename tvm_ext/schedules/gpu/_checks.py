@@ -7,9 +7,8 @@ import tvm_ffi
 from tvm import tirx
 from tvm.script.ir_builder import tirx as T
 
-from ...ops._serial import Buffer, int64, store
+from ..._tirkit import Buffer, find, int64, is_constant, sequence, store, substitute, uses
 from .._stages import Axis
-from .._tir import find, is_constant, sequence, substitute, uses
 from ._launch import each_thread
 from ._spatial import iterations, position
 

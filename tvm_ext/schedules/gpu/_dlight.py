@@ -1,16 +1,13 @@
 """dlight's rules, kept from the functions that they get wrong."""
 
-import contextlib
-
 from tvm import s_tir, tirx
 from tvm.s_tir import dlight
 from tvm.target import Target
 
-from ...ops._arguments import static
-from ...ops._intrinsic import nesting
+from ..._log import LOG, first_line
+from ..._tirkit import find, is_gpu, static
+from ..._vmath import nesting
 from .._stages import as_stage, has_stages, top_level
-from .._targets import is_gpu
-from .._tir import find
 from ..inline import guard_reverse_compute_inline
 from ._limits import launch_fault
 from ._literals import exact_doubles
@@ -31,12 +28,19 @@ class Dlight(dlight.ScheduleRule):
             return None
         gpu = dlight.gpu
         for rule in (gpu.Matmul(), gpu.GEMV(), gpu.Reduction(), gpu.GeneralReduction()):
-            # A rule that meets a form which it did not foresee fails in any way.
-            with contextlib.suppress(Exception), guard_reverse_compute_inline():
-                sch = rule.apply(func, target, False)
-                if sch is not None and all(map(_can_launch, top_level(sch.mod["main"]))):
-                    made = sch.mod["main"]
-                    return s_tir.Schedule(made.with_body(exact_doubles(made.body)))
+            name = type(rule).__name__
+            try:
+                with guard_reverse_compute_inline():
+                    sch = rule.apply(func, target, False)
+            except Exception as error:  # on a form that it did not foresee, a rule fails in any way
+                LOG.info("dlight's %s is passed over, as it failed: %s", name, first_line(error))
+                continue
+            if sch is None:
+                continue
+            if all(map(_can_launch, top_level(sch.mod["main"]))):
+                made = sch.mod["main"]
+                return s_tir.Schedule(made.with_body(exact_doubles(made.body)))
+            LOG.info("dlight's %s is passed over, as CUDA could not launch its kernel", name)
         return None
 
 

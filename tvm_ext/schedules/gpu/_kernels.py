@@ -7,9 +7,8 @@ import tvm
 from tvm import s_tir, tirx
 from tvm.script.ir_builder import tirx as T
 
-from ...ops._guards import CHECK
-from ...ops._serial import LOOP, OPERATOR, TASKS
-from .._tir import substitute
+from ..._tirkit import LOOP, OPERATOR, TASKS, substitute
+from ...ops import CHECK
 from ._bipartite_match import emit_bipartite_match
 from ._box_clip import emit_box_clip
 from ._checks import emit_check, emit_checked, emit_serial

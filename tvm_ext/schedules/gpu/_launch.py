@@ -1,14 +1,13 @@
 """Kernel launches, as frames of TVM's IR builder."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from tvm import tirx
 from tvm.script.ir_builder import IRBuilder
 from tvm.script.ir_builder import tirx as T
 
-from ...ops._serial import Index, int64, when
-from .._tir import is_constant, simplify
+from ..._tirkit import Index, int64, is_constant, simplify, when
 
 # Enough warps to hide memory latency, and few enough that several blocks share a multiprocessor.
 # It is also the most that every GPU target of TVM's allows.
@@ -52,15 +51,3 @@ def share(count: Index, thread: tirx.Expr, threads: int = THREADS) -> Iterator[t
     steps = tirx.truncdiv(int64(count) + (threads - 1), int64(threads))
     with T.serial(int64(0), steps) as step, when(step * threads + thread < count):
         yield step * threads + thread
-
-
-def coordinates(flat: tirx.Expr, extents: Sequence[Index]) -> list[tirx.Expr]:
-    """The indices of element number `flat` of a row-major array that is not empty."""
-    indices = []
-    for extent in map(int64, reversed(extents[1:])):
-        if isinstance(extent, tirx.IntImm):
-            index, flat = flat % max(extent.value, 1), flat // max(extent.value, 1)
-        else:  # TVM takes seconds to lower a floor division by an extent of unknown sign
-            index, flat = tirx.truncmod(flat, extent), tirx.truncdiv(flat, extent)
-        indices.append(index)
-    return [flat, *reversed(indices)] if len(extents) else []

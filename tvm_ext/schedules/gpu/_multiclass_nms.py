@@ -5,11 +5,10 @@ from typing import Any
 from tvm import tirx
 from tvm.script.ir_builder import tirx as T
 
-from ...ops._guards import equal
-from ...ops._multiclass_nms import Suppression, area, lower_threshold, overlap, suppresses
-from ...ops._serial import Buffer, Variable, int64, loop, size, snapshot, store, when
-from ._launch import THREADS, blocks, coordinates, each_thread, share
-from ._team import NOBODY, Best, reduce
+from ..._tirkit import Buffer, Variable, equal, int64, loop, size, snapshot, store, unravel, when
+from ...ops import Suppression, area, lower_threshold, overlap, suppresses
+from ._launch import THREADS, blocks, each_thread, share
+from ._thread_groups import NOBODY, Best, reduce
 
 
 class _Candidates:
@@ -21,7 +20,7 @@ class _Candidates:
 
     def __init__(self, slots: Buffer, scores: Buffer, group: tirx.Expr, thread: tirx.Expr) -> None:
         self._slots, self._scores, self._group, self._thread = slots, scores, group, thread
-        self.image, self.label = map(snapshot, coordinates(group, scores.shape[:2]))
+        self.image, self.label = map(snapshot, unravel(group, scores.shape[:2], truncate=True))
         self._count, self._best = Variable(int64(0)), Best(str(scores.dtype))
 
     def _slot(self, i: tirx.Expr) -> tuple[tirx.Expr, tirx.Expr]:
@@ -111,7 +110,7 @@ def emit_merge(
     images, classes, rows = int64(scores.shape[0]), int64(scores.shape[1]), int64(out.shape[1])
     _count_shares(scores, kept, kept_count, rows, taken)
     with each_thread(images * (rows + 1)) as number:  # the thread past the last row counts them
-        image, row = coordinates(number, [images, rows + 1])
+        image, row = unravel(number, [images, rows + 1], truncate=True)
         total, label, rank = Variable(int64(0)), Variable(int64(-1)), Variable(int64(0))
         with loop(classes) as other:
             with when(total.value <= row):
@@ -142,7 +141,7 @@ def _count_shares(
     shape = [*scores.shape[:2], kept.shape[1]]
     classes = int64(scores.shape[1])
     with each_thread(size(shape)) as number:
-        image, label, rank = map(snapshot, coordinates(number, shape))
+        image, label, rank = map(snapshot, unravel(number, shape, truncate=True))
 
         def score(label: tirx.Expr, rank: tirx.Expr) -> tirx.Expr:
             box = int64(kept[image * classes + label, rank])

@@ -4,24 +4,22 @@ import tvm
 from tvm import tirx
 from tvm.script.ir_builder import tirx as T
 
-from ...ops._arguments import static
-from ...ops._serial import Variable, store, when
+from ..._tirkit import Variable, static, store, substitute, uses, when
 from .._loops import nest
 from .._stages import Stage
-from .._tir import substitute, uses
 from ._launch import THREADS, WARP, blocks, each_thread, share
 from ._spatial import iterations, position
-from ._team import Values, reduce
+from ._thread_groups import Values, reduce
 
 _STEPS_PER_THREAD = 8  # with fewer, combining the threads' totals costs more than making them
-_UNKNOWN_TEAM = 128  # for a symbolic length: the team that a thousand classes would get
+_SYMBOLIC_GROUP = 128  # for a symbolic length: the group that a thousand classes would get
 
 
 def emit_reduction(stage: Stage) -> None:
-    """A team of threads for each result if that makes the reads contiguous, else one thread."""
-    team = _team_size(stage)
-    if team > 1:
-        _emit_teams(stage, team)
+    """A thread group for each result if that makes the reads contiguous, else one thread."""
+    group = _group_size(stage)
+    if group > 1:
+        _emit_groups(stage, group)
         return
     start, step = stage.split_reduction()
     with each_thread(iterations(stage.spatial)) as i:
@@ -47,7 +45,7 @@ def _is_associative(stage: Stage) -> bool:
     return carried and constant and not uses(step.b, body.buffer)
 
 
-def _team_size(stage: Stage) -> int:
+def _group_size(stage: Stage) -> int:
     if not stage.reduction or not _is_associative(stage):
         return 1
     length, results = static(iterations(stage.reduction)), static(iterations(stage.spatial))
@@ -60,24 +58,24 @@ def _team_size(stage: Stage) -> int:
     if not (along_rows or few) or (length is not None and length < WARP):
         return 1
     if length is None:
-        return _UNKNOWN_TEAM
+        return _SYMBOLIC_GROUP
     return min(max(1 << (length // _STEPS_PER_THREAD).bit_length(), WARP), THREADS)
 
 
-def _emit_teams(stage: Stage, team: int) -> None:
-    body, results, teams = stage.body, iterations(stage.spatial), THREADS // team
+def _emit_groups(stage: Stage, group: int) -> None:
+    body, results, groups = stage.body, iterations(stage.spatial), THREADS // group
     operation = type(body.value)
 
     def combine(a: Values, b: Values) -> Values:
         return [operation(a[0], b[0])]
 
-    with blocks(tirx.ceildiv(results, teams)) as (block, thread):
-        number, member = block * teams + thread // team, thread % team
+    with blocks(tirx.ceildiv(results, groups)) as (block, thread):
+        number, member = block * groups + thread // group, thread % group
         at = position(number, stage.spatial)
         total = Variable(stage.block.init.value)
-        with when(number < results), share(iterations(stage.reduction), member, team) as step:
+        with when(number < results), share(iterations(stage.reduction), member, group) as step:
             term = substitute(body.value.b, {**at, **position(step, stage.reduction)})
             total.value = operation(total.value, term)
-        (whole,) = reduce([total.value], combine, thread, team)
+        (whole,) = reduce([total.value], combine, thread, group)
         with when(tirx.all(number < results, member < 1)):
             store(body.buffer, [substitute(index, at) for index in body.indices], whole)

@@ -7,11 +7,21 @@ import tvm_ffi
 from tvm import tirx
 from tvm.script.ir_builder import tirx as T
 
-from ...ops._arguments import static
-from ...ops._serial import Buffer, int64, size, store, when
+from ..._tirkit import (
+    Bindings,
+    Buffer,
+    int64,
+    is_constant,
+    simplify,
+    size,
+    static,
+    store,
+    substitute,
+    unravel,
+    when,
+)
 from .._stages import Axis, Stage
-from .._tir import Bindings, is_constant, simplify, substitute
-from ._launch import coordinates, each_thread
+from ._launch import each_thread
 from ._vectors import VECTOR_BYTES, Span, each_lane, is_dense, item_bytes
 
 
@@ -21,7 +31,7 @@ def iterations(axes: Sequence[Axis]) -> tirx.Expr:
 
 def position(flat: tirx.Expr, axes: Sequence[Axis]) -> Bindings:
     """The loop variables' values at iteration number `flat`."""
-    indices = coordinates(flat, [axis.extent for axis in axes])
+    indices = unravel(flat, [axis.extent for axis in axes], truncate=True)
     return {var: index.astype(var.ty) for (var, _), index in zip(axes, indices, strict=True)}
 
 

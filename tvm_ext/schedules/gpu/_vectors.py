@@ -11,8 +11,7 @@ import tvm
 from tvm import tirx
 from tvm.script.ir_builder import tirx as T
 
-from ...ops._serial import Buffer, int64, size, store, when
-from .._tir import simplify
+from ..._tirkit import Buffer, int64, simplify, size, store, when
 
 VECTOR_BYTES = 16
 

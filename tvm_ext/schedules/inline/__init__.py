@@ -3,8 +3,9 @@
 from ._auto import InlineAll, inline_all
 from ._errors import InlineError
 from ._override import guard_reverse_compute_inline, override_reverse_compute_inline
-from ._primitive import can_reverse_compute_inline, checked_reverse_compute_inline
+from ._primitive import can_reverse_compute_inline, checked_reverse_compute_inline, prepare
 from ._replay import replay_trace
+from ._state import untraced
 
 __all__ = [
     "InlineAll",

@@ -10,11 +10,11 @@ from tvm import ir, s_tir, tirx
 from tvm.ir import Expr, Var
 from tvm.s_tir.schedule import SBlockRV
 
-from ...ops._arguments import static
+from ..._tirkit import static, substitute
 from . import _state
 from ._consumer import always_loads
 from ._errors import InlineError
-from ._expr import collect, reads_memory, same, substitute, variables
+from ._expr import collect, reads_memory, same, variables
 from ._lowering import is_miscompiled
 from ._nest import axes, is_injective
 from ._primitive import Step, commit, prepare

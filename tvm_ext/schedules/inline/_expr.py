@@ -1,18 +1,14 @@
 """Small queries and rewrites on TIR expressions."""
 
 import functools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import tvm_ffi
 from tvm import ir, tirx
 from tvm.ir import Expr, Var
 
-from ...ops._arguments import dtype_of, static
-
-
-def cast(expr: Expr, dtype: str) -> Expr:
-    return expr if dtype_of(expr) == dtype else expr.astype(dtype)
+from ..._tirkit import cast, dtype_of, static, substitute
 
 
 def collect(node: Any, kind: Any) -> list[Any]:
@@ -46,19 +42,6 @@ def mentions(expr: Expr, among: Any) -> bool:
 
 def reads_memory(expr: Expr) -> bool:
     return any(tirx.is_buffer_var(var) for var in variables(expr))
-
-
-def substitute(node: Any, values: Mapping[Var, Expr]) -> Any:
-    """Replace variables, all at once. Each value is cast to its variable's type."""
-    if not values:
-        return node
-
-    def replace(var: Var, _mutator: Any) -> Expr:
-        return cast(values[var], dtype_of(var)) if var in values else var
-
-    if isinstance(node, Var):
-        return replace(node, None)
-    return tvm_ffi.structural_mutate(node, (Var, replace))
 
 
 def replace_loads(node: Any, buffer: Var, replacement: Callable[[Expr], Expr]) -> Any:

@@ -9,8 +9,7 @@ from collections.abc import Sequence
 from tvm import tirx
 from tvm.ir import Expr, Var
 
-from ...ops._arguments import dtype_of, static
-from ._expr import cast
+from ..._tirkit import cast, dtype_of, static
 
 
 def fence(variables: Sequence[Var], stmt: tirx.Stmt) -> tirx.Stmt:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from tvm import ir, tirx
 from tvm.ir import Expr, Var
 
-from ...ops._arguments import dtype_of
+from ..._tirkit import dtype_of
 from ._equations import Equations
 from ._expr import equal
 from ._polynomial import Poly

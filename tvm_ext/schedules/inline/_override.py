@@ -1,4 +1,10 @@
-"""Sends calls of TVM's `Schedule.reverse_compute_inline` to our primitive, on request."""
+"""Sends calls of TVM's `Schedule.reverse_compute_inline` to our primitive, on request.
+
+This is the only code that looks at who calls it. dlight's rules try the primitive on every
+consumer, and rely on its refusal of a reduction's epilogue, which a user under the override must
+get. Both pass the same schedule and block, and dlight sets no flag and has no hook: its rules call
+the method directly, from a dozen places. So only the caller's module tells them apart.
+"""
 
 import contextlib
 import contextvars

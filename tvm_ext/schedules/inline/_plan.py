@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from tvm import ir, tirx
 from tvm.ir import Expr, Var
 
-from ...ops._arguments import static
+from ..._tirkit import static, substitute
 from ._consumer import Consumer
 from ._dependence import Covered, check_dependences, updates_in_place
 from ._domain import Domain
 from ._equations import NotAffine
 from ._errors import Illegal
-from ._expr import conjunction, mentions, reads_memory, same, substitute
+from ._expr import conjunction, mentions, reads_memory, same
 from ._inverse import Inverse, invert
 from ._nest import Nest, visible
 from ._producer import Producer

@@ -3,7 +3,7 @@
 from tvm import tirx
 from tvm.ir import Expr, Var
 
-from ...ops._arguments import static
+from ..._tirkit import static
 from ._domain import Domain
 from ._equations import NotAffine
 from ._errors import Illegal

@@ -7,9 +7,10 @@ from tvm import ir, s_tir, tirx
 from tvm.ir import Var
 from tvm.s_tir.schedule import Instruction, InstructionKind, LoopRV, SBlockRV, Trace
 
+from ..._tirkit import substitute
 from ...errors import InvalidValueError, UnsupportedError
 from ._errors import InlineError
-from ._expr import collect, substitute
+from ._expr import collect
 from ._primitive import checked_reverse_compute_inline
 from ._record import KEY, VERSION, is_record
 from ._state import trace_length, truncate_trace

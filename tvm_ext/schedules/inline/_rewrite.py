@@ -7,27 +7,17 @@ import tvm_ffi
 from tvm import ir, s_tir, tirx
 from tvm.ir import Expr, Var
 
-from ...ops._arguments import dtype_of, static
+from ..._tirkit import cast, dtype_of, sequence, static, substitute, with_fields
 from ._domain import Domain
 from ._equations import NotAffine
 from ._errors import Illegal
-from ._expr import (
-    cast,
-    collect,
-    conjunction,
-    conjuncts,
-    mentions,
-    replace_loads,
-    same,
-    substitute,
-    with_fresh_lets,
-)
+from ._expr import collect, conjunction, conjuncts, mentions, replace_loads, same, with_fresh_lets
 from ._fence import fence
 from ._inverse import invert
 from ._lowering import is_miscompiled
 from ._nest import axes, placeholders
 from ._plan import Plan
-from ._tree import Access, Edit, Node, Tree, sequence, with_fields
+from ._tree import Access, Edit, Node, Tree
 
 
 def rewrite(plan: Plan) -> s_tir.SBlockRealize:

@@ -7,7 +7,8 @@ from tvm import ir, s_tir, tirx
 from tvm.ir import Var
 from tvm.s_tir.schedule.state import ScheduleDebugMask
 
-from ._tree import Node, sequence, with_fields
+from ..._tirkit import sequence, with_fields
+from ._tree import Node
 
 _SCAFFOLD = "tvm_ext.scaffold"
 

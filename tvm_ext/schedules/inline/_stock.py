@@ -3,11 +3,11 @@
 from tvm import ir, s_tir, sym, tirx
 from tvm.ir import Expr, Var
 
-from ...ops._arguments import static
+from ..._tirkit import static, substitute
 from ._domain import Domain
 from ._equations import NotAffine
 from ._errors import Illegal
-from ._expr import substitute, variables
+from ._expr import variables
 from ._inverse import invert
 from ._nest import Nest
 from ._plan import Plan

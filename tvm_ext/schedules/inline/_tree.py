@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,7 @@ import tvm_ffi
 from tvm import ir, s_tir, tirx
 from tvm.ir import Expr, Var
 
+from ..._tirkit import sequence, with_fields
 from ._expr import variables
 
 Edit = Callable[[tirx.Stmt], tirx.Stmt | None]
@@ -165,30 +166,6 @@ class Tree:
 
 
 _ATOMS = (Var, tirx.IntImm)
-_BLOCK_FIELDS = (
-    "iter_vars",
-    "reads",
-    "writes",
-    "name_hint",
-    "body",
-    "init",
-    "alloc_buffers",
-    "match_buffers",
-    "annotations",
-    "span",
-)
-
-
-def with_fields(realize: s_tir.SBlockRealize, **fields: Any) -> s_tir.SBlockRealize:
-    """The same bindings around a block with some fields changed."""
-    block = s_tir.SBlock(**{f: getattr(realize.block, f) for f in _BLOCK_FIELDS} | fields)
-    return s_tir.SBlockRealize(realize.iter_values, realize.predicate, block)
-
-
-def sequence(stmts: Sequence[tirx.Stmt | None]) -> tirx.Stmt | None:
-    """The statements in a flat sequence. One stands for itself, and none gives None."""
-    flat = [s for x in stmts if x is not None for s in (x.seq if type(x) is tirx.SeqStmt else [x])]
-    return tirx.SeqStmt(flat) if len(flat) > 1 else next(iter(flat), None)
 
 
 def _parts(stmt: tirx.Stmt) -> list[Any]:
@@ -207,7 +184,7 @@ def _with_parts(stmt: tirx.Stmt, parts: list[Any]) -> tirx.Stmt | None:
     if isinstance(stmt, s_tir.SBlockRealize):
         return with_fields(stmt, init=parts[0], body=parts[1])
     if isinstance(stmt, tirx.SeqStmt):
-        return sequence(parts)
+        return sequence([part for part in parts if part is not None])
     if isinstance(stmt, tirx.IfThenElse):
         if parts[0] is None:
             return tirx.IfThenElse(tirx.Not(stmt.condition), parts[1], None)

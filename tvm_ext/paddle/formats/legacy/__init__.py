@@ -1,7 +1,7 @@
 """Paddle 2's operators, rewritten with the names, operands and attributes that PIR gives them."""
 
 # Importing a family registers its rules.
-from . import arithmetic, layers, renamed, tensors  # noqa: F401
+from . import arithmetic, layers, renamed, tensors
 from .op import LegacyOp
 from .translation import translate
 

@@ -1,0 +1,53 @@
+"""The log and the dumps."""
+
+import logging
+
+import numpy as np
+import pytest
+from tvm import relax
+
+import tvm_ext
+from tests.paddle.writers import save_linear
+
+from .networks import Weights, module
+
+
+def convolution(dtype):
+    weight = relax.const(Weights(0)(8, 4, 3, 3).value.numpy().astype(dtype), dtype)
+    return module(lambda x: relax.op.nn.conv2d(x, weight).astype("int32"), ((1, 4, 9, 9), dtype))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "said"),
+    [
+        ("float32", "the direct convolution kernel"),
+        ("float64", "no layer kernel: they take float32"),
+    ],
+)
+def test_the_log_names_each_kernel_and_what_was_passed_over(caplog, dtype, said):
+    with caplog.at_level(logging.INFO, "tvm_ext"):
+        tvm_ext.get_pipeline()(convolution(dtype))
+    assert said in caplog.text
+    assert "the rule Stages" in caplog.text
+
+
+def test_the_log_says_why_a_function_stays_static(caplog):
+    halved = tvm_ext.jit(lambda x: x / int(x.shape[0]))
+    with caplog.at_level(logging.INFO, "tvm_ext"):
+        for size in range(2, 7):
+            np.testing.assert_allclose(halved(np.ones(size, "float32")), 1 / size)
+    assert "stays static" in caplog.text
+
+
+def test_each_phase_is_dumped(tmp_path):
+    tvm_ext.compile_model(save_linear(tmp_path, ".json"), dump=tmp_path / "new" / "dump")
+    dumps = {path.stem: path.read_text() for path in sorted((tmp_path / "new" / "dump").iterdir())}
+    phases = ["input", "fold", "layers", "legalize", "fuse", "schedule", "lower"]
+    assert [name.partition("-")[2] for name in dumps] == phases
+    assert "R.matmul" in dumps["1-fold"] and "R.matmul" not in dumps["2-layers"]
+
+
+def test_a_dump_needs_a_folder(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(tvm_ext.Error, match="cannot be made a folder"):
+        tvm_ext.get_pipeline(dump=tmp_path / "file")(convolution("float32"))

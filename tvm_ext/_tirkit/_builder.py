@@ -1,0 +1,113 @@
+"""Sequential kernels: the portable form of what a `te.compute` cannot say.
+
+Such a kernel is right as it stands, under plain `tvm.compile`. Annotations tell a schedule rule
+what it may do better: the block's `OPERATOR` names the operator, so that a rule may replace the
+whole body, and a loop's `LOOP` says that its iterations are independent.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, TypeAlias
+
+from tvm import te, tirx
+from tvm.script.ir_builder import IRBuilder
+from tvm.script.ir_builder import tirx as T
+
+from ._dtypes import dtype_of
+from ._indices import Index, int64
+
+OPERATOR = "tvm_ext.op"
+LOOP = "tvm_ext.loop"
+TASKS = "tasks"  # the iterations may run on different threads
+LANES = "lanes"  # the iterations may run as vector lanes, and the body holds only stores
+
+Buffer: TypeAlias = tirx.Var
+
+
+def serial_kernel(
+    name: str,
+    body: Callable[..., None],
+    inputs: Mapping[str, te.Tensor],
+    outputs: Mapping[str, tuple[Sequence[Index], str]],
+    attributes: Mapping[str, Any] | None = None,
+) -> list[te.Tensor]:
+    """Make the tensors `outputs` (a shape and a dtype each) by running `body`.
+
+    `body` is called with a buffer for each input and then for each output, and emits statements
+    through TVM's IR builder. An output that nothing reads serves as scratch memory.
+    """
+
+    def emit(ins: list[Buffer], outs: list[Buffer]) -> tirx.Stmt:
+        with IRBuilder() as builder, T.serial(1):  # any other outer frame logs a warning
+            body(*ins, *outs)
+        return builder.get().body
+
+    # te.extern's own buffers have a free offset, which nothing would define.
+    def declare(label: str, shape: Sequence[Index], dtype: str) -> Buffer:
+        return tirx.decl_buffer(tuple(shape), dtype, label, layout=None)
+
+    made = te.extern(
+        [tuple(shape) for shape, _ in outputs.values()],
+        list(inputs.values()),
+        emit,
+        name=name,
+        in_buffers=[declare(key, x.shape, dtype_of(x)) for key, x in inputs.items()],
+        out_buffers=[declare(key, *spec) for key, spec in outputs.items()],
+        attrs={OPERATOR: name, **(attributes or {})},
+    )
+    return made if isinstance(made, list) else [made]
+
+
+def list_operands(buffers: Sequence[Buffer]) -> None:
+    """Begin a body with a read of each buffer, which lowering drops.
+
+    A block does not record its operands' order, and a rule that replaces the body needs it.
+    """
+    for buffer in buffers:
+        T.evaluate(tirx.BufferLoad(buffer, [tirx.const(0, str(dim.ty)) for dim in buffer.shape]))
+
+
+def loop(count: Index, kind: str | None = None) -> Any:
+    """A `with` frame that yields an int64 from 0 to `count`. `kind` is `TASKS` or `LANES`."""
+    return T.serial(int64(0), int64(count), annotations={LOOP: kind} if kind else None)
+
+
+@contextmanager
+def each_element(shape: Sequence[Index]) -> Iterator[tuple[tirx.Var, ...]]:
+    """A loop for each axis of `shape`."""
+    with ExitStack() as loops:
+        yield tuple(loops.enter_context(loop(extent)) for extent in shape)
+
+
+@contextmanager
+def when(condition: tirx.Expr) -> Iterator[None]:
+    with T.If(condition), T.Then():
+        yield
+
+
+def store(buffer: Buffer, indices: Sequence[Index], value: tirx.Expr | float) -> None:
+    """Store `value`, cast to the buffer's dtype."""
+    dtype = str(buffer.dtype)
+    value = tirx.const(value, dtype) if isinstance(value, int | float) else value.astype(dtype)
+    T.buffer_store(buffer, value, list(indices))
+
+
+class Variable:
+    """A scalar that a kernel can assign to, through `value`."""
+
+    def __init__(self, initial: tirx.Expr) -> None:
+        self._cell = T.alloc_buffer((1,), dtype_of(initial), scope="local")
+        self.value = initial
+
+    @property
+    def value(self) -> tirx.Expr:
+        return self._cell[0]
+
+    @value.setter
+    def value(self, value: tirx.Expr | float) -> None:
+        store(self._cell, [0], value)
+
+
+def snapshot(value: tirx.Expr) -> tirx.Expr:
+    """The value that an expression has now, whatever is stored later."""
+    return Variable(value).value

@@ -1,0 +1,46 @@
+"""What a CPU target has, as the schedules and the generated kernels need to know it."""
+
+import functools
+from typing import NamedTuple
+
+from tvm.target import Target, codegen
+
+_VECTOR_BITS = {"avx": 256, "avx2": 256, "avx512f": 512}  # SSE and NEON have 128
+
+
+class Machine(NamedTuple):
+    vector_bits: int
+    registers: int  # for vectors
+
+    @staticmethod
+    def of(target: Target) -> "Machine":
+        # TVM's own llvm_get_vector_width answers 512 for x86 CPUs that have only AVX2.
+        found = cpu_features(target)
+        bits = max((bits for name, bits in _VECTOR_BITS.items() if name in found), default=128)
+        return Machine(bits, 16 if "sse2" in found and bits < 512 else 32)
+
+    @property
+    def lanes(self) -> int:
+        """How many float32 fill a register."""
+        return self.vector_bits // 32
+
+    def width(self, channels: int) -> int:
+        """The widest vector of float32 that `channels` can fill.
+
+        It is never 2: TVM may give such a variable the storage of an int64, and then fails.
+        """
+        return min(self.lanes, 1 << channels.bit_length() - 1) if channels >= 4 else 1
+
+
+def cpu_features(target: Target) -> frozenset[str]:
+    """LLVM's features for the target's CPU, with the changes that its `mattr` makes."""
+    return _cpu_features(str(target))
+
+
+@functools.cache
+def _cpu_features(description: str) -> frozenset[str]:
+    target = Target(description)
+    changes = [str(change) for change in target.attrs.get("mattr", ())]
+    found = {*map(str, codegen.llvm_get_cpu_features(target))}
+    found |= {change[1:] for change in changes if change.startswith("+")}
+    return frozenset(found - {change[1:] for change in changes if change.startswith("-")})

@@ -1,0 +1,105 @@
+"""Searching and rebuilding pieces of TIR."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import tvm
+import tvm_ffi
+from tvm import s_tir, tirx
+
+from ._dtypes import cast, dtype_of
+
+Bindings = dict[tirx.Var, tirx.Expr]
+
+
+class Access(NamedTuple):
+    buffer: tirx.Var
+    indices: Sequence[tirx.Expr]
+
+
+def find(root: Any, kind: type | tuple[type, ...]) -> list[Any]:
+    """Every node of `kind` under `root`."""
+    found: list[Any] = []
+    tvm_ffi.structural_walk(root, (kind, found.append))
+    return found
+
+
+def substitute(root: Any, bindings: Mapping[tirx.Var, tirx.Expr]) -> Any:
+    """Replace variables, all at once. A number is cast to the type of its variable."""
+
+    def replace(var: tirx.Var) -> tirx.Expr:
+        value = bindings.get(var, var)
+        return value if value is var or not tvm.ir.is_prim_expr(var) else cast(value, dtype_of(var))
+
+    return tvm_ffi.structural_map(root, (tirx.Var, replace)) if bindings else root
+
+
+def renewed(stmt: tirx.Stmt) -> Any:
+    """A copy of `stmt` that defines variables of its own, so that both may stand in a function."""
+    defined = [node.loop_var for node in find(stmt, tirx.For)]
+    defined += [node.var for node in find(stmt, (tirx.Bind, tirx.Let))]
+    defined += [node.buffer for node in find(stmt, tirx.AllocBuffer)]
+    for block in find(stmt, s_tir.SBlock):
+        defined += [*(axis.var for axis in block.iter_vars), *block.alloc_buffers]
+    return substitute(stmt, {var: tirx.Var(var.name, var.ty) for var in defined})
+
+
+def uses(root: Any, var: tirx.Var) -> bool:
+    return any(var.same_as(other) for other in find(root, tirx.Var))
+
+
+def accesses(root: Any) -> list[Access]:
+    """The stores under `root`, and then the loads."""
+    stores = [Access(store.buffer, store.indices) for store in find(root, tirx.BufferStore)]
+    return stores + [Access(load.source, load.indices) for load in find(root, tvm.ir.TensorLoad)]
+
+
+def simplify(expr: tirx.Expr) -> tirx.Expr:
+    return expr if isinstance(expr, tirx.IntImm) else tvm.sym.Analyzer().simplify(expr)
+
+
+def is_constant(expr: tirx.Expr | None, *values: int) -> bool:
+    return isinstance(expr, tirx.IntImm) and expr.value in values
+
+
+def sequence(stmts: Sequence[tirx.Stmt]) -> tirx.Stmt:
+    flat = [inner for stmt in stmts for inner in tirx.stmt_list(stmt)]
+    flat = [
+        stmt
+        for stmt in flat
+        if not (isinstance(stmt, tirx.Evaluate) and is_constant(stmt.value, 0))
+    ]
+    return tirx.stmt_seq(*flat) if flat else tirx.Evaluate(0)
+
+
+def keep_shape(buffer: tirx.Var) -> tirx.Stmt:
+    """A read that lowering drops, but only after it has kept `buffer` from being compacted.
+
+    TVM shrinks a buffer to the region that it finds accessed. For fused symbolic loops that region
+    is a formula which is no smaller, hides that accesses are contiguous, and divides by extents
+    that may be 0. An index that depends on data makes TVM give up.
+    """
+    unknown = tirx.BufferLoad(buffer, [tirx.const(0, str(dim.ty)) for dim in buffer.shape])
+    if tvm.DataType(str(buffer.dtype)).lanes > 1:
+        return tirx.Evaluate(unknown)
+    return tirx.Evaluate(tirx.BufferLoad(buffer, [unknown.astype(dim.ty) for dim in buffer.shape]))
+
+
+_BLOCK_FIELDS = (
+    "iter_vars",
+    "reads",
+    "writes",
+    "name_hint",
+    "body",
+    "init",
+    "alloc_buffers",
+    "match_buffers",
+    "annotations",
+    "span",
+)
+
+
+def with_fields(realize: s_tir.SBlockRealize, **fields: Any) -> s_tir.SBlockRealize:
+    """The same bindings around a block with some fields changed."""
+    block = s_tir.SBlock(**{f: getattr(realize.block, f) for f in _BLOCK_FIELDS} | fields)
+    return s_tir.SBlockRealize(realize.iter_values, realize.predicate, block)

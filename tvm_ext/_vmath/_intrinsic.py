@@ -1,0 +1,114 @@
+"""Elementwise functions that stay one TIR call until code generation.
+
+A call survives inlining, fusion and vectorization at no cost, where the formula itself would be
+copied once for each use of each of its steps. TVM then lowers the call to plain arithmetic at
+the loop's vector width, on any target.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tvm
+import tvm_ffi
+from tvm import tirx
+
+from .._tirkit import dtype_of
+from ..errors import UnsupportedError
+
+_PREFIX = "tirx.tvm_ext."
+
+
+class Formula:
+    """Straight-line arithmetic in one float type, scalar or vector."""
+
+    def __init__(self, like: tirx.Expr) -> None:
+        self.dtype, _, lanes = dtype_of(like).partition("x")
+        self.width = int(self.dtype.removeprefix("float"))
+        self._lanes = int(lanes or 1)
+        self._steps: list[tuple[tirx.Var, tirx.Expr]] = []
+
+    def _wide(self, dtype: str) -> str:
+        return dtype if self._lanes == 1 else f"{dtype}x{self._lanes}"
+
+    def _constant(self, value: float, dtype: str) -> tirx.Expr:
+        scalar = tirx.const(value, dtype)
+        return scalar if self._lanes == 1 else tirx.Broadcast(scalar, self._lanes)
+
+    def real(self, value: float) -> tirx.Expr:
+        """A constant of the float type. A bare Python float would be rounded to float32."""
+        return self._constant(value, self.dtype)
+
+    def word(self, value: int) -> tirx.Expr:
+        """A constant of the unsigned integer type of the same width."""
+        return self._constant(value, f"uint{self.width}")
+
+    def bits(self, value: tirx.Expr) -> tirx.Expr:
+        return tirx.reinterpret(self._wide(f"uint{self.width}"), value)
+
+    def from_bits(self, bits: tirx.Expr) -> tirx.Expr:
+        return tirx.reinterpret(self._wide(self.dtype), bits)
+
+    def let(self, name: str, value: tirx.Expr) -> tirx.Var:
+        """Compute `value` once, however often the result is used. TVM cannot bind a mask."""
+        var = tirx.Var(name, value.ty)
+        self._steps.append((var, value))
+        return var
+
+    def polynomial(self, x: tirx.Var, coefficients: Sequence[float]) -> tirx.Expr:
+        """The polynomial with these coefficients, from the lowest degree up.
+
+        It is Horner's rule in x**2 over pairs of terms, which halves the chain of dependent
+        operations. That chain, and not their number, is what limits these formulas.
+        """
+        terms = [self.real(coefficient) for coefficient in coefficients]
+        pairs = [odd * x + even for even, odd in zip(terms[::2], terms[1::2], strict=False)]
+        pairs += terms[2 * len(pairs) :]
+        square, value = self.let("square", x * x), pairs[-1]
+        for pair in reversed(pairs[:-1]):
+            value = value * square + pair
+        return value
+
+    def result(self, value: tirx.Expr) -> tirx.Expr:
+        for var, bound in reversed(self._steps):
+            value = tirx.Let(var, bound, value)
+        return value
+
+
+class Intrinsic:
+    """A function of one float32 or float64 expression. Use it as a decorator on the formula."""
+
+    def __init__(self, formula: Callable[[Formula, tirx.Var], tirx.Expr]) -> None:
+        self.name = formula.__name__.lstrip("_")
+        self.op_name = _PREFIX + self.name
+        self._formula = formula
+        INTRINSICS[self.name] = self
+
+    def __call__(self, x: tirx.Expr) -> tirx.Expr:
+        return tirx.call_intrin(x.ty, self.op_name, x)
+
+    def lower(self, call: tvm.ir.Call) -> tirx.Expr:
+        if nesting(call) > 2:
+            raise UnsupportedError(
+                f"{self.name}: TVM takes too long to lower three of our functions inlined into one "
+                "another. Keep one in a block of its own, as tvm_ext.schedule does"
+            )
+        steps = Formula(call)
+        return steps.result(self._formula(steps, steps.let("x", call.args[0])))
+
+
+INTRINSICS: dict[str, Intrinsic] = {}
+
+
+def is_formula(call: tvm.ir.Call) -> bool:
+    return getattr(call.op, "name", "").startswith(_PREFIX)
+
+
+def nesting(root: Any) -> int:
+    """How deeply intrinsics stand in one another's arguments under `root`.
+
+    While it lowers a formula, TVM's analyzer expands every step in full, so that each level
+    multiplies the time by about a hundred.
+    """
+    calls: list[tvm.ir.Call] = []
+    tvm_ffi.structural_walk(root, (tvm.ir.Call, calls.append))
+    return max((1 + nesting(call.args[0]) for call in calls if is_formula(call)), default=0)

@@ -1,0 +1,55 @@
+"""A Paddle program as the source of a model."""
+
+import io
+from collections.abc import Mapping
+
+import tvm
+
+from .._files import Contents, release, set_aside
+from ..errors import InvalidValueError
+from ..model import MemberReader, Signature
+from ..paddle import Program, from_paddle
+from ..paddle.convert.inputs import Shapes, input_types, lod_name, undeclared_lods
+from ..paddle.formats import pdiparams, pir, pir_writer
+from ..paddle.formats.loader import MAX_PROGRAM_BYTES, weight_types
+
+_PROGRAM, _WEIGHTS = "inference.json", "inference.pdiparams"
+
+
+def paddle_signature(program: Program, shapes: Shapes) -> Signature:
+    """The inputs of `program` under `shapes`. A LoD that it does not declare may be left out."""
+    optional = {lod_name(name): name for name in undeclared_lods(program).values()}
+    if isinstance(shapes, Mapping):
+        shapes = {**dict.fromkeys(optional, (-1,)), **shapes}
+    types = input_types(program, shapes)
+    outputs = [name for name, _ in program.outputs]
+    return Signature(types, outputs, types.keys() - program.inputs.keys(), optional)
+
+
+class PaddleSource:
+    """The weights stay in Paddle's file format, out of memory until a compile needs them."""
+
+    def __init__(self, program: Program, weights: Contents, shapes: Shapes) -> None:
+        self._program, self._weights = Program(program.block), weights
+        self.signature = paddle_signature(program, shapes)
+
+    @classmethod
+    def of(cls, program: Program, shapes: Shapes) -> "PaddleSource":
+        for name in weight_types(program).keys() - program.weights.keys():
+            raise InvalidValueError(f"weight {name!r} was not loaded")
+        used = {name: program.weights[name] for name in weight_types(program)}
+        return cls(program, set_aside(lambda: pdiparams.write(used)), shapes)
+
+    @classmethod
+    def read(cls, member: MemberReader, shapes: Shapes) -> "PaddleSource":
+        program = Program(pir.read(b"".join(member(_PROGRAM, MAX_PROGRAM_BYTES))))
+        return cls(program, set_aside(lambda: member(_WEIGHTS, None)), shapes)
+
+    def to_relax(self) -> tvm.IRModule:
+        file, declared = io.BytesIO(self._weights), weight_types(self._program)
+        weights = pdiparams.read(file, len(self._weights), declared)
+        release(self._weights)
+        return from_paddle(Program(self._program.block, weights), self.signature.shapes)
+
+    def members(self) -> dict[str, Contents]:
+        return {_PROGRAM: pir_writer.write(self._program.block), _WEIGHTS: self._weights}

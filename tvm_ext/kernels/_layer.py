@@ -1,0 +1,75 @@
+"""What a layer is, and what a kernel for one must offer."""
+
+import enum
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, SupportsInt, TypeAlias
+
+from tvm import tirx
+
+from .._tirkit import Index, Machine
+from ._epilogue import Epilogue
+from ._packing import Packed
+
+# For each of a generator's keyword arguments, the values that are worth a trial. Tuning records
+# hold them, so a value may be added but never withdrawn.
+SearchSpace: TypeAlias = Mapping[str, Sequence[SupportsInt]]
+
+
+class Window(NamedTuple):
+    """Each is a height and a width."""
+
+    size: tuple[int, int]
+    stride: tuple[int, int] = (1, 1)
+    dilation: tuple[int, int] = (1, 1)
+    before: tuple[int, int] = (0, 0)  # padding; the output's shape implies that on the other side
+    after: tuple[int, int] = (0, 0)
+
+
+class Computes(enum.Enum):
+    CONVOLUTION = enum.auto()  # also a product with a matrix, as a 1 x 1 one
+    MAX_POOL = enum.auto()
+    AVERAGE_POOL = enum.auto()
+    PADDED_AVERAGE_POOL = enum.auto()  # counts padding among the elements that it divides by
+    GLOBAL_MEAN = enum.auto()
+
+
+class Layer(NamedTuple):
+    """All of a layer but the values of its weights. Shapes have their channels last."""
+
+    computes: Computes
+    window: Window = Window((1, 1))
+    weight: tuple[int, ...] = ()  # its shape, `[O, I / groups, H, W]`
+    groups: int = 1
+    has_runtime_weight: bool = False
+    dtype: str = "float32"
+    # The rest is known only once the layer has its place in a graph.
+    machine: Machine = Machine(128, 16)
+    shape: Sequence[Index] = ()
+    output: Sequence[Index] = ()
+    epilogue: Epilogue = Epilogue((), ())
+    channels_first: bool = False  # the input is NCHW
+
+
+class Generated(NamedTuple):
+    """A function, and the constants that it takes between its input and its epilogue's operands."""
+
+    func: tirx.PrimFunc
+    constants: Sequence[Packed] = ()
+
+
+class LayerKernel(NamedTuple):
+    """An entry in the table of kernels."""
+
+    name: str
+    # The layer's name in tuning records. Kernels that can stand in for one another share it.
+    family: str
+    dtypes: tuple[str, ...]
+    # It may not look at the layer's place in a graph.
+    matches: Callable[[Layer], bool]
+    # Of the layer, its weight and its bias (None for a pool), and keywords from the search space.
+    generate: Callable[..., Generated]
+    search_space: Callable[[Layer], SearchSpace] = lambda _: {}
+    # Whether it is the default for a layer that it matches.
+    pays: Callable[[Layer], bool] = lambda _: True
+    # It reads an NCHW input of up to so many channels, such as an image, with no transpose.
+    max_planes: int = 0

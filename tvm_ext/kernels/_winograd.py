@@ -1,0 +1,223 @@
+"""3 x 3 convolutions by Winograd's F(4 x 4, 3 x 3): 36 products for 16 outputs, not 144.
+
+The transforms are those for the points 0, 1, -1, 2, -2 and infinity (Lavin and Gray, 2016).
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from tvm import tirx
+from tvm.script.ir_builder import tirx as T
+
+from .._tirkit import Buffer, Index, ceil_div, int64, loop, snapshot, static, when
+from ._epilogue import Writer
+from ._layer import Computes, Generated, Layer, LayerKernel, SearchSpace
+from ._tile import Tile
+from ._vectors import divide, kernel, lanes_of, let, load, put, scratch, splat, start_of, tasks
+
+_POINTS = (0, 1, -1, 2, -2)
+_SCALES = (1 / 4, -1 / 6, -1 / 6, 1 / 24, 1 / 24)
+_WEIGHT_TRANSFORM = np.array(
+    [*([s, s * p, s * p * p] for p, s in zip(_POINTS, _SCALES, strict=True)), [0, 0, 1]], "float32"
+)
+# With fewer channels the transforms cost more than they save.
+_MIN_CHANNELS = 16
+# The transformed weights are four times as large, and with fewer patches than this, reading them
+# takes longer than the direct products do.
+_MIN_PATCHES = 12
+_MAX_WEIGHTS = 256 * 256  # pairs of channels, for when the number of patches is not known
+_BATCH_BYTES = 768 * 1024  # transformed patches in flight: about two second-level caches
+_SEARCHED_BATCHES = (24, 48, 96, 192, 384)  # of patches
+_SKEW = 16  # floats between two positions' matrices, so that they fall in different cache sets
+
+
+def _patches(output: Sequence[Index]) -> tirx.Expr:
+    return int64(output[0]) * ceil_div(int64(output[1]), 4) * ceil_div(int64(output[2]), 4)
+
+
+def _matches(layer: Layer) -> bool:
+    return (
+        layer.computes is Computes.CONVOLUTION
+        and not layer.has_runtime_weight
+        and layer.groups == 1
+        and layer.window[:3] == ((3, 3), (1, 1), (1, 1))
+        and min(layer.weight[:2]) >= _MIN_CHANNELS
+    )
+
+
+def _pays(layer: Layer) -> bool:
+    if (patches := static(_patches(layer.output))) is not None:
+        return patches >= _MIN_PATCHES
+    return layer.weight[0] * layer.weight[1] <= _MAX_WEIGHTS
+
+
+def _search_space(layer: Layer) -> SearchSpace:
+    patches = int(_patches(layer.output))
+    parts = [batch for batch in _SEARCHED_BATCHES if batch < patches]
+    return {
+        "winograd": [1],  # tells its records from the direct kernel's
+        "tile": Tile.best(layer.machine, patches, int(layer.output[-1])),
+        "batch_patches": _SEARCHED_BATCHES[: len(parts) + 1],
+    }
+
+
+def _transform_input(d: Sequence[tirx.Expr]) -> list[tirx.Expr]:
+    def times(x: tirx.Expr, factor: int) -> tirx.Expr:
+        return x * splat(factor, lanes_of(x))
+
+    a, b = let(times(d[2], -4) + d[4]), let(times(d[1], -4) + d[3])
+    c, e = let(d[4] - d[2]), let(d[3] - d[1])
+    first = times(d[0], 4) + (times(d[2], -5) + d[4])
+    last = times(d[1], 4) + (times(d[3], -5) + d[5])
+    return [first, a + b, a - b, times(e, 2) + c, times(e, -2) + c, last]
+
+
+def _transform_output(m: Sequence[tirx.Expr]) -> list[tirx.Expr]:
+    two, four, eight = (splat(factor, lanes_of(m[0])) for factor in (2, 4, 8))
+    a, b = let(m[1] + m[2]), let(m[1] - m[2])
+    c, d = let(m[3] + m[4]), let(m[3] - m[4])
+    return [m[0] + a + c, d * two + b, c * four + a, d * eight + b + m[5]]
+
+
+def _stack(count: int) -> Buffer:
+    return T.alloc_buffer((count,), "float32", scope="local")
+
+
+def _transform_patch(
+    x: Buffer, place: Sequence[tirx.Expr], width: int, into: Buffer, at: tirx.Expr, stride: int
+) -> None:
+    """Transform the 6 x 6 patch whose corner is at `place`: an image, a row and a column."""
+    (image, top, left), (_, height, columns, channels) = place, x.shape
+    half = _stack(36 * width)
+    corner = snapshot(((image * height + top) * columns + left) * channels)
+    inner = tirx.all(top >= 0, top + 6 <= height, left >= 0, left + 6 <= columns)
+
+    def down_columns(c: tirx.Expr, guarded: bool) -> None:
+        with loop(6) as j:
+            values = [load(x, corner + (i * columns + j) * channels + c, width) for i in range(6)]
+            if guarded:
+                inside = [
+                    tirx.all(top + i >= 0, top + i < height, left + j >= 0, left + j < columns)
+                    for i in range(6)
+                ]
+                values = [
+                    tirx.if_then_else(ok, v, splat(0, width))
+                    for ok, v in zip(inside, values, strict=True)
+                ]
+            for i, value in enumerate(_transform_input([let(value) for value in values])):
+                put(half, (i * 6 + j) * width, value)
+
+    with loop(ceil_div(int(channels), width)) as piece:
+        c = snapshot(start_of(piece, width, int(channels)))
+        with T.If(inner):
+            with T.Then():
+                down_columns(c, guarded=False)
+            with T.Else():
+                down_columns(c, guarded=True)
+        with loop(6) as i:
+            row = [let(load(half, (i * 6 + j) * width, width)) for j in range(6)]
+            for j, value in enumerate(_transform_input(row)):
+                put(into, (i * 6 + j) * stride + at + c, value)
+
+
+def _finish_patch(
+    products: Buffer,
+    at: tirx.Expr,
+    stride: int,
+    width: int,
+    bias: Buffer,
+    writer: Writer,
+    place: Sequence[tirx.Expr],
+    output: Sequence[Index],
+) -> None:
+    """Turn a patch's 36 products into its 4 x 4 outputs, and finish those that exist."""
+    (image, top, left), (_, height, columns, channels) = place, output
+    half = _stack(24 * width)
+    with loop(ceil_div(int(channels), width)) as piece:
+        c = snapshot(start_of(piece, width, int(channels)))
+        with loop(6) as j:
+            column = [let(load(products, (i * 6 + j) * stride + at + c, width)) for i in range(6)]
+            for i, value in enumerate(_transform_output(column)):
+                put(half, (i * 6 + j) * width, value)
+        with loop(snapshot(tirx.min(height - top, 4))) as i:
+            row = [let(load(half, (i * 6 + j) * width, width)) for j in range(6)]
+            first = snapshot((image * height + top + i) * columns + left)
+            for j, value in enumerate(_transform_output(row)):
+                with when(left + j < columns):
+                    writer.at(first + j)(c, width, let(value + load(bias, c, width)))
+
+
+def _generate(
+    layer: Layer,
+    weight: np.ndarray,
+    bias: np.ndarray,
+    *,
+    winograd: int = 1,
+    tile: Tile | None = None,
+    batch_patches: int | None = None,
+) -> Generated:
+    machine, shape, output = layer.machine, layer.shape, layer.output
+    window, epilogue = layer.window, layer.epilogue
+    (outputs, inputs), patches = weight.shape[:2], _patches(output)
+    known = static(patches)
+    tile = tile or Tile.best(machine, known, outputs)[0]
+    transformed = np.kron(_WEIGHT_TRANSFORM, _WEIGHT_TRANSFORM) @ weight.reshape(-1, 9).T
+    packed = tile.pack(transformed.reshape(36, outputs, inputs).transpose(0, 2, 1))
+    blocks = packed.shape[1]
+    # Each batch reads all the weights, so it must not be too short either.
+    batch = batch_patches or max(_BATCH_BYTES // (36 * 4 * (inputs + outputs)), 48)
+    if known is not None:
+        batch = ceil_div(known, max(round(known / batch), 1))
+    batch = ceil_div(batch, tile.pixels) * tile.pixels
+    wide, narrow = batch * inputs + _SKEW, batch * outputs + _SKEW
+    work = patches * packed.size
+
+    def place(patch: tirx.Expr) -> list[tirx.Expr]:
+        line, column = divide(patch, ceil_div(int64(output[2]), 4))
+        image, row = divide(line, ceil_div(int64(output[1]), 4))
+        return [image, snapshot(row * 4), snapshot(column * 4)]
+
+    def body(out: Buffer, x: Buffer, weights: Buffer, offsets: Buffer, *operands: Buffer) -> None:
+        staged, products = scratch(36 * wide), scratch(36 * narrow)
+        with loop(ceil_div(patches, batch)) as turn:
+            count = tirx.min(patches - turn * batch, batch)
+            with tasks(count, work) as slot:
+                image, top, left = place(turn * batch + slot)
+                corner = [image, top - window.before[0], left - window.before[1]]
+                _transform_patch(x, corner, machine.width(inputs), staged, slot * inputs, wide)
+
+            with tasks(36 * blocks, work) as task, loop(ceil_div(count, tile.pixels)) as number:
+                position, block = divide(task, blocks)
+                slots = [
+                    snapshot(tirx.min(number * tile.pixels + i, count - 1))
+                    for i in range(tile.pixels)
+                ]
+                rows = [snapshot(position * wide + slot * inputs) for slot in slots]
+                sums = tile.accumulators(lambda _: splat(0, tile.width))
+                first = snapshot(task * inputs * tile.block)
+                ahead = snapshot(tirx.truncmod(number, 4) * tile.block + inputs * tile.block)
+                tile.accumulate(sums, staged, rows, weights, first, inputs, ahead)
+                at = snapshot(position * narrow + start_of(block, tile.block, outputs))
+                for slot, totals in zip(slots, sums, strict=True):
+                    for v, total in enumerate(totals):
+                        put(products, at + slot * outputs + v * tile.width, total.value)
+
+            with tasks(count, work) as slot:
+                writer, at = epilogue.writer(out, operands), place(turn * batch + slot)
+                _finish_patch(
+                    products, slot * outputs, narrow, tile.width, offsets, writer, at, output
+                )
+
+    func = kernel(
+        "winograd",
+        body,
+        [shape, packed.shape, bias.shape, *epilogue.operands],
+        output,
+        36 * inputs // 16,
+    )
+    return Generated(func, [packed, bias])
+
+
+WINOGRAD = LayerKernel(
+    "Winograd", "convolution", ("float32",), _matches, _generate, _search_space, _pays
+)

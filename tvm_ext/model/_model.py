@@ -1,0 +1,130 @@
+"""The compiled model, and how one is made from its source or its file."""
+
+import os
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tvm
+from tvm.target import Target
+
+from .._files import PathLike, as_path, blame, check_destination
+from .._tirkit import resolve_target
+from ..errors import Error, InvalidValueError, SetupError
+from ..pipeline import SeparateWeights
+from ..records import DatabaseLike
+from ..runtime import COMPILING, build_program, link, load_library, trim_heap
+from ._archive import Code, read_archive, write_archive
+from ._compatibility import incompatibility, needs
+from ._source import Source, SourceReader
+from ._vm_pool import VMPool
+
+
+class Model:
+    """A compiled model. Get one from `compile_model` or `load_model`.
+
+    Call it with arrays (NumPy's, or any DLPack producer's), by position or by name. A
+    `<name>_lod` may be a list. The result is a new NumPy array, or a tuple of several. Any number
+    of threads may call it at once.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        needed: Mapping[str, Any],
+        code: tvm.runtime.Executable | Code,
+        constants: np.ndarray | None,
+    ) -> None:
+        self._constants = constants
+        self._source, self._needs, self._code = source, needed, code
+        self._signature = source.signature
+        self._incompatibility = incompatibility(needed)
+        if self._incompatibility is None:
+            module = load_library(code.library) if isinstance(code, Code) else code.jit()
+            fixed = all(-1 not in shape for shape in self._signature.shapes.values())
+            self._run = VMPool(module, constants, fixed)
+
+    @property
+    def inputs(self) -> dict[str, Any]:
+        """The inputs' types by name, in calling order. A dynamic dimension is -1."""
+        return dict(self._signature.types)
+
+    @property
+    def output_names(self) -> list[str]:
+        """The source's names for the results, in order."""
+        return list(self._signature.output_names)
+
+    def __repr__(self) -> str:
+        inputs = ", ".join(f"{name!r}: {declared}" for name, declared in self.inputs.items())
+        return f"<Model ({inputs}) -> {self.output_names}>"
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._incompatibility is not None:
+            raise SetupError(f"this machine cannot run the model's code: {self._incompatibility}")
+        arrays = self._signature.bind(args, kwargs)
+        try:
+            return self._run([*arrays.values()])
+        except (RuntimeError, ValueError, MemoryError) as error:
+            shapes = ", ".join(f"{name!r} of shape {array.shape}" for name, array in arrays.items())
+            cause = " ".join(str(error).split()) or type(error).__name__
+            kind = type(error) if isinstance(error, Error) else InvalidValueError
+            raise kind(f"the model cannot run on {shapes}: {cause}") from error
+
+    def save(self, file: str | os.PathLike[str]) -> None:
+        """Write the machine code, the program and the weights to one file, for `load_model`.
+
+        The file is replaced whole or not at all. Without a C compiler to link the machine code,
+        this warns and leaves the code out, and `load_model` then recompiles.
+        """
+        path = as_path("file", file)
+        check_destination(path)
+        code: Code | None
+        if isinstance(self._code, Code):
+            code = self._code
+        elif (library := link(self._code)) is not None:
+            code = Code(self._needs, library, self._constants)
+        else:
+            code = None
+            warnings.warn(
+                f"{path}: saving without machine code, so every load will recompile: linking "
+                "needs a C compiler, and neither gcc nor clang is on PATH",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+        write_archive(path, self._source, code)
+
+
+def compile_source(
+    source: Source,
+    target: Target,
+    database: DatabaseLike | None = None,
+    dump: PathLike | None = None,
+) -> Model:
+    weights = SeparateWeights()
+    with COMPILING:
+        executable = build_program(source.to_relax(), target, database, dump, weights)
+    trim_heap()
+    return Model(source, needs(target), executable, weights.block)
+
+
+def open_model(path: Path, read_source: SourceReader) -> Model:
+    """The saved model at `path`, compiled anew for this host if its code cannot run here."""
+    source, code = read_archive(path, read_source)
+    with blame(path):
+        reason = "it is absent" if code is None else incompatibility(code.needs)
+        if code is not None and code.constants is None:
+            reason = reason or "its weights are absent"
+        if code is not None and reason is None:
+            try:
+                return Model(source, code.needs, code, code.constants)
+            except SetupError as error:
+                reason = str(error)
+        warnings.warn(
+            f"{path}: recompiling, because the machine code does not fit: {reason}. "
+            "Save the model again to keep the new code.",
+            RuntimeWarning,
+            stacklevel=3,
+        )
+        return compile_source(source, resolve_target("llvm"))

@@ -1,0 +1,91 @@
+"""What a model takes, and the checks on a call's arguments."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from ..errors import InvalidTypeError, InvalidValueError
+from ..runtime import DTYPE_NAMES, is_array, lod_array, to_numpy
+
+
+class InputNameError(InvalidTypeError, InvalidValueError):
+    """A wrong input name: a `TypeError` as in any call, and a `ValueError` as in `shapes`."""
+
+
+class InputType(Protocol):
+    """What a front end says of an input. A dynamic dimension is -1."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> str: ...
+
+    def admits(self, shape: Sequence[int]) -> bool: ...
+
+
+class Signature:
+    """A model's inputs by name, in calling order, and the names of its results.
+
+    `lods` names the inputs that hold row offsets. `optional` maps each of those that a caller may
+    leave out to the input whose rows it splits.
+    """
+
+    def __init__(
+        self,
+        types: Mapping[str, InputType],
+        output_names: Sequence[str],
+        lods: Collection[str],
+        optional: Mapping[str, str],
+    ) -> None:
+        self.types, self.output_names = types, output_names
+        self._lods, self._optional = lods, optional
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return {name: declared.shape for name, declared in self.types.items()}
+
+    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        """A checked array for every input, in order."""
+        names = list(self.types)
+        required = [name for name in names if name not in self._optional]
+        if len(args) > len(names):
+            raise InvalidTypeError(f"{len(args)} inputs were given, but the model takes {names}")
+        given = dict(zip(required if len(args) <= len(required) else names, args, strict=False))
+        for name, value in kwargs.items():
+            if name not in self.types:
+                raise InputNameError(f"there is no input {name!r}; the model takes {names}")
+            if name in given:
+                raise InputNameError(f"input {name!r} is given both by position and by name")
+            given[name] = value
+        if missing := [name for name in required if name not in given]:
+            raise InputNameError(f"input {missing[0]!r} is missing; the model takes {names}")
+        arrays: dict[str, np.ndarray] = {}
+        for name in names:
+            value = given.get(name)
+            if value is None and name in self._optional:
+                # As the operators have it: one image, or one for each row of [batch, n, 4].
+                rows = arrays[self._optional[name]]
+                value = np.arange(len(rows) + 1) if rows.ndim > 2 else [0, len(rows)]
+            arrays[name] = self._array(name, value)
+        return arrays
+
+    def _array(self, name: str, value: Any) -> np.ndarray:
+        label, declared = f"input {name!r}", self.types[name]
+        if name in self._lods and isinstance(value, list | tuple):
+            value = lod_array(label, value)
+        if not (is_array(value) or isinstance(value, np.generic)):
+            raise InvalidTypeError(f"{label} must be an array, not {type(value).__name__}")
+        array = to_numpy(label, value)
+        if name in self._lods and array.dtype.kind in "iu":
+            array = array.astype(declared.dtype)
+        if DTYPE_NAMES[array.dtype] != declared.dtype:
+            raise InvalidTypeError(
+                f"{label} has dtype {array.dtype}, but the model takes {declared.dtype}"
+            )
+        if not declared.admits(array.shape):
+            raise InvalidValueError(
+                f"{label} has shape {array.shape}, but the model takes {declared.shape}"
+            )
+        return array

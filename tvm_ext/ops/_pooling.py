@@ -1,0 +1,99 @@
+"""Pooling over bins of any length, along any axes."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from tvm import te, tirx
+
+from .._tirkit import Extent, simplified
+
+
+class Bins(NamedTuple):
+    """How one axis is pooled. Bin `i` is `[start(i), stop(i))`, and may overhang the image."""
+
+    number: Extent
+    longest: Extent
+    start: Callable[[Extent], Extent]
+    stop: Callable[[Extent], Extent]
+
+
+def adaptive_bins(size: Extent, number: int) -> Bins:
+    return Bins(
+        number,
+        (size + number - 1) // number + 1,
+        lambda i: i * size // number,
+        lambda i: ((i + 1) * size + number - 1) // number,
+    )
+
+
+def sliding_bins(size: Extent, window: int, stride: int, before: Extent, after: Extent) -> Bins:
+    return Bins(
+        simplified((size + (before + after) - window) // stride + 1),
+        window,
+        lambda i: i * stride - before,
+        # Paddle ends the padded axis by the padding before it, even where the two differ.
+        lambda i: tirx.min(i * stride - before + window, size + before),
+    )
+
+
+def _span(x: te.Tensor, axis: int, bins: Bins, i: Extent) -> tuple[Extent, Extent]:
+    """The part of bin `i` that is inside the image."""
+    return tirx.max(bins.start(i), 0), tirx.min(bins.stop(i), x.shape[axis])
+
+
+def _reduce(
+    x: te.Tensor,
+    bins: dict[int, Bins],
+    reducer: Callable[..., tirx.Expr],
+    neutral: tirx.Expr,
+    term: Callable[[Sequence[Extent], Sequence[Extent]], tirx.Expr],
+) -> te.Tensor:
+    """Reduce `term(result's index, x's index)` over each bin of the axes in `bins`."""
+    shape = [bins[axis].number if axis in bins else n for axis, n in enumerate(x.shape)]
+    steps = {axis: te.reduce_axis((0, bins[axis].longest), f"r{axis}") for axis in bins}
+
+    def reduce(*index: Extent) -> Extent:
+        source, inside = list(index), []
+        for axis, step in steps.items():
+            start, stop = _span(x, axis, bins[axis], index[axis])
+            source[axis] = start + step
+            inside.append(source[axis] < stop)
+        element = tirx.if_then_else(tirx.all(*inside), term(index, source), neutral)
+        return reducer(element, axis=list(steps.values()))
+
+    return te.compute(shape, reduce, name="pool")
+
+
+def pool_bins(x: te.Tensor, bins: dict[int, Bins], kind: str, exclusive: bool) -> te.Tensor:
+    """Pool the axes in `bins`. An `exclusive` average does not count the overhang."""
+    if kind == "max":
+        return _reduce(x, bins, te.max, tirx.min_value(x.dtype), lambda _, source: x(*source))
+    total = _reduce(x, bins, te.sum, tirx.const(0, x.dtype), lambda _, source: x(*source))
+
+    def average(*index: Extent) -> Extent:
+        spans = [
+            _span(x, axis, b, index[axis])
+            if exclusive
+            else (b.start(index[axis]), b.stop(index[axis]))
+            for axis, b in bins.items()
+        ]
+        area = math.prod(tirx.max(stop - start, 1) for start, stop in spans)
+        return total(*index) / tirx.Cast(x.dtype, area)
+
+    return te.compute(total.shape, average, name="pool_divide")
+
+
+def first_maximum(x: te.Tensor, bins: dict[int, Bins], best: te.Tensor) -> te.Tensor:
+    """Where each bin of an NCHW `x` first has the value `best`, as `row * width + column`."""
+    none = tirx.max_value("int32")
+
+    def place(index: Sequence[Extent], source: Sequence[Extent]) -> tirx.Expr:
+        flat = tirx.Cast("int32", source[2] * x.shape[3] + source[3])
+        return tirx.Select(x(*source) >= best(*index), flat, none)
+
+    first = _reduce(x, bins, te.min, none, place)
+    # A last bin may lie wholly in the padding.
+    return te.compute(
+        first.shape, lambda *i: tirx.Select(first(*i) < none, first(*i), -1), name="pool_mask"
+    )

@@ -1,0 +1,179 @@
+"""The elementwise operators that follow a layer, as that layer's epilogue."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from tvm import relax, tirx
+
+from .._tirkit import same_extent, static
+from ..kernels import ACTIVATIONS, Operand, Result, Step
+from ._graph import Shape, array_of, operator_of, shape_of
+
+_BINARY = ("add", "subtract", "multiply", "divide", "maximum", "minimum")
+_MAX_LENGTH = 24  # an epilogue is repeated for each vector of a tile
+
+
+def as_step(binding: relax.Binding) -> tuple[str, list[Any]] | None:
+    """An elementwise call as an epilogue's function and its arguments: tensors and numbers."""
+    call, name, shape = binding.value, operator_of(binding.value), shape_of(binding.var)
+    if (
+        not isinstance(binding, relax.VarBinding)
+        or not shape
+        or (static(shape[-1]) is None and len(shape) != 4)
+    ):
+        return None
+    if name in _BINARY:
+        fits = all(_broadcasts(shape_of(argument), shape) for argument in call.args)
+        return (name, list(call.args)) if fits else None
+    if name == "clip" and all(
+        isinstance(bound, tirx.FloatImm | tirx.IntImm) for bound in call.args[1:]
+    ):
+        return "clip", [call.args[0], *(float(bound.value) for bound in call.args[1:])]
+    if name == "nn.relu":
+        return "maximum", [call.args[0], 0.0]
+    if name == "nn.leakyrelu":
+        return "leakyrelu", [call.args[0], float(call.attrs.alpha)]
+    function = (name or "").removeprefix("nn.")
+    return (function, [call.args[0]]) if function in ACTIVATIONS else None
+
+
+def _broadcasts(shape: Shape | None, to: Shape) -> bool:
+    return shape is not None and all(
+        static(a) == 1 or same_extent(a, b) for a, b in zip(shape[::-1], to[::-1], strict=False)
+    )
+
+
+def find_epilogue(
+    source: relax.Binding,
+    readers: dict[relax.Var, list[relax.Binding]],
+    order: dict[relax.Var, int],
+    uses: Counter[relax.Var],
+    allowed: Callable[[relax.Binding, set[relax.Var]], bool],
+) -> list[relax.Binding]:
+    """The longest run of elementwise calls after `source` whose last alone is used outside."""
+    shape = shape_of(source.var) or []
+    members, closed = {source.var}, 0
+    fused: list[relax.Binding] = []
+    waiting, outside = list(readers[source.var]), uses[source.var]
+    while waiting and len(fused) < _MAX_LENGTH:
+        binding = min(waiting, key=lambda candidate: order[candidate.var])
+        waiting = [other for other in waiting if not other.same_as(binding)]
+        step, own = as_step(binding), shape_of(binding.var) or []
+        same_shape = len(own) == len(shape) and all(map(same_extent, own, shape))
+        if step is None or not same_shape or not allowed(binding, members):
+            break
+        outside -= sum(argument in members for argument in binding.value.args)
+        members.add(binding.var)
+        fused.append(binding)
+        closed = len(fused) if outside == 0 else closed
+        outside += uses[binding.var]
+        waiting += readers[binding.var]
+    return fused[:closed]
+
+
+@dataclass
+class _Affine:
+    """`base * scale + shift`, not yet computed. Each factor is a number or one for each channel."""
+
+    base: Operand | Result
+    scale: np.ndarray = field(default_factory=lambda: np.ones(1))
+    shift: np.ndarray = field(default_factory=lambda: np.zeros(1))
+    computed: Operand | Result | None = None
+
+
+class EpilogueBuilder:
+    """Turns calls into steps. Products and sums with constants merge, as far as they go."""
+
+    def __init__(self, channel_axis: int, source: relax.Var | None, absorbs: bool) -> None:
+        """With `absorbs`, the layer's own weights take the first `scale` and `shift`."""
+        self._channel_axis, self._absorbs = channel_axis, absorbs
+        self._values = {} if source is None else {source: _Affine(Result(-1))}
+        self.steps: list[Step] = []
+        self.operands: list[relax.Expr | np.ndarray] = []  # an array has a value for each channel
+        self.scale, self.shift = np.ones(1), np.zeros(1)
+
+    def per_channel(self, expr: Any) -> np.ndarray | None:
+        """The values of a constant that varies along no axis but the channels'."""
+        array = array_of(expr) if isinstance(expr, relax.Expr) else None
+        if array is None or (
+            array.size > 1
+            and (array.ndim < -self._channel_axis or array.shape[self._channel_axis] < array.size)
+        ):
+            return None
+        return array.ravel().astype(np.float64)
+
+    def _operand(self, value: relax.Expr | np.ndarray) -> Operand | float:
+        if isinstance(value, np.ndarray) and (value == value[0]).all():
+            return float(np.float32(value[0]))
+        self.operands.append(value)
+        return Operand(len(self.operands) - 1)
+
+    def _pending(self, expr: relax.Expr) -> _Affine:
+        if expr not in self._values:
+            self.operands.append(expr)
+            self._values[expr] = _Affine(Operand(len(self.operands) - 1))
+        return self._values[expr]
+
+    def _step(self, function: str, *arguments: Operand | Result | float) -> Result:
+        self.steps.append(Step(function, arguments))
+        return Result(len(self.steps) - 1)
+
+    def _computed(self, value: _Affine) -> Operand | Result:
+        if value.computed is None:
+            scales, shifts = (value.scale != 1).any(), value.shift.any()
+            if scales and shifts:
+                value.computed = self._step(
+                    "affine", value.base, *map(self._operand, (value.scale, value.shift))
+                )
+            elif scales or shifts:
+                function, factor = ("multiply", value.scale) if scales else ("add", value.shift)
+                value.computed = self._step(function, value.base, self._operand(factor))
+            else:
+                value.computed = value.base
+        return value.computed
+
+    def _argument(self, argument: Any) -> Operand | Result | float:
+        if isinstance(argument, float):
+            return argument
+        constant = self.per_channel(argument)
+        return (
+            self._computed(self._pending(argument)) if constant is None else self._operand(constant)
+        )
+
+    def _as_affine(
+        self, function: str, arguments: Sequence[Any]
+    ) -> tuple[relax.Expr, Any, Any] | None:
+        if function not in _BINARY[:4]:
+            return None
+        left, right = map(self.per_channel, arguments)
+        x, c = (arguments[0], right) if right is not None else (arguments[1], left)
+        if c is None or not np.isfinite(c).all() or (left is not None and right is not None):
+            return None
+        if function == "divide":
+            return (x, 1 / c, 0) if right is not None and c.all() else None
+        if function == "subtract":
+            return (x, 1, -c) if right is not None else (x, -1, c)
+        return (x, c, 0) if function == "multiply" else (x, 1, c)
+
+    def add(self, bindings: Sequence[relax.Binding], uses: Counter[relax.Var]) -> None:
+        absorbing, last = self._absorbs, None
+        for binding in bindings:
+            function, arguments = as_step(binding) or ("", [])
+            affine = self._as_affine(function, arguments)
+            absorbing = absorbing and affine is not None and uses[affine[0]] == 1
+            if affine is None:
+                last = _Affine(self._step(function, *map(self._argument, arguments)))
+            elif absorbing:
+                self.scale, self.shift = self.scale * affine[1], self.shift * affine[1] + affine[2]
+                last = _Affine(Result(-1))
+            else:
+                old, (_, scale, shift) = self._pending(affine[0]), affine
+                last = _Affine(old.base, old.scale * scale, old.shift * scale + shift)
+            self._values[binding.var] = last
+        if last is not None:
+            result = self._computed(last)
+            if isinstance(result, Operand) or result.number != len(self.steps) - 1:
+                self._step("multiply", result, 1.0)  # the last step's value is the one stored

@@ -1,0 +1,151 @@
+"""What happens to a module, listed once, in order."""
+
+import functools
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeAlias
+
+import tvm
+from tvm import relax, tirx
+from tvm.ir.transform import Pass, PassContext, Sequential, module_pass
+from tvm.target import Target
+
+from .._files import PathLike
+from .._log import LOG
+from .._tirkit import TargetLike, is_cpu, resolve_target
+from ..records import DatabaseLike, Winners
+from ..relax import IsolateCollectives
+from ..schedules import schedule_module
+from ._channels_last import Chooser, channels_last
+from ._constants import fold_weights
+from ._dumps import dump_folder, dump_module
+from ._fusion import release_empty_groups
+from ._host_code import free_before_raising, small_buffers_on_stack
+from ._tuned_layers import tuned_choices
+from ._vector_math import vector_math
+from ._vm_repairs import ensure_code, finish_host_functions, keep_tuple_fields
+from ._weights import SeparateWeights
+
+# TVM takes a TIR pipeline only by the name that it is registered under.
+PIPELINE_NAME = "tvm_ext"
+
+Phases: TypeAlias = dict[str, list[Pass]]
+
+
+def _graph_phases(target: Target, choose: Chooser) -> Phases:
+    """From a Relax module's operators to fused kernels."""
+    tidy = [relax.transform.CanonicalizeBindings(), relax.transform.DeadCodeElimination()]
+    on_cpu = is_cpu(target)
+    return {
+        "fold": [
+            IsolateCollectives(),
+            *([relax.transform.ConvertToDataflow(1), fold_weights, *tidy] if on_cpu else []),
+        ],
+        # A network's layers become our own kernels, and all that is left is legalized by TVM.
+        "layers": [channels_last(target, choose), *tidy] if on_cpu else [],
+        "legalize": [
+            relax.backend.DispatchSampling(),
+            relax.backend.DispatchSortScan(),
+            relax.transform.LegalizeOps(),
+            relax.transform.AnnotateTIROpPattern(),
+            relax.transform.FoldConstant(),
+        ],
+        "fuse": [
+            relax.transform.FuseOps(),
+            release_empty_groups,
+            relax.transform.FuseTIR(),
+            # A reshape becomes a view. TVM recognises one only while it has no schedule.
+            relax.transform.RewriteDataflowReshape(),
+            relax.transform.DeadCodeElimination(),
+            *([vector_math] if on_cpu else []),
+        ],
+    }
+
+
+def _phases(
+    mod: tvm.IRModule, target: Target, winners: Winners | None, weights: SeparateWeights | None
+) -> Phases:
+    def schedule(mod: tvm.IRModule, _: PassContext) -> tvm.IRModule:
+        return schedule_module(mod, target, winners)
+
+    kernels = {"schedule": [module_pass(schedule, opt_level=0, name="tvm_ext.Schedule")]}
+    if not has_relax(mod):
+        return kernels
+    return {
+        **_graph_phases(target, functools.partial(tuned_choices, winners, target)),
+        **kernels,
+        # Memory planning, and lowering for the virtual machine.
+        "lower": [
+            relax.get_pipeline("default_build"),
+            keep_tuple_fields,
+            ensure_code,
+            finish_host_functions,
+            *([weights.as_pass()] if weights is not None else []),
+        ],
+    }
+
+
+def tir_pipeline() -> tuple[Pass, Callable[[], Pass], Callable[[], Pass]]:
+    """The passes for scheduled kernels, and the makers of those for their host and device parts."""
+    lower, _, finish_device = tirx.get_tir_pipeline("default")
+    finish_host = [
+        small_buffers_on_stack,
+        tirx.transform.LowerTVMBuiltin(),
+        free_before_raising,
+        tirx.transform.LowerIntrin(),
+    ]
+    return lower, lambda: Sequential(finish_host), finish_device
+
+
+def has_relax(program: tirx.PrimFunc | tvm.IRModule) -> bool:
+    functions = program.functions.values() if isinstance(program, tvm.IRModule) else ()
+    return any(isinstance(function, relax.Function) for function in functions)
+
+
+def _run(phases: Phases, mod: tvm.IRModule, target: Target, dump: Path | None) -> tvm.IRModule:
+    dump_module(dump, "0-input", mod)
+    for number, (name, passes) in enumerate(phases.items(), 1):
+        start = time.perf_counter()
+        with target:
+            mod = Sequential(passes)(mod)
+        LOG.debug("the phase %r took %.3f s", name, time.perf_counter() - start)
+        dump_module(dump, f"{number}-{name}", mod)
+    return mod
+
+
+def fused_kernels(mod: tvm.IRModule, target: Target, choose: Chooser) -> tvm.IRModule:
+    """`mod` as it stands just before its kernels are scheduled, which is what `tune` searches."""
+    return _run(_graph_phases(target, choose), mod, target, None)
+
+
+def run_pipeline(
+    mod: tvm.IRModule,
+    target: Target,
+    database: DatabaseLike | None = None,
+    dump: PathLike | None = None,
+    weights: SeparateWeights | None = None,
+) -> tvm.IRModule:
+    """`mod`, ready for TVM's code generators."""
+    winners = None if database is None else Winners(database)
+    return _run(_phases(mod, target, winners, weights), mod, target, dump_folder(dump))
+
+
+def get_pipeline(
+    target: TargetLike = "llvm",
+    *,
+    database: DatabaseLike | None = None,
+    dump: PathLike | None = None,
+) -> Pass:
+    """Our passes for any Relax module: legalize, fuse, schedule for `target`, and lower.
+
+    Give it to `tvm.compile` as `relax_pipeline`, or compile the module that it returns.
+    `database` is a folder that `tune` wrote. `dump` is a folder, made if need be, that gets the
+    module as TVMScript after each phase.
+    """
+    resolved = resolve_target(target)
+
+    def run(mod: tvm.IRModule, _: PassContext) -> tvm.IRModule:
+        return run_pipeline(mod, resolved, database, dump)
+
+    return module_pass(run, opt_level=0, name="tvm_ext.Pipeline")

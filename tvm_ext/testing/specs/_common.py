@@ -1,0 +1,36 @@
+"""What several operators' samples and references share."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+Array = np.ndarray
+Rng = np.random.Generator
+Samples = Iterator[dict[str, Any]]
+
+
+def random_boxes(rng: Rng, shape: tuple[int, ...], dtype: str, extent: float = 1) -> np.ndarray:
+    """Boxes in and around a square image with sides of `extent`."""
+    centre, half = rng.uniform(0, 1, (*shape, 2)), rng.uniform(0.01, 0.2, (*shape, 2))
+    return (np.concatenate([centre - half, centre + half], axis=-1) * extent).astype(dtype)
+
+
+def random_lod(rng: Rng, rows: int, images: int) -> np.ndarray:
+    return np.sort([0, rows, *rng.integers(0, rows + 1, images - 1)])
+
+
+def row_spans(lod: Any, rows: int) -> list[slice]:
+    return [slice(int(a), int(b)) for a, b in pairwise([0, rows] if lod is None else lod)]
+
+
+def as_attribute(value: Any) -> Any:
+    """An attribute as Paddle keeps it, in float64."""
+    return np.asarray(value, np.float32).astype(np.float64)
+
+
+def decode_boxes(prior: Array, shift: Array, growth: Array, pixel: int) -> Array:
+    size = prior[..., 2:] - prior[..., :2] + pixel
+    centre, half = prior[..., :2] + size / 2 + shift * size, np.exp(growth) * size / 2
+    return np.concatenate([centre - half, centre + half - pixel], axis=-1)
