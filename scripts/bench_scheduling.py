@@ -18,9 +18,9 @@ from tvm.s_tir import meta_schedule as ms
 from tvm.target import Target
 
 import tvm_ext
+from tvm_ext._threads import configure_threads
 from tvm_ext._tirkit._targets import resolve_target
 from tvm_ext.bench._operators import alternate
-from tvm_ext.runtime._threads import configure_threads
 from tvm_ext.runtime._timing import time_round
 
 ROUNDS = 7

@@ -2,8 +2,10 @@
 
 Each is a least-squares fit at the Chebyshev points of its interval, which comes close to the best
 possible error. The weight turns the polynomial's error into the relative error of the result.
+A fit for float64 needs more digits than NumPy has, and so needs mpmath.
 """
 
+import mpmath
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial, chebyshev
 from scipy.special import erf, erfc
@@ -26,6 +28,18 @@ FITS = {
 }
 
 
+def fit_erf_for_float64(end=6, degree=23, count=120):
+    mpmath.mp.dps = 80
+    points = [
+        end * (1 - mpmath.cospi(mpmath.mpf(2 * i + 1) / (2 * count))) / 2 for i in range(count)
+    ]
+    weights = [t * mpmath.erfc(t) / mpmath.erf(t) for t in points]
+    rows = [[w * t**k for k in range(degree + 1)] for t, w in zip(points, weights, strict=True)]
+    wanted = [w * -mpmath.log(mpmath.erfc(t)) / t for t, w in zip(points, weights, strict=True)]
+    fit, residual = mpmath.qr_solve(mpmath.matrix(rows), mpmath.matrix(wanted))
+    print(f"erf float64: relative error {float(residual):.1e}\n    {tuple(map(float, fit))}")
+
+
 def main():
     for name, (function, weight, interval, degree, count) in FITS.items():
         x = np.interp(chebyshev.chebpts1(count), (-1, 1), interval)
@@ -33,6 +47,7 @@ def main():
         x = np.linspace(*interval, 100_000)
         error = np.abs((fit(x) - function(x)) * weight(x)).max()
         print(f"{name}: relative error {error:.1e}\n    {tuple(fit.coef.tolist())}")
+    fit_erf_for_float64()
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from tvm import te
 
 import tvm_ext
 from tvm_ext.runtime import _cuda, _jit
+from tvm_ext.schedules._tensors import as_program
 from tvm_ext.testing import available_targets
 from tvm_ext.testing._emulator import EMULATED, Emulator
 
@@ -21,7 +22,7 @@ def function_of(compute, *types):
     inputs = [te.placeholder(*type_) for type_ in types]
     outputs = compute(*inputs)
     outputs = outputs if isinstance(outputs, tuple | list) else [outputs]
-    return tvm_ext.runtime._build.as_program([*inputs, *outputs])
+    return as_program([*inputs, *outputs])
 
 
 def cuda_source(what, arch="sm_80"):
@@ -34,7 +35,7 @@ def stand_in_gpu(monkeypatch, backwards=False):
     """Make `jit(..., target="cuda")` work: the CPU's memory is the GPU's, and PoCL runs kernels."""
 
     def build(self, traced):
-        func = tvm_ext.runtime._build.as_program(traced.inputs + traced.outputs)
+        func = as_program(traced.inputs + traced.outputs)
         emulator = Emulator(tvm_ext.schedule(func, self._target))
         emulator.set_backwards(backwards)
         return lambda *tensors: emulator.module["main"](*tensors)

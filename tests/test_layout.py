@@ -7,7 +7,19 @@ import pytest
 
 from tests.helpers import ROOT
 
-ORDER = ["errors", "_tvm", "_log", "_process", "_files", "_tirkit", "_vmath", "collectives", "ops"]
+ORDER = [
+    "errors",
+    "_tvm",
+    "_log",
+    "_process",
+    "_lock",
+    "_threads",
+    "_files",
+    "_tirkit",
+    "_vmath",
+    "collectives",
+    "ops",
+]
 ORDER += ["relax", "records", "schedules", "kernels", "pipeline", "runtime", "model"]
 ORDER += ["paddle.ir", "paddle.formats", "paddle.convert", "paddle", "frontends"]
 ORDER += ["tuning", "testing", "bench", "_register", "cli", "__main__"]

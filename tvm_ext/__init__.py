@@ -11,7 +11,7 @@ from . import _register, collectives, errors, ops, relax, schedules
 from .errors import Error
 from .pipeline import get_pipeline
 from .runtime import build, jit
-from .schedules import schedule
+from .schedules import default_schedule, schedule
 from .schedules.inline import override_reverse_compute_inline
 
 if TYPE_CHECKING:
@@ -27,6 +27,7 @@ __all__ = [
     "build",
     "collectives",
     "compile_model",
+    "default_schedule",
     "errors",
     "from_paddle",
     "get_pipeline",

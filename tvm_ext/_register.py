@@ -1,5 +1,6 @@
 """Everything that `import tvm_ext` adds to TVM. Nothing here replaces a name that TVM has."""
 
+import contextlib
 from types import SimpleNamespace
 
 import tvm
@@ -13,7 +14,7 @@ from . import errors
 from ._vmath import INTRINSICS
 from .collectives import INTO, RETURNING, abort_on_failure, collective_into, collective_result
 from .ops import OPERATORS
-from .pipeline import PIPELINE_NAME, tir_pipeline
+from .pipeline import PIPELINE_NAME, named_pipeline, tir_pipeline
 from .relax import BACKWARD, FORWARD, gradient_rule
 from .schedules import inline
 from .schedules.gpu import exact_doubles
@@ -79,6 +80,12 @@ def _add_primitives() -> None:
         _add_missing(s_tir.Schedule, method.__name__, method)
 
 
+def _add_pipelines() -> None:
+    tirx.register_tir_pipeline(PIPELINE_NAME, tir_pipeline)
+    with contextlib.suppress(ValueError):  # it is there already
+        relax.register_pipeline(PIPELINE_NAME)(named_pipeline)
+
+
 def register() -> None:
     """Add our names to TVM. A second call changes nothing."""
     known = set(tvm.ir.Op.list_op_names())
@@ -88,4 +95,4 @@ def register() -> None:
     _add_relax_operators(known)
     _add_collectives()
     _add_primitives()
-    tirx.register_tir_pipeline(PIPELINE_NAME, tir_pipeline)
+    _add_pipelines()

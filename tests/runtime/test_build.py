@@ -5,6 +5,7 @@ from tvm import relax, te, tirx, topi
 
 import tvm_ext
 from tests.runtime.test_jit import at_offset
+from tvm_ext._tirkit._nodes import find
 from tvm_ext.testing import SPECS
 
 
@@ -52,7 +53,7 @@ def test_the_operators_through_emit_te(compiler):
 def test_fused_kernels_are_scheduled():
     functions = tvm_ext.get_pipeline("llvm")(detection_module()).functions_items()
     (fused,) = [func for name, func in functions if "cbrt" in name.name_hint]
-    assert "T.vectorized" in fused.script()
+    assert find(fused, tirx.Ramp)
     assert not fused.body.block.alloc_buffers
 
 

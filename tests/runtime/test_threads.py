@@ -3,7 +3,7 @@ import os
 import pytest
 
 from tests.helpers import run_python
-from tvm_ext.runtime import _threads
+from tvm_ext import _threads
 
 CORES = _threads.default_thread_count()
 COUNT_AFTER_JIT = """
@@ -80,7 +80,7 @@ def test_a_smaller_running_pool_is_warned_of_once():
 def test_cores_that_tvm_leaves_out_are_no_cause_for_a_warning():
     code = """
         import os, warnings, tvm
-        from tvm_ext.runtime import _threads
+        from tvm_ext import _threads
         warnings.simplefilter("error")
         _threads.default_thread_count = lambda *_: os.cpu_count() + 1
         _threads.configure_threads()

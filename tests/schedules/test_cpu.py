@@ -69,9 +69,9 @@ def test_a_convolution():
 
 def test_threads_only_where_they_pay():
     assert tirx.ForKind.PARALLEL not in kinds(tvm_ext.schedule(elementwise(1000), "llvm"))
-    large = kinds(tvm_ext.schedule(elementwise(1000, 1001), "llvm"))
-    assert {tirx.ForKind.PARALLEL, tirx.ForKind.VECTORIZED} <= large
-    (choice,) = find(tvm_ext.schedule(elementwise(te.var("n")), "llvm"), tirx.IfThenElse)
+    large = tvm_ext.schedule(elementwise(1000, 1001), "llvm")
+    assert tirx.ForKind.PARALLEL in kinds(large) and find(large, tirx.Ramp)
+    *_, choice = find(tvm_ext.schedule(elementwise(te.var("n")), "llvm"), tirx.IfThenElse)
     assert tirx.ForKind.PARALLEL in kinds(choice.then_case) - kinds(choice.else_case)
 
 
@@ -114,7 +114,7 @@ def test_the_rules_mix_with_dlights_and_check_the_target():
             *tvm_ext.schedules.rules("llvm"),
         ]
         mod = dlight.ApplyDefaultSchedule(*rules)(tvm.IRModule({"main": elementwise(99)}))
-    assert kinds(mod["main"]) == {tirx.ForKind.SERIAL, tirx.ForKind.VECTORIZED}
+    assert kinds(mod["main"]) == {tirx.ForKind.SERIAL} and find(mod["main"], tirx.Ramp)
 
 
 @pytest.mark.parametrize("target", ["lvm", "llvm -mcpu=haswell", 3, "c"])

@@ -10,9 +10,9 @@ from tvm.script.ir_builder import tirx as T
 
 import tvm_ext
 from tests.gpu import needs_pocl
-from tvm_ext._tirkit._builder import store
+from tvm_ext._tirkit._builder import built, store
 from tvm_ext._tirkit._nodes import with_fields
-from tvm_ext.schedules.gpu._launch import blocks, built
+from tvm_ext.schedules.gpu._launch import blocks
 from tvm_ext.schedules.gpu._thread_groups import barrier
 from tvm_ext.testing import CheckError, OpSpec, _opencl, available_targets, check_op
 

@@ -1,5 +1,6 @@
 """Writing and reading TIR, and one description of a target's machine."""
 
+from ._algebra import Algebra, Quotient
 from ._builder import (
     LANES,
     LOOP,
@@ -7,6 +8,7 @@ from ._builder import (
     TASKS,
     Buffer,
     Variable,
+    built,
     each_element,
     list_operands,
     loop,
@@ -15,7 +17,7 @@ from ._builder import (
     store,
     when,
 )
-from ._dtypes import ALL_DTYPES, FLOATS, INTEGERS, WIDE_FLOATS, cast, dtype_of
+from ._dtypes import ALL_DTYPES, FLOATS, INTEGERS, NARROW_FLOATS, WIDE_FLOATS, cast, dtype_of
 from ._extents import (
     Condition,
     Extent,
@@ -31,12 +33,23 @@ from ._extents import (
     show,
     simplified,
 )
-from ._indices import Index, ceil_div, int64, same_extent, show_shape, size, static, unravel
+from ._indices import (
+    Index,
+    ceil_div,
+    int64,
+    next_power_of_two,
+    same_extent,
+    show_shape,
+    size,
+    static,
+    unravel,
+)
 from ._machine import Machine, cpu_features
 from ._nodes import (
     Access,
     Bindings,
     accesses,
+    conjuncts,
     find,
     is_constant,
     keep_shape,
@@ -47,4 +60,17 @@ from ._nodes import (
     uses,
     with_fields,
 )
-from ._targets import TargetLike, is_cpu, is_gpu, resolve_target
+from ._polynomial import Poly
+from ._targets import TargetLike, is_bare_cpu, is_cpu, is_gpu, resolve_target
+from ._tile import Tile, ranked_tiles
+from ._vectors import (
+    any_lane,
+    flat_index,
+    in_last_axis,
+    lanes_of,
+    load,
+    prefetch,
+    put,
+    scratch,
+    splat,
+)

@@ -111,3 +111,10 @@ class Variable:
 def snapshot(value: tirx.Expr) -> tirx.Expr:
     """The value that an expression has now, whatever is stored later."""
     return Variable(value).value
+
+
+def built(emit: Callable[[], None]) -> tirx.Stmt:
+    """The statements that `emit` gives to the IR builder."""
+    with IRBuilder() as builder, T.serial(1):
+        emit()
+    return builder.get().body

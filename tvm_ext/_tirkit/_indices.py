@@ -56,3 +56,7 @@ def unravel(flat: tirx.Expr, shape: Sequence[Index], *, truncate: bool = False) 
             index, flat = flat % extent, flat // extent
         indices.append(index)
     return [flat, *reversed(indices)] if len(shape) else []
+
+
+def next_power_of_two(count: int) -> int:
+    return 1 << max(count - 1, 0).bit_length()

@@ -3,6 +3,7 @@
 import functools
 from typing import NamedTuple
 
+import psutil
 from tvm.target import Target, codegen
 
 _VECTOR_BITS = {"avx": 256, "avx2": 256, "avx512f": 512}  # SSE and NEON have 128
@@ -11,13 +12,22 @@ _VECTOR_BITS = {"avx": 256, "avx2": 256, "avx512f": 512}  # SSE and NEON have 12
 class Machine(NamedTuple):
     vector_bits: int
     registers: int  # for vectors
+    masked_bits: int | None = None  # of the narrowest element that it can load under a mask
+    cores: int = 1
 
     @staticmethod
     def of(target: Target) -> "Machine":
         # TVM's own llvm_get_vector_width answers 512 for x86 CPUs that have only AVX2.
         found = cpu_features(target)
         bits = max((bits for name, bits in _VECTOR_BITS.items() if name in found), default=128)
-        return Machine(bits, 16 if "sse2" in found and bits < 512 else 32)
+        masked = 8 if "avx512bw" in found else 32 if "avx" in found else None
+        cores = int(target.attrs.get("num-cores", 0)) or psutil.cpu_count(logical=False) or 1
+        return Machine(bits, 16 if "sse2" in found and bits < 512 else 32, masked, cores)
+
+    @property
+    def cache_bytes(self) -> int:
+        """A core's second-level cache. LLVM does not say; this is the least that its peers have."""
+        return 2**20 if self.vector_bits >= 512 else 2**19
 
     @property
     def lanes(self) -> int:

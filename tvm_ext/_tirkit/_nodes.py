@@ -8,6 +8,7 @@ import tvm_ffi
 from tvm import s_tir, tirx
 
 from ._dtypes import cast, dtype_of
+from ._indices import static
 
 Bindings = dict[tirx.Var, tirx.Expr]
 
@@ -103,3 +104,10 @@ def with_fields(realize: s_tir.SBlockRealize, **fields: Any) -> s_tir.SBlockReal
     """The same bindings around a block with some fields changed."""
     block = s_tir.SBlock(**{f: getattr(realize.block, f) for f in _BLOCK_FIELDS} | fields)
     return s_tir.SBlockRealize(realize.iter_values, realize.predicate, block)
+
+
+def conjuncts(condition: tirx.Expr) -> list[tirx.Expr]:
+    """The terms of a conjunction, without those that are the constant true."""
+    if isinstance(condition, tirx.And):
+        return conjuncts(condition.a) + conjuncts(condition.b)
+    return [] if static(condition) == 1 else [condition]

@@ -31,15 +31,20 @@ def resolve_target(target: TargetLike) -> Target:
     except (ValueError, TypeError, RuntimeError) as error:
         cause = str(error).strip().partition("\n")[0]
         raise InvalidValueError(f"target {target!r} is not one that TVM knows: {cause}") from None
-    if resolved.kind.name == "llvm" and _is_bare(resolved):
-        return Target({**resolved.export(), **_host_cpu()})
-    return resolved
+    if not is_cpu(resolved):
+        return resolved
+    config = {"mtriple": codegen.llvm_get_system_triple(), **resolved.export()}
+    names_host = config.get("mcpu") == _host_cpu()["mcpu"] and "mtriple" not in resolved.attrs
+    if is_bare_cpu(resolved) or (names_host and not config.get("mattr")):
+        config |= _host_cpu()
+    return Target(config)
 
 
-def _is_bare(target: Target) -> bool:
+def is_bare_cpu(target: Target) -> bool:
+    """Whether `target` is LLVM for this host's kind of machine, with no CPU named."""
     host_triple = codegen.llvm_get_system_triple()
     named = target.attrs.get("mcpu") or target.attrs.get("mattr")
-    return not named and target.attrs.get("mtriple", host_triple) == host_triple
+    return is_cpu(target) and not named and target.attrs.get("mtriple", host_triple) == host_triple
 
 
 def _cuda_arch() -> str:

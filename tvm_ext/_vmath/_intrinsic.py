@@ -8,23 +8,34 @@ the loop's vector width, on any target.
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import tvm
 import tvm_ffi
 from tvm import tirx
 
-from .._tirkit import dtype_of
+from .._tirkit import cast, dtype_of
 from ..errors import UnsupportedError
 
 _PREFIX = "tirx.tvm_ext."
 
 
 class Formula:
-    """Straight-line arithmetic in one float type, scalar or vector."""
+    """Straight-line arithmetic in one float type, scalar or vector.
 
-    def __init__(self, like: tirx.Expr) -> None:
+    `keep` computes a step once and gives an expression for its value. Without it the steps become
+    `Let`s in `result`. `digits` is how many bits of the result must be right.
+    """
+
+    def __init__(
+        self,
+        like: tirx.Expr,
+        keep: Callable[[tirx.Expr], tirx.Expr] | None = None,
+        digits: int | None = None,
+    ) -> None:
         self.dtype, _, lanes = dtype_of(like).partition("x")
         self.width = int(self.dtype.removeprefix("float"))
-        self._lanes = int(lanes or 1)
+        self.digits = digits or np.finfo(self.dtype).nmant + 1
+        self._lanes, self._keep = int(lanes or 1), keep
         self._steps: list[tuple[tirx.Var, tirx.Expr]] = []
 
     def _wide(self, dtype: str) -> str:
@@ -48,13 +59,25 @@ class Formula:
     def from_bits(self, bits: tirx.Expr) -> tirx.Expr:
         return tirx.reinterpret(self._wide(self.dtype), bits)
 
-    def let(self, name: str, value: tirx.Expr) -> tirx.Var:
+    def cast(self, value: tirx.Expr) -> tirx.Expr:
+        return cast(value, self._wide(self.dtype))
+
+    def in_float64(self, digits: int | None = None) -> "Formula":
+        """The same lanes in float64. It needs `keep`, as the two share their steps."""
+        return Formula(self._constant(0, "float64"), self._keep, digits)
+
+    def abs(self, value: tirx.Expr) -> tirx.Expr:
+        return self.from_bits(self.bits(value) & self.word((1 << self.width - 1) - 1))
+
+    def let(self, name: str, value: tirx.Expr) -> tirx.Expr:
         """Compute `value` once, however often the result is used. TVM cannot bind a mask."""
+        if self._keep is not None:
+            return self._keep(value)
         var = tirx.Var(name, value.ty)
         self._steps.append((var, value))
         return var
 
-    def polynomial(self, x: tirx.Var, coefficients: Sequence[float]) -> tirx.Expr:
+    def polynomial(self, x: tirx.Expr, coefficients: Sequence[float]) -> tirx.Expr:
         """The polynomial with these coefficients, from the lowest degree up.
 
         It is Horner's rule in x**2 over pairs of terms, which halves the chain of dependent
@@ -77,10 +100,10 @@ class Formula:
 class Intrinsic:
     """A function of one float32 or float64 expression. Use it as a decorator on the formula."""
 
-    def __init__(self, formula: Callable[[Formula, tirx.Var], tirx.Expr]) -> None:
+    def __init__(self, formula: Callable[[Formula, tirx.Expr], tirx.Expr]) -> None:
         self.name = formula.__name__.lstrip("_")
         self.op_name = _PREFIX + self.name
-        self._formula = formula
+        self.formula = formula
         INTRINSICS[self.name] = self
 
     def __call__(self, x: tirx.Expr) -> tirx.Expr:
@@ -93,7 +116,7 @@ class Intrinsic:
                 "another. Keep one in a block of its own, as tvm_ext.schedule does"
             )
         steps = Formula(call)
-        return steps.result(self._formula(steps, steps.let("x", call.args[0])))
+        return steps.result(self.formula(steps, steps.let("x", call.args[0])))
 
 
 INTRINSICS: dict[str, Intrinsic] = {}

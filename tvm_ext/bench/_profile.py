@@ -10,10 +10,10 @@ import numpy as np
 import tvm
 from tvm import relax
 
+from .._threads import configure_threads
 from .._tirkit import resolve_target
 from ..kernels import DEPTH
 from ..pipeline import get_pipeline
-from ..runtime import configure_threads
 
 _RUNS = 20
 

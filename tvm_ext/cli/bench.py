@@ -9,9 +9,9 @@ import sys
 import numpy as np
 import tvm
 
+from .._threads import configure_threads
 from .._tirkit import resolve_target
 from ..errors import InvalidValueError, SetupError
-from ..runtime import configure_threads
 from ._options import add_shape_option, by_name, positive
 
 HELP = "compile operators or Paddle models, check the answers, and time them beside their peers"

@@ -6,11 +6,25 @@ import numpy as np
 from tvm import tirx
 from tvm.script.ir_builder import tirx as T
 
-from .._tirkit import Buffer, Machine, ceil_div, int64, loop, size, snapshot, static
+from .._tirkit import (
+    Buffer,
+    Machine,
+    Tile,
+    ceil_div,
+    int64,
+    load,
+    loop,
+    put,
+    scratch,
+    size,
+    snapshot,
+    splat,
+    static,
+)
 from ._layer import Computes, Generated, Layer, LayerKernel, SearchSpace, Window
 from ._packing import Weight, for_tiles
-from ._tile import Tile
-from ._vectors import divide, kernel, load, put, scratch, splat, start_of, tasks
+from ._tile import accumulate, accumulators, best_tiles, pack_blocks
+from ._vectors import divide, kernel, start_of, tasks
 
 # The weights that one pass over the pixels uses. They and the next pass's fit a 512 KiB cache.
 _PASS_KIB = 128
@@ -57,7 +71,7 @@ def _padded(x: Buffer, window: Window, channels_first: bool) -> tuple[Buffer, ti
 def _search_space(layer: Layer) -> SearchSpace:
     outputs = layer.weight[0] // layer.groups
     joined = _joined(layer.machine, outputs, layer.groups)
-    tiles = Tile.best(layer.machine, static(size(layer.output[:-1])), outputs * joined)
+    tiles = best_tiles(layer.machine, static(size(layer.output[:-1])), outputs * joined)
     # The first pass that holds all the weights is the last that matters.
     parts = [kib for kib in _SEARCHED_KIB if kib * 1024 < 4 * math.prod(layer.weight) * joined]
     passes = _SEARCHED_KIB[: len(parts) + 1]
@@ -79,17 +93,17 @@ def _generate(
     joined = _joined(machine, weight.shape[0] // groups, groups)
     pixels, (height, width) = size(output[:-1]), window.size
     inputs, outputs = weight.shape[1] * joined, weight.shape[0] // groups * joined
-    tile = tile or Tile.best(machine, static(pixels), outputs)[0]
+    tile = tile or best_tiles(machine, static(pixels), outputs)[0]
     packed, groups = for_tiles(weight, groups, joined, tile), groups // joined
-    biases, depth = tile.pack(bias.reshape(groups, 1, outputs)), height * width * inputs
+    biases, depth = pack_blocks(tile, bias.reshape(groups, 1, outputs)), height * width * inputs
     channels, blocks = groups * inputs, groups * packed.shape[1]
     # A window's row is one run of memory, unless other groups or a dilation lie between its taps.
     runs = 1 if groups == 1 and window.dilation[1] == 1 else width
     most = max(pass_kib * 1024 // (4 * depth * tile.block), 1)
     per_pass = max(n for n in range(1, most + 1) if blocks % n == 0)
-    if static(pixels) is not None and int(pixels) <= tile.pixels:
+    if static(pixels) is not None and int(pixels) <= tile.rows:
         per_pass = 1  # the blocks are all that threads can share
-    tiles = ceil_div(pixels, tile.pixels)
+    tiles = ceil_div(pixels, tile.rows)
 
     def body(out: Buffer, x: Buffer, weights: Buffer, offsets: Buffer, *operands: Buffer) -> None:
         writer = epilogue.writer(out, operands)
@@ -109,9 +123,7 @@ def _generate(
         with tasks(blocks // per_pass * tiles, pixels * math.prod(packed.shape)) as task:
             turn, number = divide(task, tiles)
             # Past the end, the last pixel is computed again.
-            own = [
-                snapshot(tirx.min(number * tile.pixels + i, pixels - 1)) for i in range(tile.pixels)
-            ]
+            own = [snapshot(tirx.min(number * tile.rows + i, pixels - 1)) for i in range(tile.rows)]
             corners = [snapshot(corner(pixel) * channels) for pixel in own]
             writers = [writer.at(pixel) for pixel in own]
             ahead = None
@@ -122,16 +134,16 @@ def _generate(
             with loop(per_pass) as i:
                 block = snapshot(turn * per_pass + i)
                 group, part = divide(block, packed.shape[1])
-                sums = tile.accumulators(
-                    lambda v: load(offsets, block * tile.block + v * tile.width, tile.width)
+                sums = accumulators(
+                    tile, lambda v: load(offsets, block * tile.block + v * tile.width, tile.width)
                 )
                 with loop(height) as row, loop(runs) as run:
                     tap = row * window.dilation[0] * columns + run * window.dilation[1]
                     shift = snapshot(tap * channels + group * inputs)
                     length = depth // (height * runs)
                     first = snapshot((block * depth + (row * runs + run) * length) * tile.block)
-                    tile.accumulate(
-                        sums, x, [c + shift for c in corners], weights, first, length, ahead
+                    accumulate(
+                        tile, sums, x, [c + shift for c in corners], weights, first, length, ahead
                     )
                 channel = snapshot(group * outputs + start_of(part, tile.block, outputs))
                 for write, totals in zip(writers, sums, strict=True):

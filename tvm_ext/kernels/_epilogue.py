@@ -7,8 +7,8 @@ from typing import NamedTuple
 from tvm import tirx
 
 from .. import _vmath
-from .._tirkit import Buffer, Index, int64, size, snapshot, static
-from ._vectors import divide, lanes_of, let, load, put, splat
+from .._tirkit import Buffer, Index, int64, lanes_of, load, put, size, snapshot, splat, static
+from ._vectors import divide, let
 
 
 def _sigmoid(x: tirx.Expr) -> tirx.Expr:

@@ -9,8 +9,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from tvm import te, tirx
 
-from .._tirkit import ceil_div
-from ._tile import Tile
+from .._tirkit import Tile, ceil_div
+from ._tile import pack_blocks
 from ._vectors import start_of
 
 
@@ -55,7 +55,7 @@ def for_tiles(weight: Weight, groups: int, joined: int, tile: Tile) -> Packed:
     Each `joined` neighbouring groups become one, by way of zeros.
     """
     if isinstance(weight, np.ndarray):
-        return tile.pack(_merge_groups(weight, groups, joined))
+        return pack_blocks(tile, _merge_groups(weight, groups, joined))
     total, inputs, height, width = weight.shape
     each = total // groups
     outputs = each * joined

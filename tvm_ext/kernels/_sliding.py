@@ -9,10 +9,22 @@ import numpy as np
 from tvm import tirx
 from tvm.script.ir_builder import tirx as T
 
-from .._tirkit import Buffer, Variable, ceil_div, int64, loop, size, snapshot, static, when
+from .._tirkit import (
+    Buffer,
+    Variable,
+    ceil_div,
+    int64,
+    load,
+    loop,
+    size,
+    snapshot,
+    splat,
+    static,
+    when,
+)
 from ._layer import Computes, Generated, Layer, LayerKernel, SearchSpace
 from ._packing import Weight, for_channels
-from ._vectors import divide, kernel, let, load, splat, start_of, tasks
+from ._vectors import divide, kernel, let, start_of, tasks
 
 # Neighbouring outputs that share their loads. Each takes a register, as does a row of weights.
 _RUNS = (8, 7, 6, 5, 4)

@@ -4,10 +4,24 @@ from collections.abc import Sequence
 
 from tvm import tirx
 
-from .._tirkit import Buffer, Index, Machine, Variable, ceil_div, int64, loop, size, snapshot
+from .._tirkit import (
+    Buffer,
+    Index,
+    Machine,
+    Variable,
+    ceil_div,
+    int64,
+    load,
+    loop,
+    put,
+    scratch,
+    size,
+    snapshot,
+    splat,
+)
 from ._epilogue import Epilogue
 from ._layer import Computes, Generated, Layer, LayerKernel
-from ._vectors import divide, kernel, load, put, scratch, splat, start_of, tasks
+from ._vectors import divide, kernel, start_of, tasks
 
 _PARTS = 8  # an image's pixels are summed in this many parts, for threads to share
 _STRIP = 32  # pixels summed in a register at a time, so that their lines stay in the cache

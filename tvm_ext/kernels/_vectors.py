@@ -6,18 +6,7 @@ from typing import Any
 from tvm import te, tirx
 from tvm.script.ir_builder import tirx as T
 
-from .._tirkit import (
-    Buffer,
-    Index,
-    find,
-    int64,
-    is_constant,
-    keep_shape,
-    serial_kernel,
-    snapshot,
-    static,
-    substitute,
-)
+from .._tirkit import Index, find, int64, is_constant, serial_kernel, snapshot, static, substitute
 
 # Between the layers of a network the pool's threads are awake, and a launch costs about 2 us.
 _THREADED_OPERATIONS = 2**17
@@ -46,41 +35,6 @@ def let(value: tirx.Expr) -> tirx.Expr:
     """Compute a vector once. This is quicker to compile than `snapshot`, but TVM's analyzer sees
     through it, and so takes exponential time over a long chain."""
     return T.Bind(value)
-
-
-def splat(value: tirx.Expr | float, width: int) -> tirx.Expr:
-    value = tirx.const(value, "float32") if isinstance(value, int | float) else value
-    return value if width == 1 else tirx.Broadcast(value, width)
-
-
-def _at(buffer: Buffer, offset: Index, width: int) -> list[tirx.Expr]:
-    last = int64(offset) if width == 1 else tirx.Ramp(int64(offset), int64(1), width)
-    return [*(int64(0) for _ in buffer.shape[1:]), last]
-
-
-def load(buffer: Buffer, offset: Index, width: int = 1) -> tirx.Expr:
-    """`width` elements from a flat `offset`, whatever the buffer's rank."""
-    return tirx.BufferLoad(buffer, _at(buffer, offset, width))
-
-
-def put(buffer: Buffer, offset: Index, value: tirx.Expr) -> None:
-    T.buffer_store(buffer, value, _at(buffer, offset, lanes_of(value)))
-
-
-def lanes_of(value: tirx.Expr) -> int:
-    return int(str(value.ty.dtype).partition("x")[2] or 1)
-
-
-def prefetch(buffer: Buffer, offset: tirx.Expr) -> None:
-    """Ask for a line in the second-level cache. An offset past the end does no harm."""
-    address = tirx.address_of(load(buffer, offset))
-    T.evaluate(tirx.call_intrin("void", "tirx.prefetch", address, 0, 2, 1))
-
-
-def scratch(count: Index) -> Buffer:
-    buffer = T.alloc_buffer((int64(count),), "float32")
-    T.evaluate(keep_shape(buffer).value)
-    return buffer
 
 
 def _variables_on_stack(root: Any) -> Any:

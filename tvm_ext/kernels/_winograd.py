@@ -9,11 +9,26 @@ import numpy as np
 from tvm import tirx
 from tvm.script.ir_builder import tirx as T
 
-from .._tirkit import Buffer, Index, ceil_div, int64, loop, snapshot, static, when
+from .._tirkit import (
+    Buffer,
+    Index,
+    Tile,
+    ceil_div,
+    int64,
+    lanes_of,
+    load,
+    loop,
+    put,
+    scratch,
+    snapshot,
+    splat,
+    static,
+    when,
+)
 from ._epilogue import Writer
 from ._layer import Computes, Generated, Layer, LayerKernel, SearchSpace
-from ._tile import Tile
-from ._vectors import divide, kernel, lanes_of, let, load, put, scratch, splat, start_of, tasks
+from ._tile import accumulate, accumulators, best_tiles, pack_blocks
+from ._vectors import divide, kernel, let, start_of, tasks
 
 _POINTS = (0, 1, -1, 2, -2)
 _SCALES = (1 / 4, -1 / 6, -1 / 6, 1 / 24, 1 / 24)
@@ -56,7 +71,7 @@ def _search_space(layer: Layer) -> SearchSpace:
     parts = [batch for batch in _SEARCHED_BATCHES if batch < patches]
     return {
         "winograd": [1],  # tells its records from the direct kernel's
-        "tile": Tile.best(layer.machine, patches, int(layer.output[-1])),
+        "tile": best_tiles(layer.machine, patches, int(layer.output[-1])),
         "batch_patches": _SEARCHED_BATCHES[: len(parts) + 1],
     }
 
@@ -160,15 +175,15 @@ def _generate(
     window, epilogue = layer.window, layer.epilogue
     (outputs, inputs), patches = weight.shape[:2], _patches(output)
     known = static(patches)
-    tile = tile or Tile.best(machine, known, outputs)[0]
+    tile = tile or best_tiles(machine, known, outputs)[0]
     transformed = np.kron(_WEIGHT_TRANSFORM, _WEIGHT_TRANSFORM) @ weight.reshape(-1, 9).T
-    packed = tile.pack(transformed.reshape(36, outputs, inputs).transpose(0, 2, 1))
+    packed = pack_blocks(tile, transformed.reshape(36, outputs, inputs).transpose(0, 2, 1))
     blocks = packed.shape[1]
     # Each batch reads all the weights, so it must not be too short either.
     batch = batch_patches or max(_BATCH_BYTES // (36 * 4 * (inputs + outputs)), 48)
     if known is not None:
         batch = ceil_div(known, max(round(known / batch), 1))
-    batch = ceil_div(batch, tile.pixels) * tile.pixels
+    batch = ceil_div(batch, tile.rows) * tile.rows
     wide, narrow = batch * inputs + _SKEW, batch * outputs + _SKEW
     work = patches * packed.size
 
@@ -186,17 +201,16 @@ def _generate(
                 corner = [image, top - window.before[0], left - window.before[1]]
                 _transform_patch(x, corner, machine.width(inputs), staged, slot * inputs, wide)
 
-            with tasks(36 * blocks, work) as task, loop(ceil_div(count, tile.pixels)) as number:
+            with tasks(36 * blocks, work) as task, loop(ceil_div(count, tile.rows)) as number:
                 position, block = divide(task, blocks)
                 slots = [
-                    snapshot(tirx.min(number * tile.pixels + i, count - 1))
-                    for i in range(tile.pixels)
+                    snapshot(tirx.min(number * tile.rows + i, count - 1)) for i in range(tile.rows)
                 ]
                 rows = [snapshot(position * wide + slot * inputs) for slot in slots]
-                sums = tile.accumulators(lambda _: splat(0, tile.width))
+                sums = accumulators(tile, lambda _: splat(0, tile.width))
                 first = snapshot(task * inputs * tile.block)
                 ahead = snapshot(tirx.truncmod(number, 4) * tile.block + inputs * tile.block)
-                tile.accumulate(sums, staged, rows, weights, first, inputs, ahead)
+                accumulate(tile, sums, staged, rows, weights, first, inputs, ahead)
                 at = snapshot(position * narrow + start_of(block, tile.block, outputs))
                 for slot, totals in zip(slots, sums, strict=True):
                     for v, total in enumerate(totals):

@@ -11,11 +11,12 @@ import tvm
 from tvm.target import Target
 
 from .._files import PathLike, as_path, blame, check_destination
+from .._lock import COMPILING
 from .._tirkit import resolve_target
 from ..errors import Error, InvalidValueError, SetupError
 from ..pipeline import SeparateWeights
 from ..records import DatabaseLike
-from ..runtime import COMPILING, build_program, link, load_library, trim_heap
+from ..runtime import build_program, link, load_library, trim_heap
 from ._archive import Code, read_archive, write_archive
 from ._compatibility import incompatibility, needs
 from ._source import Source, SourceReader

@@ -7,14 +7,9 @@ import numpy as np
 import tvm
 from tvm import relax
 
-from ..runtime import (
-    COMPILING,
-    configure_threads,
-    device_modules,
-    first_gpu,
-    on_device,
-    taking_numpy,
-)
+from .._lock import COMPILING
+from .._threads import configure_threads
+from ..runtime import device_modules, first_gpu, on_device, taking_numpy
 
 _Shapes = list[tuple[int, ...]]
 

@@ -1,12 +1,13 @@
 """Every graph pass and TIR pass. `_passes.py` lists them once, in order."""
 
+from ._codegen import PIPELINE_NAME, generate_code
 from ._folding import MAX_FILLED_ELEMENTS, batch_norm_affine, constant, evaluate_call, extents_array
 from ._graph import array_of
 from ._passes import (
-    PIPELINE_NAME,
     fused_kernels,
     get_pipeline,
     has_relax,
+    named_pipeline,
     run_pipeline,
     tir_pipeline,
 )

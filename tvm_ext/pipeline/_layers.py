@@ -8,12 +8,10 @@ import numpy as np
 from tvm import relax
 
 from .._log import LOG
-from .._tirkit import size, static
+from .._tirkit import static
 from ..kernels import LAYER_DTYPES, Computes, Layer, RuntimeWeight, Weight, Window, kernels_for
 from ._graph import Shape, array_of, operator_of, shape_of
 
-# With fewer rows, packing a matrix at each call costs more than the faster product saves.
-_MIN_ROWS = 16
 _AXES = {"NCHW": (2, 3), "NHWC": (1, 2)}  # of the pixels
 
 
@@ -65,16 +63,15 @@ def _weighted(weight: Weight, window: Window, groups: int, is_image: bool = True
 
 
 def _weight(expr: relax.Expr, axes: Sequence[int]) -> tuple[Weight, relax.Expr | None] | None:
-    """`expr` as a weight of rank 4 with its axes in this order, and its expression if it varies."""
+    """`expr` as a weight with its axes in this order, and its expression if it varies."""
     given = [static(dim) or 0 for dim in shape_of(expr) or ()]
     if len(given) != len(axes) or 0 in given:
         return None
-    shape = (*(given[axis] for axis in axes), *[1] * (4 - len(axes)))
     if (array := array_of(expr)) is not None:
-        return array.transpose(axes).reshape(shape), None
+        return array.transpose(axes), None
     if list(axes) != sorted(axes):
         expr = relax.op.permute_dims(expr, list(axes))
-    return RuntimeWeight(shape), expr if len(axes) == 4 else relax.op.expand_dims(expr, [2, 3])
+    return RuntimeWeight(tuple(given[axis] for axis in axes)), expr
 
 
 def _layout(call: relax.Call, name: str = "layout") -> str | None:
@@ -129,13 +126,11 @@ def _conv2d_transpose(call: relax.Call) -> Anchor | None:
 
 
 def _matmul(call: relax.Call) -> Anchor | None:
-    found, shape = _weight(call.args[1], [1, 0]), shape_of(call.args[0])
-    if found is None or not shape or static(shape[-1]) is None:
+    """Only for a constant matrix, which is packed once. For any other the schedule is as fast."""
+    matrix, shape = array_of(call.args[1]), shape_of(call.args[0])
+    if matrix is None or matrix.ndim != 2 or not shape or static(shape[-1]) is None:
         return None
-    weight, runtime = found
-    if runtime is not None and (static(size(shape[:-1])) or _MIN_ROWS) < _MIN_ROWS:
-        return None
-    return _weighted(weight, Window((1, 1)), 1, is_image=False)._replace(runtime_weight=runtime)
+    return _weighted(matrix.T[..., None, None], Window((1, 1)), 1, is_image=False)
 
 
 def _pool(call: relax.Call) -> Anchor | None:

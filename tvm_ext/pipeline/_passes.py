@@ -12,23 +12,23 @@ from tvm.ir.transform import Pass, PassContext, Sequential, module_pass
 from tvm.target import Target
 
 from .._files import PathLike
+from .._lock import COMPILING
 from .._log import LOG
-from .._tirkit import TargetLike, is_cpu, resolve_target
+from .._threads import configure_threads
+from .._tirkit import TargetLike, is_bare_cpu, is_cpu, resolve_target
 from ..records import DatabaseLike, Winners
 from ..relax import IsolateCollectives
 from ..schedules import schedule_module
 from ._channels_last import Chooser, channels_last
+from ._codegen import with_kernels_compiled
 from ._constants import fold_weights
 from ._dumps import dump_folder, dump_module
 from ._fusion import release_empty_groups
 from ._host_code import free_before_raising, small_buffers_on_stack
+from ._products import absorb_transposes
 from ._tuned_layers import tuned_choices
-from ._vector_math import vector_math
 from ._vm_repairs import ensure_code, finish_host_functions, keep_tuple_fields
 from ._weights import SeparateWeights
-
-# TVM takes a TIR pipeline only by the name that it is registered under.
-PIPELINE_NAME = "tvm_ext"
 
 Phases: TypeAlias = dict[str, list[Pass]]
 
@@ -43,7 +43,7 @@ def _graph_phases(target: Target, choose: Chooser) -> Phases:
             *([relax.transform.ConvertToDataflow(1), fold_weights, *tidy] if on_cpu else []),
         ],
         # A network's layers become our own kernels, and all that is left is legalized by TVM.
-        "layers": [channels_last(target, choose), *tidy] if on_cpu else [],
+        "layers": [channels_last(target, choose), absorb_transposes, *tidy] if on_cpu else [],
         "legalize": [
             relax.backend.DispatchSampling(),
             relax.backend.DispatchSortScan(),
@@ -58,7 +58,6 @@ def _graph_phases(target: Target, choose: Chooser) -> Phases:
             # A reshape becomes a view. TVM recognises one only while it has no schedule.
             relax.transform.RewriteDataflowReshape(),
             relax.transform.DeadCodeElimination(),
-            *([vector_math] if on_cpu else []),
         ],
     }
 
@@ -143,9 +142,24 @@ def get_pipeline(
     `database` is a folder that `tune` wrote. `dump` is a folder, made if need be, that gets the
     module as TVMScript after each phase.
     """
-    resolved = resolve_target(target)
+    return named_pipeline(resolve_target(target), database=database, dump=dump)
+
+
+def named_pipeline(
+    target: TargetLike | None = None,
+    *,
+    database: DatabaseLike | None = None,
+    dump: PathLike | None = None,
+) -> Pass:
+    """What `relax_pipeline="tvm_ext"` stands for. With no `target`, it takes `tvm.compile`'s."""
 
     def run(mod: tvm.IRModule, _: PassContext) -> tvm.IRModule:
-        return run_pipeline(mod, resolved, database, dump)
+        given = Target.current()
+        resolved = resolve_target(target or given or "llvm")
+        with COMPILING:
+            configure_threads()
+            mod = run_pipeline(mod, resolved, database, dump)
+            is_generic = given is not None and is_cpu(resolved) and is_bare_cpu(given)
+            return with_kernels_compiled(mod, resolved) if is_generic and has_relax(mod) else mod
 
     return module_pass(run, opt_level=0, name="tvm_ext.Pipeline")

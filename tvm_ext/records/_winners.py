@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
 import tvm
-from tvm.target import Target
+from tvm.target import Target, codegen
 
 from .._log import first_line
 from ._files import (
@@ -34,6 +34,7 @@ class StaleRecordWarning(UserWarning):
 def target_key(target: Target | dict[str, Any]) -> dict[str, Any]:
     """All of a target that decides which code is generated."""
     config = target if isinstance(target, dict) else json.loads(str(target))
+    config = {"mtriple": codegen.llvm_get_system_triple(), **config}  # TVM's default
     return {key: value for key, value in config.items() if key not in ("host", "num-cores", "tag")}
 
 
@@ -87,7 +88,7 @@ class Winners:
         """
         found = self._workloads.get(fingerprint(wanted), [])
         for entry, stored in found:
-            if entry.target == target_key(target):
+            if target_key(entry.target) == target_key(target):
                 try:
                     _, (trace, *_) = json.loads(self._lines[str(entry.winner)])
                     return use(named_like(wanted, stored), trace)

@@ -12,9 +12,9 @@ from pathlib import Path
 import tvm
 import tvm_ffi
 
+from .._lock import COMPILING
 from .._tirkit import resolve_target
 from ..errors import SetupError, UnsupportedError
-from ._lock import COMPILING
 
 _CALLBACK = "tvm_callback_cuda_compile"
 _NO_NVCC = "the CUDA toolchain is missing: nvcc is not on PATH, nor under CUDA_HOME or CUDA_PATH"

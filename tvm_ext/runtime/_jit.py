@@ -8,6 +8,7 @@ import numpy as np
 import tvm
 from tvm.target import Target
 
+from .._lock import COMPILING
 from .._log import LOG, first_line
 from .._tirkit import TargetLike, is_cpu, resolve_target, show_shape
 from ..errors import InvalidTypeError, UnsupportedError
@@ -17,7 +18,6 @@ from ._arguments import PLAIN, all_ints, describe, float_bits, is_lod, lod_array
 from ._arrays import DTYPE_NAMES, is_array, taking_numpy, to_numpy
 from ._build import build
 from ._device_arrays import DeviceArray, accept, on_device
-from ._lock import COMPILING
 from ._shapes import History, Pattern, Shapes
 from ._trace import ArrayType, Trace, signature_of, trace
 

@@ -7,9 +7,9 @@ import tvm
 from tvm.support import cc
 
 from .._files import Contents, release, set_aside
+from .._lock import COMPILING
 from ..errors import SetupError, WriteError
 from . import _cuda
-from ._lock import COMPILING
 
 
 def _code_bytes(module: tvm.runtime.Module) -> int:

@@ -2,8 +2,9 @@
 
 from ..records import StaleRecordWarning
 from . import cpu, gpu, inline
-from ._apply import rules, schedule, schedule_module
+from ._apply import default_schedule, rules, schedule, schedule_module
 from ._stages import as_stage, has_stages, product, top_level
+from ._tensors import Buildable, as_program
 from ._tuned import is_schedulable, replay_record, searched_function, workload_of
 
-__all__ = ["StaleRecordWarning", "cpu", "gpu", "inline", "rules", "schedule"]
+__all__ = ["StaleRecordWarning", "cpu", "default_schedule", "gpu", "inline", "rules", "schedule"]

@@ -4,16 +4,17 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 import tvm
-from tvm import tirx
+from tvm import s_tir, tirx
 from tvm.s_tir.dlight import ScheduleRule
 from tvm.target import Target
 
 from .._log import LOG
 from .._tirkit import TargetLike, is_cpu, is_gpu, resolve_target
-from ..errors import InvalidTypeError, UnsupportedError
+from ..errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from ..records import DatabaseLike, Winners
 from . import cpu, gpu
 from ._alignment import any_alignment
+from ._tensors import Buildable, as_program
 from ._tuned import tuned_function
 
 Schedulable = TypeVar("Schedulable", tirx.PrimFunc, tvm.IRModule)
@@ -27,6 +28,28 @@ def rules(target: TargetLike) -> list[ScheduleRule]:
     if is_gpu(target):
         return [gpu.Dlight(), gpu.Stages()]
     raise UnsupportedError(f"target must be llvm or a GPU, not {target.kind.name}")
+
+
+def default_schedule(func: Buildable, target: TargetLike = "llvm") -> s_tir.Schedule:
+    """Our schedule for one function, with its trace, to read, replay or take further.
+
+    `func` is a PrimFunc, a module of one, or a list of tensors. What no primitive can say is an
+    annotation in the trace. The module is right as it stands, and `schedule` or `build` carries the
+    annotations out, which gives it its speed.
+    """
+    target, program = resolve_target(target), as_program(func)
+    if isinstance(program, tvm.IRModule):
+        functions = list(program.functions.values())
+        if len(functions) != 1 or not isinstance(functions[0], tirx.PrimFunc):
+            raise InvalidValueError(
+                f"func must hold one PrimFunc alone, not {len(functions)} functions"
+            )
+        [program] = functions
+    if is_cpu(target):
+        return cpu.traced_schedule(program, target)
+    with target:
+        made = (rule.apply(program, target, False) for rule in rules(target))
+        return next((sch for sch in made if sch is not None), None) or s_tir.Schedule(program)
 
 
 def schedule(

@@ -1,34 +1,27 @@
-"""A function as a list of stages: what TE and Relax's fusion make, one loop nest per tensor.
-
-The rules keep each stage's block and write its loops anew. `split` and `vectorize` will not do
-for that: they leave a bounds test in every vector unless the extent is a constant multiple of the
-lanes, and no primitive can choose between a serial and a threaded loop at run time.
-"""
+"""A function as a list of stages: what TE and Relax's fusion make, one loop nest per tensor."""
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import tvm
 import tvm_ffi
 from tvm import s_tir, tirx
 
 from .._tirkit import (
     OPERATOR,
     Access,
+    Algebra,
     Bindings,
+    Poly,
     accesses,
     find,
     is_constant,
-    keep_shape,
     renewed,
-    sequence,
-    simplify,
+    static,
     substitute,
     uses,
-    with_fields,
 )
 from .._vmath import nesting
 from .inline import inline_all
@@ -75,26 +68,32 @@ class Stage:
         return accesses(self.body)
 
     @functools.cached_property
-    def _offsets(self) -> list[tirx.Expr | None]:
-        return [
-            simplify(buffer.offset_of(list(indices))[0]) if len(indices) else None
-            for buffer, indices in self.accesses
-        ]
+    def algebra(self) -> Algebra:
+        algebra = Algebra()
+        for var, extent in (*self.spatial, *self.reduction):
+            algebra.declare(var, static(extent))
+        return algebra
 
-    def strides(self, axis: Axis) -> list[tirx.Expr | None]:
+    def offset(self, access: Access) -> Poly:
+        indices, shape = (
+            list(map(self.algebra.of, x)) for x in (access.indices, access.buffer.shape)
+        )
+        return self.algebra.offset(indices, shape)
+
+    @functools.cached_property
+    def _offsets(self) -> list[Poly]:
+        return [self.offset(access) for access in self.accesses]
+
+    def symbol(self, axis: Axis) -> int:
+        return min(self.algebra.of(axis.var).symbols)
+
+    def strides(self, axis: Axis) -> list[Poly | None]:
         """How many elements each access moves per step of `axis`; None where that varies."""
-        strides = []
-        for offset in self._offsets:
-            if offset is None or not uses(offset, axis.var):
-                strides.append(tirx.const(0, "int32"))
-                continue
-            linear = tvm.sym.detect_linear_equation(offset, [axis.var])
-            strides.append(simplify(linear[0]) if len(linear) else None)
-        return strides
+        return [self.algebra.stride(offset, self.symbol(axis)) for offset in self._offsets]
 
     def is_contiguous(self, axis: Axis) -> bool:
         """Whether every access either stands still or moves by one element along `axis`."""
-        return all(is_constant(stride, 0, 1) for stride in self.strides(axis))
+        return all(stride in (0, 1) for stride in self.strides(axis))
 
     def run(self, axes: Sequence[Axis]) -> tuple[Axis, ...]:
         """The longest tail of `axes` that every access walks as if it were one axis."""
@@ -108,17 +107,18 @@ class Stage:
         return tuple(axes[max(start, 0) :])
 
     def _continues(self, outer: Axis, inner: Axis) -> bool:
+        if any(uses(self.realize.predicate, axis.var) for axis in (outer, inner)):
+            return False
+        extent = self.algebra.of(inner.extent)
         return all(
-            big is not None
-            and small is not None
-            and is_constant(simplify(big - small * inner.extent), 0)
+            big is not None and small is not None and big == small * extent
             for big, small in zip(self.strides(outer), self.strides(inner), strict=True)
         )
 
     def _computes_with(self, axis: Axis) -> bool:
         """Whether the variable of `axis` is used other than as an index."""
         in_indices = [var for _, indices in self.accesses for var in find(indices, tirx.Var)]
-        everywhere = find(self.body, tirx.Var) + find(self.realize.predicate, tirx.Var)
+        everywhere = find(self.body, tirx.Var)
         return sum(map(axis.var.same_as, everywhere)) > sum(map(axis.var.same_as, in_indices))
 
     def at(self, bindings: Bindings, block: s_tir.SBlock | None = None) -> s_tir.SBlockRealize:
@@ -137,14 +137,6 @@ class Stage:
             substitute(self.realize.predicate, bindings),
             renewed(block),
         )
-
-    def split(self, factor: int) -> "Stage":
-        """The same stage with its last spatial axis, a multiple of `factor`, as two."""
-        *outer, (var, extent) = self.spatial
-        high = Axis(tirx.Var(var.name, var.ty), simplify(extent // factor))
-        low = Axis(tirx.Var(f"{var.name}_part", var.ty), tirx.const(factor, str(var.ty)))
-        realize = self.at({var: high.var * factor + low.var})
-        return Stage(realize, (*outer, high, low), self.reduction)
 
     def split_reduction(self) -> tuple[s_tir.SBlock, s_tir.SBlock]:
         """The block that starts a reduction and the block that takes one step of it.
@@ -166,8 +158,8 @@ class Stage:
         return start, step
 
 
-def as_stage(stmt: tirx.Stmt) -> Stage | None:
-    """`stmt` as a stage, or None if it is anything else, such as a nest that has a schedule."""
+def read_stage(stmt: tirx.Stmt) -> Stage | None:
+    """A perfect nest of plain loops around one block as a stage, whatever that block does."""
     loops = []
     while isinstance(stmt, tirx.For):
         plain = stmt.kind == tirx.ForKind.SERIAL and stmt.step is None and not stmt.annotations
@@ -180,26 +172,31 @@ def as_stage(stmt: tirx.Stmt) -> Stage | None:
         )
     if not isinstance(stmt, s_tir.SBlockRealize) or not stmt.block.iter_vars:
         return None
-    if any(uses(inner.extent, outer.var) for outer in loops for inner in loops):
+    if any(uses([inner.extent for inner in loops], outer.var) for outer in loops):
         return None
     units = {var: tirx.const(0, str(var.ty)) for var, extent in loops if is_constant(extent, 1)}
     realize = s_tir.SBlockRealize(
         substitute(stmt.iter_values, units), substitute(stmt.predicate, units), stmt.block
     )
     kinds: dict[int, list[Axis]] = {tirx.IterVar.DataPar: [], tirx.IterVar.CommReduce: []}
+    bound = list(zip(stmt.block.iter_vars, stmt.iter_values, strict=True))
     for axis in (axis for axis in loops if axis.var not in units):
-        bound = [
-            (block_axis.iter_type, value)
-            for block_axis, value in zip(stmt.block.iter_vars, stmt.iter_values, strict=True)
-            if uses(value, axis.var)
-        ]
-        if len(bound) != 1 or bound[0][0] not in kinds:
+        types = {own.iter_type for own, value in bound if uses(value, axis.var)}
+        if len(types) != 1 or not types <= kinds.keys():
             return None
-        if sum(uses(bound[0][1], other.var) for other in loops) != 1:
-            return None
-        kinds[bound[0][0]].append(axis)
-    stage = Stage(realize, *map(tuple, kinds.values()))
-    return stage if _is_independent(stage) else None
+        kinds[types.pop()].append(axis)
+    return Stage(realize, *map(tuple, kinds.values()))
+
+
+def as_stage(stmt: tirx.Stmt) -> Stage | None:
+    """`stmt` as a stage, or None if it is anything else, such as a nest that has a schedule."""
+    stage = read_stage(stmt)
+    if stage is None:
+        return None
+    loops = {axis.var for axis in (*stage.spatial, *stage.reduction)}
+    used = [loops.intersection(find(value, tirx.Var)) for value in stage.realize.iter_values]
+    one_each = all(len(own) < 2 for own in used) and sum(map(len, used)) == len(loops)
+    return stage if one_each and _is_independent(stage) else None
 
 
 def _is_independent(stage: Stage) -> bool:
@@ -255,11 +252,18 @@ def top_level(func: tirx.PrimFunc) -> list[tirx.Stmt]:
     return list(tirx.stmt_list(func.body.block.body))
 
 
+def with_root(func: tirx.PrimFunc) -> tirx.PrimFunc:
+    """TE leaves a lone extern without a root block around it."""
+    if func.body.block.name_hint == "root":
+        return func
+    root = s_tir.SBlock([], [], [], "root", func.body)
+    return func.with_body(s_tir.SBlockRealize([], True, root))
+
+
 def inlined(func: tirx.PrimFunc) -> tirx.PrimFunc:
-    """`func` with all that pays inlined. A reduction keeps its own stage, and so its vectors."""
-    if func.body.block.name_hint != "root":  # TE leaves a lone extern without a root around it
-        root = s_tir.SBlock([], [], [], "root", func.body)
-        return func.with_body(s_tir.SBlockRealize([], True, root))
+    """`func` with all that pays inlined, except into a reduction or one intrinsic into another."""
+    if func.body.block.name_hint != "root":
+        return with_root(func)
     sch = s_tir.Schedule(func)
     inline_all(sch, epilogues=False)
     if nesting(sch.mod["main"].body) > max(nesting(func.body), 1):
@@ -271,8 +275,9 @@ def inlined(func: tirx.PrimFunc) -> tirx.PrimFunc:
     return sch.mod["main"]
 
 
-def rewrite(func: tirx.PrimFunc, rewrite_one: Callable[[tirx.Stmt], tirx.Stmt]) -> s_tir.Schedule:
-    """A schedule of `func` with each top-level statement rewritten."""
-    stmts = [keep_shape(buffer) for buffer in func.body.block.alloc_buffers]
-    stmts += [rewrite_one(stmt) for stmt in top_level(func)]
-    return s_tir.Schedule(func.with_body(with_fields(func.body, body=sequence(stmts))))
+def with_trace(func: tirx.PrimFunc, source: s_tir.Schedule) -> s_tir.Schedule:
+    """A schedule of `func`, which was made from that of `source`, with the trace of that one."""
+    sch = s_tir.Schedule(func, enable_check=False)
+    for instruction in source.trace.insts:
+        sch.trace.append(instruction)
+    return sch

@@ -6,11 +6,12 @@ import tvm
 from tvm import s_tir, tirx
 from tvm.target import Target
 
-from .._tirkit import Machine, is_cpu, sequence, with_fields
+from .._tirkit import Machine, is_cpu
+from .._vmath import with_intrinsics
 from ..errors import InvalidValueError
 from ..records import Winners
-from ._stages import has_stages, inlined, is_kernel, top_level
-from .cpu import schedule_kernel
+from ._stages import has_stages, inlined
+from .cpu.finish import finish
 from .inline import replay_trace
 
 # An annotation such as `pragma_import_llvm` would make the compiler take a record's text for code.
@@ -32,11 +33,8 @@ def replay_record(workload: tvm.IRModule, trace: Any) -> s_tir.Schedule:
 
 def searched_function(sch: s_tir.Schedule, target: Target) -> tirx.PrimFunc:
     """A searched function. Its sequential kernels, which no trace reaches, get their default."""
-    func, bits = sch.mod["main"], Machine.of(target).vector_bits
-    stmts = [schedule_kernel(s, bits) if is_kernel(s) else s for s in top_level(func)]
-    return func.with_body(with_fields(func.body, body=sequence(stmts))).with_attr(
-        "tirx.is_scheduled", True
-    )
+    func = finish(sch.mod["main"], Machine.of(target))
+    return func.with_attr("tirx.is_scheduled", True)
 
 
 def is_schedulable(func: Any) -> bool:
@@ -44,9 +42,9 @@ def is_schedulable(func: Any) -> bool:
     return has_stages(func) and not func.attrs.get("tirx.is_scheduled")
 
 
-def workload_of(func: tirx.PrimFunc) -> tvm.IRModule:
+def workload_of(func: tirx.PrimFunc, intrinsics: bool = True) -> tvm.IRModule:
     """What is searched for `func`: inlined, and free of its name and attributes."""
-    bare = inlined(func)
+    bare = inlined(with_intrinsics(func) if intrinsics else func)
     for key in list(bare.attrs.keys()):
         if key != "s_tir":
             bare = bare.without_attr(key)
@@ -57,9 +55,14 @@ def tuned_function(winners: Winners, func: Any, target: Target) -> tirx.PrimFunc
     """`func` with its winning schedule, or None if it has none for `target`."""
     if not winners or not is_cpu(target) or not is_schedulable(func):
         return None
-    tuned = winners.apply(
-        workload_of(func), target, lambda *record: searched_function(replay_record(*record), target)
-    )
+
+    def use(workload: tvm.IRModule, trace: Any) -> tirx.PrimFunc:
+        return searched_function(replay_record(workload, trace), target)
+
+    tuned = winners.apply(workload_of(func), target, use)
+    if tuned is None and not with_intrinsics(func).same_as(func):
+        # The first release searched a function from TE with TVM's own `exp` and its kin.
+        tuned = winners.apply(workload_of(func, intrinsics=False), target, use)
     if tuned is None:
         return None
     tuned = tuned.without_attr("global_symbol").without_attr("tirx.noalias")

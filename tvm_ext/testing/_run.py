@@ -7,17 +7,10 @@ import numpy as np
 from tvm import tirx
 from tvm.target import Target
 
+from .._threads import configure_threads
 from .._tirkit import is_cpu
 from ..errors import UnsupportedError
-from ..runtime import (
-    ArrayType,
-    compile_scheduled,
-    configure_threads,
-    first_gpu,
-    missing_cuda,
-    on_device,
-    taking_numpy,
-)
+from ..runtime import ArrayType, compile_scheduled, first_gpu, missing_cuda, on_device, taking_numpy
 from ._emulator import EMULATED, Emulator
 from ._opencl import has_pocl
 

@@ -13,7 +13,8 @@ from tvm.target import Target
 from .._tirkit import OPERATOR, Machine, TargetLike, find, is_cpu, resolve_target, static
 from ..errors import UnsupportedError
 from ..schedules import as_stage, product, top_level
-from ..schedules.cpu import can_vectorize, lanes
+from ..schedules.cpu import can_vectorize
+from ..schedules.cpu.finish import lanes_for
 from ..schedules.inline import InlineError, checked_reverse_compute_inline, prepare, untraced
 
 # Not the primitive's own record, which `replay_trace` would act on before the loops are final.
@@ -81,7 +82,7 @@ def inline_marked(sch: s_tir.Schedule) -> bool:
     return True
 
 
-def _has_whole_vectors(sch: s_tir.Schedule, bits: int) -> bool:
+def _has_whole_vectors(sch: s_tir.Schedule, machine: Machine) -> bool:
     """Whether each tiled reduction whose rows could fill whole registers does so.
 
     Most random tilings do not, and trials on them teach the cost model little.
@@ -91,7 +92,7 @@ def _has_whole_vectors(sch: s_tir.Schedule, bits: int) -> bool:
     widths = {b.name_hint: int(loop.extent) for loop in vectors for b in find(loop, s_tir.SBlock)}
     for block in find(body, s_tir.SBlock):
         if _TILED in block.annotations and isinstance(block.body, tirx.BufferStore):
-            register, shape = lanes(block.body, bits), block.body.buffer.shape
+            register, shape = lanes_for(block.body, machine), block.body.buffer.shape
             if (
                 shape
                 and int(shape[-1]) % register == 0
@@ -118,7 +119,9 @@ class _Postproc(ms.postproc.PyPostproc):
         return _Postproc(self._apply)
 
 
-def _vector_candidates(sch: s_tir.Schedule, root: SBlockRV, bits: int) -> list[s_tir.Schedule]:
+def _vector_candidates(
+    sch: s_tir.Schedule, root: SBlockRV, machine: Machine
+) -> list[s_tir.Schedule]:
     """Also offer the elementwise blocks in vectors of a few registers, with and without threads.
 
     TVM has one schedule for them: threads, and vectors of 64, which spill in a long formula.
@@ -129,18 +132,18 @@ def _vector_candidates(sch: s_tir.Schedule, root: SBlockRV, bits: int) -> list[s
     for threads in (False, True):
         candidate = sch.copy()
         changed = [
-            _vectorize(candidate, b, bits, threads) for b in candidate.get_child_blocks(root)
+            _vectorize(candidate, b, machine, threads) for b in candidate.get_child_blocks(root)
         ]
         candidates += [candidate] if any(changed) else []
     return candidates
 
 
-def _vectorize(sch: s_tir.Schedule, block: SBlockRV, bits: int, threads: bool) -> bool:
+def _vectorize(sch: s_tir.Schedule, block: SBlockRV, machine: Machine, threads: bool) -> bool:
     nest = _own_nest(sch, sch.get(block))
     stage = None if nest is None or _MARK in sch.get(block).annotations else as_stage(nest)
     if stage is None or stage.reduction or not stage.spatial or not can_vectorize(stage):
         return False
-    run, register = stage.run(stage.spatial), lanes(stage.body, bits)
+    run, register = stage.run(stage.spatial), lanes_for(stage.body, machine)
     length = static(product(run)) or 1
     # A width that does not divide the length would put a bounds test in every vector.
     widths = [register * count for count in _REGISTERS if length % (register * count) == 0]
@@ -167,9 +170,9 @@ def cpu_target(target: TargetLike) -> Target:
 
 
 def _space(target: Target, epilogues: bool, *last: ms.Postproc) -> ms.SpaceGenerator:
-    bits = Machine.of(target).vector_bits
+    machine = Machine.of(target)
     rules = [_Rule(_mark_epilogue)] if epilogues else []
-    rules.append(_Rule(lambda sch, block: _vector_candidates(sch, block, bits)))
+    rules.append(_Rule(lambda sch, block: _vector_candidates(sch, block, machine)))
     for rule in ms.ScheduleRule.create("llvm"):
         if isinstance(rule, ms.schedule_rule.ParallelizeVectorizeUnroll):
             rules.append(
@@ -191,8 +194,8 @@ def _space(target: Target, epilogues: bool, *last: ms.Postproc) -> ms.SpaceGener
 
 def spaces(target: Target) -> list[ms.SpaceGenerator]:
     """Ever wider spaces, to search in turn. Their candidates have yet to meet `inline_marked`."""
-    bits = Machine.of(target).vector_bits
-    in_vectors = _Postproc(lambda sch: _has_whole_vectors(sch, bits))
+    machine = Machine.of(target)
+    in_vectors = _Postproc(lambda sch: _has_whole_vectors(sch, machine))
     return [_space(target, True, in_vectors), _space(target, True), _space(target, False)]
 
 

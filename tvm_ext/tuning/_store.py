@@ -111,7 +111,7 @@ class Store:
             self._append(WORKLOADS, line)
         config = target_key(target)
         for entry in self._entries:
-            if (entry.workload, entry.target) == (key, config):
+            if (entry.workload, target_key(entry.target)) == (key, config):
                 return entry
         self._entries.append(Entry(name, key, config, tvm.__version__))
         self.save()
@@ -123,7 +123,7 @@ class Store:
 
     def records(self, entry: Entry) -> list[Record]:
         """The entry's trials, oldest first."""
-        key = self._workloads[entry.workload][0], entry.target
+        key = self._workloads[entry.workload][0], target_key(entry.target)
         return [record for workload, target, record in self._records if (workload, target) == key]
 
     def add(self, entry: Entry, record: ms.database.TuningRecord) -> Record:

@@ -10,10 +10,11 @@ from collections.abc import Sequence
 from tqdm import tqdm
 from tvm.target import Target, codegen
 
+from .._threads import default_thread_count
 from .._tirkit import TargetLike
 from ..errors import InvalidTypeError, InvalidValueError, SetupError, UnsupportedError
 from ..records import DatabaseLike, as_folder
-from ..runtime import Buildable, as_program, default_thread_count
+from ..runtime import Buildable, as_program
 from ..schedules import StaleRecordWarning
 from ._kernels import Kernel, distinct, kernels_of
 from ._layer_space import LayerFeatures

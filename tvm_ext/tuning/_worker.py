@@ -10,8 +10,8 @@ from tvm.support.popen_pool import PopenWorker
 from tvm.target import Target
 
 from .._log import first_line
+from .._threads import configure_threads
 from ..errors import Error, SetupError
-from ..runtime import configure_threads
 from . import _layer_trial, _trial
 
 Candidate: TypeAlias = tirx.PrimFunc | _layer_trial.LayerCandidate

@@ -4,20 +4,29 @@ from tvm import s_tir, tirx
 from tvm.s_tir.dlight import ScheduleRule
 from tvm.target import Target
 
-from ..._tirkit import Machine, is_cpu, sequence
-from .._stages import as_stage, has_stages, inlined, is_empty, is_kernel, rewrite
-from ._cost import lanes
-from ._kernels import schedule_kernel
+from ..._tirkit import Machine, is_cpu
+from .._stages import has_stages, with_trace
+from ._default import schedule_stages
+from ._prepare import prepared
 from ._spatial import can_vectorize
+from .finish import finish
 
 __all__ = ["Stages"]
 
 
+def traced_schedule(func: tirx.PrimFunc, target: Target) -> s_tir.Schedule:
+    """The default schedule, made of primitives. `finish` carries out what it only marks."""
+    sch = s_tir.Schedule(func)
+    if has_stages(func) and func.body.block.name_hint == "root":
+        schedule_stages(sch, Machine.of(target))
+    return sch
+
+
 class Stages(ScheduleRule):
-    """Inline what pays, then give each stage that is left vectors and, if it is large, threads.
+    """Inline what pays, then tile, vectorize and thread each stage that is left.
 
     It takes any function from TE or from Relax's fusion. A loop nest that it does not understand
-    stays as it is.
+    stays as it is. The schedule has the trace of `default_schedule`, and its module is finished.
     """
 
     def is_target_available(self, target: Target) -> bool:
@@ -26,18 +35,5 @@ class Stages(ScheduleRule):
     def apply(self, func: tirx.PrimFunc, target: Target, tunable: bool) -> s_tir.Schedule | None:
         if not self.is_target_available(target) or not has_stages(func):
             return None
-        bits = Machine.of(target).vector_bits
-
-        def schedule(stmt: tirx.Stmt) -> tirx.Stmt:
-            if is_kernel(stmt):
-                return schedule_kernel(stmt, bits)
-            stage = as_stage(stmt)
-            if stage is None:
-                return stmt
-            if is_empty(stage):
-                return sequence([])
-            if stage.block.init is None:
-                return schedule_spatial(stage, bits)
-            return schedule_reduction(stage, bits)
-
-        return rewrite(inlined(func), schedule)
+        sch = traced_schedule(prepared(func), target)
+        return with_trace(finish(sch.mod["main"], Machine.of(target)), sch)

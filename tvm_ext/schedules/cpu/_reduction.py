@@ -1,137 +1,237 @@
 """Stages that reduce: vectors along the reduction where it is contiguous, else across outputs."""
 
+import math
+from collections.abc import Sequence
+from typing import Any
+
 import tvm
-import tvm_ffi
-from tvm import s_tir, tirx
+from tvm import s_tir
+from tvm.s_tir.schedule import LoopRV, SBlockRV
 
-from ..._tirkit import Bindings, sequence, static, uses
-from .._loops import loop, nest, positions, vector, vectors_and_tail
-from .._stages import Stage, product
-from . import _cost
-from ._spatial import can_vectorize
-from ._threads import share
+from ..._log import LOG
+from ..._tirkit import NARROW_FLOATS, Machine, Poly, dtype_of, next_power_of_two, static
+from .._folds import Fold, as_fold, plain_stores
+from .._stages import Axis, Stage, product
+from ..inline import Access
+from ._nest import SHORT, Nest, Tasks, guess, vectorize
+from ._spatial import can_vectorize, in_store_order
+from .finish import LANES, PARTIAL, is_understood, lanes_for
 
-# Independent accumulators, in vector registers. Four hide the latency of one addition.
-_ACCUMULATORS = 4
-_IDENTITIES = {tirx.Add: 0, tirx.Mul: 1}
-
-
-def schedule_reduction(stage: Stage, vector_bits: int) -> tirx.Stmt:
-    everything = product([*stage.spatial, *stage.reduction])
-    pays = _cost.threads_pay(everything, _cost.steps(stage.body))
-    lanes = _cost.lanes(stage.body, vector_bits) if can_vectorize(stage) else 1
-    if lanes > 1 and _suits_partial_results(stage, lanes):
-        return _along_reduction(stage, lanes, pays)
-    return _across_outputs(stage, lanes, pays)
+_ACCUMULATORS = 4  # independent ones, in vector registers, which hide the latency of an addition
+_UNROLLED = 4  # outputs along an axis that share the loads of an operand
+_SUMMED = 256  # terms in a partial sum: its error stays near that of a few roundings
+_SPLIT_TERMS = 2**15  # in one thread's share of a reduction that has too few outputs
+# Rows that are read side by side, and the bytes of each, so that the hardware can prefetch them.
+_STREAMS, _STREAM_BYTES = 8, 4096
 
 
-def _across_outputs(stage: Stage, lanes: int, pays: tirx.Expr) -> tirx.Stmt:
-    """A lane for each output. Every output takes its steps in the order written."""
-    start, step = stage.split_reduction()
-    run = stage.run(stage.spatial)
-    if not run or not all(stride is not None for stride in stage.strides(run[-1])):
-        lanes = 1
-    length = product(run)
-    tile = lanes * _ACCUMULATORS if lanes > 1 else 1
-
-    def piece(at: Bindings, first: tirx.Expr, count: tirx.Expr) -> tirx.Stmt:
-        def outputs(offset: tirx.Expr, width: int) -> tirx.Stmt:
-            def across(block: s_tir.SBlock, here: Bindings) -> tirx.Stmt:
-                return vector(
-                    first + offset, width, lambda i: stage.at({**here, **positions(i, run)}, block)
-                )
-
-            steps = nest(stage.reduction, at, lambda here: across(step, here))
-            return sequence([across(start, at), steps])
-
-        if tile == 1 or static(count) is not None:
-            return vectors_and_tail(count, tile, outputs)
-        done = count // tile * tile
-        whole = loop("tile", count // tile, lambda i: outputs(i * tile, tile))
-        rest = vectors_and_tail(count % tile, lanes, lambda i, width: outputs(done + i, width))
-        return sequence([whole, rest])
-
-    outer = stage.spatial[: len(stage.spatial) - len(run)]
-    return share(outer, length, 4 * tile, piece, pays)
+def fold_of(stage: Stage) -> Fold | None:
+    stores = plain_stores(stage.block.body)
+    return as_fold(stores) if stores is not None and is_understood(stores) else None
 
 
-def _suits_partial_results(stage: Stage, lanes: int) -> bool:
-    """Whether the stage is `out = out <op> term`, over a long and contiguous last axis."""
-    store, init = stage.block.body, stage.block.init
-    if not stage.reduction or not isinstance(
-        store.value, tirx.Add | tirx.Mul | tirx.Min | tirx.Max
-    ):
-        return False
-    running = tirx.BufferLoad(store.buffer, store.indices)
-    if not tvm_ffi.structural_equal(store.value.a, running) or uses(store.value.b, store.buffer):
-        return False
-    if not isinstance(init, tirx.BufferStore) or not isinstance(
-        init.value, tirx.IntImm | tirx.FloatImm
-    ):
-        return False
-    known = static(product(stage.run(stage.reduction)))
-    return stage.is_contiguous(stage.reduction[-1]) and (known is None or known >= 2 * lanes)
+def operand_strides(stage: Stage, axis: Axis) -> list[Poly | None]:
+    """The strides of the loads, but for those of the results."""
+    return [stride for _, stride in _operands(stage, stage.strides(axis))]
 
 
-def _along_reduction(stage: Stage, lanes: int, pays: tirx.Expr) -> tirx.Stmt:
-    """A partial result for each lane, combined at the end. That reorders a float sum's terms."""
-    start, _ = stage.split_reduction()
-    block, store = stage.block, stage.block.body
-    combine, dtype = type(store.value), str(store.buffer.dtype)
-    # Starting every lane from the initial value does no harm to a minimum or a maximum.
-    neutral = (
-        tirx.const(_IDENTITIES[combine], dtype) if combine in _IDENTITIES else block.init.value
+def operands(stage: Stage) -> list[Access]:
+    return [access for access, _ in _operands(stage, stage.accesses)]
+
+
+def _operands(stage: Stage, items: Sequence[Any]) -> list[tuple[Access, Any]]:
+    results = [region.source for region in stage.block.writes]
+    pairs = zip(stage.accesses, items, strict=True)
+    return [pair for pair in pairs if not any(map(pair[0].buffer.same_as, results))]
+
+
+def _lanes(stage: Stage, machine: Machine) -> int:
+    """An argmax's index, which may be int64, does not narrow the vectors of its values."""
+    fold = fold_of(stage)
+    return lanes_for(stage.body if fold is None or fold.index is None else fold.terms, machine)
+
+
+def _lanes_run(stage: Stage, lanes: int) -> Sequence[Axis]:
+    """The axes of the reduction that are best taken in vectors, if any are."""
+    for last in reversed(stage.reduction if fold_of(stage) else ()):
+        if stage.is_contiguous(last) and 1 in stage.strides(last):
+            run = stage.run([*(axis for axis in stage.reduction if axis is not last), last])
+            has_choice = bool(stage.spatial) and stage.is_contiguous(in_store_order(stage)[-1])
+            return run if guess(run) >= (2 * lanes if has_choice else SHORT) else ()
+    return ()
+
+
+def _output_run(stage: Stage) -> Sequence[Axis]:
+    """The spatial axes that can be taken in vectors, if any can."""
+    run = stage.run(in_store_order(stage))
+    if not run or not can_vectorize(stage) or None in stage.strides(run[-1]) or guess(run) < 4:
+        return ()
+    return run
+
+
+def _shared_axes(stage: Stage, vector: Axis, others: Sequence[Axis]) -> list[Axis]:
+    """Those of `others` along which a vector that is loaded for one output serves the next."""
+    moving = operand_strides(stage, vector)
+    return [
+        axis
+        for axis in others
+        if any(a != 0 and b == 0 for a, b in zip(moving, operand_strides(stage, axis), strict=True))
+    ]
+
+
+def split_among_threads(nest: Nest, machine: Machine) -> SBlockRV | None:
+    """Make a long reduction that has few outputs two, and return the first, which has many."""
+    stage, sch = nest.stage, nest.sch
+    if not stage.reduction or fold_of(stage) is None:
+        return None
+    lanes = _lanes(stage, machine)
+    along = _lanes_run(stage, lanes)
+    across = () if along else _output_run(stage)
+    outputs = guess(stage.spatial) // (min(guess(across), _ACCUMULATORS * lanes) or 1)
+    symbolic = static(product(stage.reduction)) is None
+    if symbolic:
+        is_long = not guess(stage.spatial) > _ACCUMULATORS * lanes * machine.cores
+    else:
+        is_long = guess(stage.reduction) * guess(across) >= 4 * _SPLIT_TERMS
+    is_few = static(product(stage.spatial)) is not None and outputs < 2 * machine.cores
+    # Streamed rows are added in memory, where no partial sum can be kept.
+    is_tall = _streams(stage, across) and (
+        symbolic or guess(stage.reduction) > 2 * _STREAMS * _SUMMED
     )
-    run = stage.run(stage.reduction)
-    length = product(run)
-    known = static(length)
-    if known is None or known >= _ACCUMULATORS * lanes:
-        lanes *= 2 if known is None else _ACCUMULATORS
-    zero = tirx.const(0, str(length.ty))
+    if not (is_few and is_long) and not is_tall:
+        return None
+    first = along if len(along) == len(stage.reduction) else stage.reduction[:1]
+    inner = guess(axis for axis in stage.reduction if axis not in first)
+    terms = (
+        _STREAMS * _SUMMED // (4 if symbolic else 1)
+        if is_tall
+        else max(_SPLIT_TERMS // guess(across), _SUMMED)
+    )
+    rest = [axis for axis in stage.reduction if axis not in first]
+    nest.reorder(*nest.handles([*stage.spatial, *first, *rest]), *nest.unit_reduction)
+    shares, _ = sch.split(nest.fuse(first), [None, max(terms // inner, 1)])
+    # TVM's rfactor fails in a function that has a block outside all loops.
+    for block in sch.get_child_blocks(sch.get_sblock("root")):
+        if sch.get_sref(block).parent.parent is None:
+            sch.add_unit_loop(block)
+    try:
+        return sch.rfactor(shares, 0)
+    except s_tir.ScheduleError:
+        LOG.info("%s keeps to one thread, as TVM's rfactor refuses it", stage.block.name_hint)
+        return None
 
-    lane = tirx.IterVar((zero, zero + lanes), tirx.Var("v_lane", zero.ty), tirx.IterVar.DataPar)
 
-    def output(at: Bindings) -> tirx.Stmt:
-        partial = tirx.decl_buffer((lanes,), dtype, "partial", scope="local", layout=None)
-        cell = tirx.BufferRegion(partial, [tvm.ir.Range.from_min_extent(lane.var, zero + 1)])
-        add_term = s_tir.SBlock(
-            [*block.iter_vars, lane],
-            [cell, *block.reads],
-            [cell],
-            block.name_hint,
-            tirx.BufferStore(partial, combine(partial[lane.var], store.value.b), [lane.var]),
-        )
-        total = tirx.BufferRegion(partial, [tvm.ir.Range.from_min_extent(zero, zero + 1)])
-        finish = s_tir.SBlock(
-            start.iter_vars,
-            [total],
-            block.writes,
-            f"{block.name_hint}_result",
-            tirx.BufferStore(store.buffer, combine(block.init.value, partial[zero]), store.indices),
-        )
+def _streams(stage: Stage, across: Sequence[Axis]) -> bool:
+    """Whether walking down a column would take each vector from another page of a large matrix."""
+    if not across or guess(across) < _SUMMED or guess(stage.reduction) <= 4 * _STREAMS:
+        return False
+    dtype, last = str(stage.accesses[0].buffer.dtype), stage.reduction[-1]
+    pairs = zip(operand_strides(stage, across[-1]), operand_strides(stage, last), strict=True)
+    strided = any(a == 1 and b is not None and b.constant not in range(_SUMMED) for a, b in pairs)
+    return strided and fold_of(stage) is not None and dtype not in NARROW_FLOATS
 
-        def halve(width: int) -> tirx.Stmt:
-            def fold(i: tirx.Expr) -> tirx.Stmt:
-                return tirx.BufferStore(partial, combine(partial[i], partial[i + width]), [i])
 
-            return vector(zero, width, fold)
+def schedule_reduction(nest: Nest, machine: Machine) -> Tasks:
+    stage = nest.stage
+    lanes = _lanes(stage, machine)
+    if run := _lanes_run(stage, lanes):
+        return _along_reduction(nest, run, lanes, machine)
+    return _across_outputs(nest, _output_run(stage), lanes)
 
-        def terms(here: Bindings) -> tirx.Stmt:
-            def term(first: tirx.Expr, i: tirx.Expr) -> tirx.Stmt:
-                return stage.at({**here, **positions(first + i, run), lane.var: i}, add_term)
 
-            return vectors_and_tail(
-                length, lanes, lambda first, width: vector(zero, width, lambda i: term(first, i))
-            )
+def _unrolled(nest: Nest, outer: Sequence[Axis], shared: Sequence[Axis]) -> list[list[LoopRV]]:
+    """The loops of `outer`, and the short ones that are split off those of them that are shared."""
+    loops, inner = [], []
+    for axis in outer:
+        if axis in shared:
+            first, second = nest.sch.split(nest[axis], [None, min(_UNROLLED, guess([axis]))])
+            inner.append(second)
+        loops.append(first if axis in shared else nest[axis])
+    return [loops, inner]
 
-        return sequence(
-            [
-                tirx.AllocBuffer(partial),
-                vector(zero, lanes, lambda i: tirx.BufferStore(partial, neutral, [i])),
-                nest(stage.reduction[: -len(run)], at, terms),
-                *(halve(lanes >> step) for step in range(1, lanes.bit_length())),
-                stage.at(at, finish),
-            ]
-        )
 
-    return share(stage.spatial, zero + 1, 1, lambda at, _first, _count: output(at), pays)
+def _in_partial_sums(nest: Nest, loops: list[LoopRV]) -> tuple[list[LoopRV], list[LoopRV]]:
+    """`loops` with the long ones split, and those of the result that begin a partial sum."""
+    fold, sch = fold_of(nest.stage), nest.sch
+    if fold is None or not fold.is_float_sum:
+        return loops, []
+    found: list[LoopRV] = []
+    starts, terms = [], 1  # in the partial sum that is being filled
+    for loop in reversed(loops):
+        extent = static(sch.get(loop).extent)
+        if terms * (extent or _SUMMED) > _SUMMED and terms > 1:
+            starts, terms = [*starts, found[0]], 1
+        if extent is not None:
+            levels = max(math.ceil(math.log(max(extent, 2) / 2, _SUMMED)), 1)
+        else:  # with three levels, TVM's arithmetic on an int32 extent may overflow
+            levels = 1 if found else 3 if dtype_of(sch.get(loop).extent) == "int64" else 2
+        parts = sch.split(loop, [None] + [_SUMMED] * (levels - 1)) if levels > 1 else [loop]
+        found, starts = [*parts, *found], [*starts, *parts[1:]]
+        terms *= static(sch.get(parts[0]).extent) or _SUMMED
+    return found, starts
+
+
+def _arrange(
+    nest: Nest, outer: list[LoopRV], summed: list[LoopRV], unrolled: list[LoopRV], *last: LoopRV
+) -> None:
+    summed, starts = _in_partial_sums(nest, summed)
+    summed = [*nest.unit_reduction, *summed]
+    nest.reorder(*outer, *summed, *unrolled, *last)
+    for loop in unrolled:
+        nest.sch.unroll(loop)
+    for loop in starts:
+        nest.sch.annotate(loop, PARTIAL, 1)
+
+
+def _along_reduction(nest: Nest, run: Sequence[Axis], lanes: int, machine: Machine) -> Tasks:
+    """A partial result for each lane, combined at the end. That reorders a float sum's terms."""
+    stage, sch = nest.stage, nest.sch
+    others = [axis for axis in stage.reduction if axis not in run]
+    nest.reorder(*nest.handles(stage.spatial), *nest.unit_reduction, *nest.handles([*others, *run]))
+    shared = _shared_axes(stage, run[-1], stage.spatial)[-2:]
+    if len(shared) > 1 and (machine.registers < 32 or static(product(run)) is None):
+        shared = [min(shared, key=lambda axis: guess([axis]))]
+    outer, unrolled = _unrolled(nest, stage.spatial, shared)
+    results = math.prod(int(sch.get(loop).extent) for loop in unrolled)
+    vectors = max(_ACCUMULATORS // results // len(stage.block.writes), 1)
+    length = guess(run) // 2 if static(product(run)) else 2 * lanes
+    width = min(lanes * next_power_of_two(vectors), max(next_power_of_two(length + 1) // 2, lanes))
+    along, vector = sch.split(nest.fuse(run), [None, min(width, next_power_of_two(guess(run)))])
+    _arrange(nest, outer, [*nest.handles(others), along], unrolled, vector)
+    sch.annotate(vector, LANES, 1)
+    return nest.tasks(outer)
+
+
+def _across_outputs(nest: Nest, run: Sequence[Axis], lanes: int) -> Tasks:
+    """A lane for each output."""
+    stage, sch = nest.stage, nest.sch
+    others = [axis for axis in in_store_order(stage) if axis not in run]
+    summed = nest.handles(stage.reduction)
+    if not run:
+        _arrange(nest, nest.handles(others), summed, [])
+        return nest.tasks(nest.handles(others))
+    nest.reorder(*nest.handles([*others, *run]), *nest.unit_reduction, *summed)
+    shared = _shared_axes(stage, run[-1], others)[-1:] if fold_of(stage) else []
+    outer, unrolled = _unrolled(nest, others, shared)
+    vectors = (
+        2
+        if unrolled or len(stage.block.writes) > 1 or static(product(run)) is None
+        else _ACCUMULATORS
+    )
+    width = min(vectors * lanes, guess(run))
+    if not _streams(stage, run):
+        tiles, vector = sch.split(nest.fuse(run), [None, width])
+        _arrange(nest, [*outer, tiles], summed, unrolled, vector)
+        vectorize(sch, vector)
+        return nest.tasks([*outer, tiles])
+    itemsize = tvm.DataType(str(stage.accesses[0].buffer.dtype)).itemsize
+    length = min(
+        _STREAM_BYTES // itemsize, max((static(product(run)) or _STREAM_BYTES) // 2, width)
+    )
+    chunks, tiles, vector = sch.split(nest.fuse(run), [None, length // width, width])
+    *blocks, rows = *nest.unit_reduction, *summed[:-1], *sch.split(summed[-1], [None, _STREAMS])
+    nest.reorder(*outer, chunks, *blocks, tiles, rows, *unrolled, vector)
+    for loop in unrolled:
+        sch.unroll(loop)
+    vectorize(sch, vector)
+    return nest.tasks([*outer, chunks])

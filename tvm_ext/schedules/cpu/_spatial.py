@@ -1,86 +1,117 @@
-"""Stages with no reduction: elementwise, broadcast and other injective computes."""
+"""Stages with no reduction: elementwise, broadcast, transposing and other injective computes."""
 
-from tvm import tirx
+import itertools
+from collections.abc import Sequence
 
-from ..._tirkit import Bindings, find, is_constant, simplify, static
-from ..._vmath import nesting
-from .._loops import loop, nest, positions, vector, vectors_and_tail
+import tvm
+
+from ..._tirkit import Machine, ceil_div, find, next_power_of_two, static, uses
+from ..._vmath import formula_of
+from .._folds import plain_stores
 from .._stages import Axis, Stage, product
-from . import _cost
-from ._threads import share
+from ._nest import SHORT, Nest, Tasks, guess, vectorize
+from .finish import TRANSPOSE, is_understood, lanes_for
 
 # Elements in a thread's piece: long enough to hide its set-up, and a multiple of every lane count.
-CHUNK = 4096
-_UNROLLED_EXTENT = 8  # the longest stride for which LLVM turns accesses into shuffles
+_CHUNK = 4096
+_MAX_SIDE = 16  # of a square that is transposed in registers
+_SQUARES = 4  # along each side of a block, whose rows then stay in the cache and the TLB
 
 
 def can_vectorize(stage: Stage) -> bool:
-    """Whether TVM would make vector code of the block, and not fall back to a lane at a time."""
-    return (
-        isinstance(stage.body, tirx.BufferStore)
-        and is_constant(stage.realize.predicate, 1)
-        and not find(stage.body, tirx.Let)
-        and str(stage.body.buffer.dtype) != "bfloat16"  # TVM cannot lower a broadcast one
-    )
+    stores = plain_stores(stage.block.body)
+    return stores is not None and is_understood(stores)
 
 
-def _with_records_apart(stage: Stage) -> Stage:
-    """Where the last axis runs over short records, such as boxes, make their fields an axis."""
-    var, extent = stage.spatial[-1]
-    if not stage.is_contiguous(stage.spatial[-1]) and not _is_short(stage.spatial[-1]):
-        for remainder in find(stage.body, tirx.FloorMod):
-            period = static(remainder.b)
-            fits = remainder.a.same_as(var) and period and 1 < period <= _UNROLLED_EXTENT
-            if fits and period and is_constant(simplify(extent % period), 0):
-                return stage.split(period)
-    return stage
+def in_store_order(stage: Stage) -> list[Axis]:
+    """The spatial axes, from the slowest to the fastest in the result's memory."""
+    indices = stage.accesses[0].indices
+
+    def position(axis: Axis) -> int:
+        return max((n for n, index in enumerate(indices) if uses(index, axis.var)), default=-1)
+
+    return sorted(stage.spatial, key=position)
 
 
 def _is_short(axis: Axis) -> bool:
-    return isinstance(axis.extent, tirx.IntImm) and axis.extent.value <= _UNROLLED_EXTENT
+    return guess([axis]) <= SHORT
 
 
-def _suits_vectors(stage: Stage, lanes: int) -> bool:
-    last, run = stage.spatial[-1], stage.run(stage.spatial)
-    known = static(product(run))
-    if not can_vectorize(stage) or (known and known < lanes and len(run) < len(stage.spatial)):
-        return False
-    if stage.is_contiguous(last):
-        return True
-    # Loading lane by lane is worth it if much arithmetic follows.
-    stored = stage.strides(last)[0]
-    return is_constant(stored, 1) and not _is_short(last) and nesting(stage.body) > 0
+def _has_formula(stage: Stage) -> bool:
+    return any(map(formula_of, find(stage.body, tvm.ir.Call)))
 
 
-def schedule_spatial(stage: Stage, vector_bits: int) -> tirx.Stmt:
+def schedule_spatial(nest: Nest, machine: Machine) -> Tasks:
+    nest = nest.with_periods_apart(SHORT)
+    stage = nest.stage
     if not stage.spatial:
-        return stage.at({})
-    stage = _with_records_apart(stage)
-    axes = stage.spatial
-    pays = _cost.threads_pay(product(axes), _cost.steps(stage.body))
-    lanes = _cost.lanes(stage.body, vector_bits)
-    if _suits_vectors(stage, lanes):
-        run = stage.run(axes)
+        return nest.tasks([])
+    axes = in_store_order(stage)
+    nest.reorder(*nest.handles(axes))
+    if not can_vectorize(stage):
+        return nest.tasks(nest.handles(axes[:-1] or axes))
+    lanes, run = lanes_for(stage.body, machine), stage.run(axes)
+    outer = axes[: -len(run)]
+    if across := _transposed_run(stage, outer, run):
+        return _in_squares(nest, [axis for axis in outer if axis not in across], across, run, lanes)
+    # Loading lane by lane is worth it if much arithmetic follows.
+    gathers = stage.strides(axes[-1])[0] == 1 and not _is_short(axes[-1]) and _has_formula(stage)
+    is_long = not outer or guess(run) >= min(lanes, SHORT + 1)
+    if (stage.is_contiguous(axes[-1]) or gathers) and is_long:
+        return _in_vectors(nest, outer, run, lanes)
+    return _in_scalars(nest, axes)
 
-        def vectors(at: Bindings, first: tirx.Expr, count: tirx.Expr) -> tirx.Stmt:
-            def element(i: tirx.Expr) -> tirx.Stmt:
-                return stage.at({**at, **positions(i, run)})
 
-            return vectors_and_tail(
-                count, lanes, lambda i, width: vector(first + i, width, element)
-            )
+def _in_vectors(nest: Nest, outer: list[Axis], run: Sequence[Axis], lanes: int) -> Tasks:
+    sch, length = nest.sch, static(product(run))
+    if not _has_formula(nest.stage):
+        width = length if length is not None and length <= 4 * lanes else lanes
+    elif length is None:
+        width = 2 * lanes
+    else:  # a formula is a long chain, and several vectors at once hide its latency
+        fits = (n * lanes for n in (4, 2) if -length % (n * lanes) < max(lanes, length // 16))
+        width = min(next(fits, lanes), length)
+    if length is not None and length <= _CHUNK:
+        *chunks, _, vector = sch.split(nest.fuse(run), [None, width])
+    else:
+        *chunks, _, vector = sch.split(nest.fuse(run), [None, _CHUNK // width, width])
+    vectorize(sch, vector)
+    return nest.tasks([*nest.handles(outer), *chunks])
 
-        return share(axes[: -len(run)], product(run), CHUNK, vectors, pays)
 
-    # TVM would gather strided elements one by one. LLVM does better with a plain loop, if a short
-    # last axis (the corners of a box, the channels of a pixel) is unrolled inside it.
-    unrolled = axes[-1:] if len(axes) > 1 and _is_short(axes[-1]) else ()
+def _in_scalars(nest: Nest, axes: list[Axis]) -> Tasks:
+    """LLVM turns strided accesses into shuffles, if a short last axis is unrolled inside a loop."""
+    unrolled = axes[-1:] if len(axes) > 1 and _is_short(axes[-1]) else []
     *outer, inner = axes[: len(axes) - len(unrolled)]
+    for axis in unrolled:
+        nest.sch.unroll(nest[axis])
+    is_long = static(inner.extent) is None or guess([inner]) > _CHUNK // 16
+    chunks = nest.sch.split(nest[inner], [None, _CHUNK // 16])[:1] if is_long else []
+    return nest.tasks([*nest.handles(outer), *chunks])
 
-    def scalars(at: Bindings, first: tirx.Expr, count: tirx.Expr) -> tirx.Stmt:
-        def element(i: tirx.Expr) -> tirx.Stmt:
-            return nest(unrolled, {**at, inner.var: first + i}, stage.at, tirx.ForKind.UNROLLED)
 
-        return loop(inner.var.name, count, element)
+def _transposed_run(stage: Stage, outer: list[Axis], run: Sequence[Axis]) -> Sequence[Axis]:
+    """The axes along which a load is contiguous that is strided along `run`, if there are any."""
+    stored, *along_run = stage.strides(run[-1])
+    for position, axis in enumerate(outer):
+        pairs = zip(stage.strides(axis)[1:], along_run, strict=True)
+        if stored == 1 and any(a == 1 and b not in (0, 1, None) for a, b in pairs):
+            across = stage.run(outer[: position + 1])
+            return across if min(guess(across), guess(run)) > 4 else ()
+    return ()
 
-    return share(outer, inner.extent, CHUNK // 16, scalars, pays)
+
+def _in_squares(
+    nest: Nest, outer: list[Axis], across: Sequence[Axis], run: Sequence[Axis], lanes: int
+) -> Tasks:
+    sch = nest.sch
+    side = min(lanes, _MAX_SIDE, next_power_of_two(min(guess(across), guess(run))))
+    nest.reorder(*nest.handles([*outer, *across, *run]))
+    rows, columns = (
+        sch.split(nest.fuse(axes), [None, min(_SQUARES, ceil_div(guess(axes), side)), side])
+        for axes in (across, run)
+    )
+    sch.reorder(*itertools.chain(*zip(rows, columns, strict=True)))
+    vectorize(sch, columns[-1])
+    sch.annotate(rows[-1], TRANSPOSE, 1)
+    return nest.tasks([*nest.handles(outer), rows[0], columns[0]])

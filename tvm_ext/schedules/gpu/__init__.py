@@ -1,19 +1,23 @@
 """Rules for CUDA and other GPU targets."""
 
+from collections.abc import Callable
+
 import tvm
 from tvm import s_tir, tirx
 from tvm.s_tir.dlight import ScheduleRule
 from tvm.target import Target
 
-from ..._tirkit import OPERATOR, find, is_gpu, sequence, with_fields
+from ..._tirkit import OPERATOR, built, find, is_gpu, keep_shape, sequence, with_fields
 from ...ops import HOST
-from .._stages import as_stage, has_stages, inlined, is_empty, is_kernel, rewrite
+from .._stages import as_stage, has_stages, inlined, is_empty, is_kernel, top_level
+from ..inline import rewrite
 from ._checks import emit_checked, emit_serial
 from ._dlight import Dlight
 from ._kernels import emit_kernel
-from ._launch import built
 from ._limits import launch_fault
 from ._literals import exact_doubles
+from ._reduction import emit_reduction
+from ._spatial import emit_spatial
 
 __all__ = ["Dlight", "Stages"]
 
@@ -36,7 +40,7 @@ class Stages(ScheduleRule):
         if any(block.annotations.get(OPERATOR) == "bipartite_match" for block in blocks):
             # Its threads talk through global memory, and `restrict` lets loads cross a barrier.
             func = func.without_attr("tirx.noalias")
-        return rewrite(func, lambda stmt: exact_doubles(_schedule(stmt)))
+        return _rewritten(func, lambda stmt: exact_doubles(_schedule(stmt)))
 
 
 def _schedule(stmt: tirx.Stmt) -> tirx.Stmt:
@@ -63,3 +67,12 @@ def _is_placed(stmt: tirx.Stmt) -> bool:
             for call in find(stmt, tvm.ir.Call)
         )
     )
+
+
+def _rewritten(
+    func: tirx.PrimFunc, rewrite_one: Callable[[tirx.Stmt], tirx.Stmt]
+) -> s_tir.Schedule:
+    """A schedule of `func` with each top-level statement rewritten."""
+    stmts = [keep_shape(buffer) for buffer in func.body.block.alloc_buffers]
+    stmts += [rewrite_one(stmt) for stmt in top_level(func)]
+    return s_tir.Schedule(func.with_body(with_fields(func.body, body=sequence(stmts))))

@@ -7,7 +7,7 @@ from tvm.target import Target
 from ..._log import LOG, first_line
 from ..._tirkit import find, is_gpu, static
 from ..._vmath import nesting
-from .._stages import as_stage, has_stages, top_level
+from .._stages import as_stage, has_stages, top_level, with_trace
 from ..inline import guard_reverse_compute_inline
 from ._limits import launch_fault
 from ._literals import exact_doubles
@@ -39,7 +39,7 @@ class Dlight(dlight.ScheduleRule):
                 continue
             if all(map(_can_launch, top_level(sch.mod["main"]))):
                 made = sch.mod["main"]
-                return s_tir.Schedule(made.with_body(exact_doubles(made.body)))
+                return with_trace(made.with_body(exact_doubles(made.body)), sch)
             LOG.info("dlight's %s is passed over, as CUDA could not launch its kernel", name)
         return None
 

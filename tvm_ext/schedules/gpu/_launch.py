@@ -1,10 +1,9 @@
 """Kernel launches, as frames of TVM's IR builder."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from tvm import tirx
-from tvm.script.ir_builder import IRBuilder
 from tvm.script.ir_builder import tirx as T
 
 from ..._tirkit import Index, int64, is_constant, simplify, when
@@ -13,13 +12,6 @@ from ..._tirkit import Index, int64, is_constant, simplify, when
 # It is also the most that every GPU target of TVM's allows.
 THREADS = 256
 WARP = 32
-
-
-def built(emit: Callable[[], None]) -> tirx.Stmt:
-    """The statements that `emit` gives to the IR builder."""
-    with IRBuilder() as builder, T.serial(1):
-        emit()
-    return builder.get().body
 
 
 @contextmanager

@@ -4,8 +4,7 @@ import tvm
 from tvm import tirx
 from tvm.script.ir_builder import tirx as T
 
-from ..._tirkit import Variable, static, store, substitute, uses, when
-from .._loops import nest
+from ..._tirkit import Variable, each_element, static, store, substitute, uses, when
 from .._stages import Stage
 from ._launch import THREADS, WARP, blocks, each_thread, share
 from ._spatial import iterations, position
@@ -25,7 +24,9 @@ def emit_reduction(stage: Stage) -> None:
     with each_thread(iterations(stage.spatial)) as i:
         at = position(i, stage.spatial)
         T.add_to_parent(stage.at(at, start))
-        T.add_to_parent(nest(stage.reduction, at, lambda here: stage.at(here, step)))
+        with each_element([axis.extent for axis in stage.reduction]) as steps:
+            here = dict(zip((axis.var for axis in stage.reduction), steps, strict=True))
+            T.add_to_parent(stage.at({**at, **here}, step))
 
 
 def _is_associative(stage: Stage) -> bool:

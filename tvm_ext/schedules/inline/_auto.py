@@ -44,6 +44,11 @@ def inline_all(sch: s_tir.Schedule, *, epilogues: bool = True) -> None:
             _Inliner(sch, function, epilogues).run()
 
 
+def inline_forward(sch: s_tir.Schedule) -> None:
+    """The forward steps of `inline_all` in the function `main`. They are far quicker to check."""
+    _Inliner(sch, sch.mod.get_global_var("main"), epilogues=False).run_forward()
+
+
 def InlineAll(*, epilogues: bool = True) -> tvm.transform.Pass:
     """A module pass: `inline_all` on each PrimFunc that is not marked `tirx.is_scheduled`."""
 
@@ -71,12 +76,16 @@ class _Inliner:
         while self._sweep(self._forward) | self._sweep(self._reverse):
             pass
 
+    def run_forward(self) -> None:
+        while self._sweep(self._forward):
+            pass
+
     def _sweep(self, attempt: Callable[[Node], bool]) -> bool:
         changed, number = False, 1
         while number < len(self.tree.blocks):
             node = self.tree.blocks[number]
             if self._is_removable(node) and attempt(node):
-                self.tree = Tree(self.sch.mod[self.function].body)
+                self.tree.update(self.sch.mod[self.function].body, node)
                 changed = True
             else:
                 number += 1
@@ -97,8 +106,8 @@ class _Inliner:
 
     def _is_unique(self, node: Node) -> bool:
         """Whether the block, or else the root, can be looked up by name."""
-        names = Counter(block.name for block in self.tree.blocks)
-        return names[node.name] == 1 or names[self.tree.root.name] == 1
+        names = [block.name for block in self.tree.blocks]
+        return names.count(node.name) == 1 or names.count(self.tree.root.name) == 1
 
     def _handle(self, node: Node) -> SBlockRV:
         return _state.handle_of(self.sch, self.function.name_hint, node)
@@ -164,7 +173,7 @@ class _Inliner:
 
     def _has_producer(self, node: Node) -> bool:
         """A quick test that spares most blocks the analysis."""
-        for load in self.tree.within(node):
+        for load in {use.buffer: use for use in self.tree.within(node)}.values():
             if load.writes or load.buffer not in self.tree.allocations:
                 continue
             others = {use.node.user for use in self.tree.uses(load.buffer)} - {node}
@@ -172,10 +181,18 @@ class _Inliner:
                 any(region.source.same_as(load.buffer) for region in other.block.writes)
                 and not _is_kept(other)
                 and (self.epilogues or other.block.init is None)
+                and not self._copies_too_much(node, other, load.buffer)
                 for other in others
             ):
                 return True
         return False
+
+    def _copies_too_much(self, consumer: Node, producer: Node, buffer: Var) -> bool:
+        store = producer.block.body
+        if producer.block.init is not None or not isinstance(store, tirx.BufferStore):
+            return False
+        copies = sum(load.buffer.same_as(buffer) for load in self.tree.within(consumer))
+        return copies > 1 and (copies - 1) * _operations(store.value) > _MAX_COPIED_OPERATIONS
 
     def _reverse_pays(self, step: Step) -> bool:
         plan = step.plan

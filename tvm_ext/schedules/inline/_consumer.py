@@ -4,8 +4,9 @@ import tvm_ffi
 from tvm import ir, tirx
 from tvm.ir import Expr, Var
 
+from ..._tirkit import conjuncts
 from ._errors import Illegal
-from ._expr import collect, conjuncts, mentions, reads_memory
+from ._expr import collect, mentions, reads_memory
 from ._nest import Nest, axes, is_injective, visible
 from ._tree import Node, Tree
 

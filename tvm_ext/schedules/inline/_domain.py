@@ -10,9 +10,9 @@ import numpy as np
 from tvm import ir, sym, tirx
 from tvm.ir import Expr, Var
 
-from ..._tirkit import static, substitute
+from ..._tirkit import conjuncts, static, substitute
 from ._equations import Equations, NotAffine
-from ._expr import conjunction, conjuncts, equal, mentions, variables
+from ._expr import conjunction, equal, mentions, variables
 
 # TVM's analyzer knows no more than its rewrite rules, while trying every point is exact. Up to
 # the first size it goes first. The second keeps each of its arrays within 32 MB.

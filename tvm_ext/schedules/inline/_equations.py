@@ -8,9 +8,8 @@ from collections.abc import Iterable, Mapping
 from tvm import ir, tirx
 from tvm.ir import Expr, Var
 
-from ..._tirkit import cast, dtype_of, static
+from ..._tirkit import Poly, cast, dtype_of, static
 from ._expr import mentions, reads_memory
-from ._polynomial import Poly
 
 
 class NotAffine(Exception):

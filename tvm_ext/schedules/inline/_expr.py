@@ -8,7 +8,7 @@ import tvm_ffi
 from tvm import ir, tirx
 from tvm.ir import Expr, Var
 
-from ..._tirkit import cast, dtype_of, static, substitute
+from ..._tirkit import cast, dtype_of, substitute
 
 
 def collect(node: Any, kind: Any) -> list[Any]:
@@ -60,13 +60,6 @@ def with_fresh_lets(expr: Expr) -> Expr:
         return tirx.Let(var, let.value, substitute(let.body, {let.var: var}))
 
     return tvm_ffi.structural_map(expr, (tirx.Let, renew))
-
-
-def conjuncts(condition: Expr) -> list[Expr]:
-    """The terms of a conjunction, without those that are the constant true."""
-    if isinstance(condition, tirx.And):
-        return conjuncts(condition.a) + conjuncts(condition.b)
-    return [] if static(condition) == 1 else [condition]
 
 
 def conjunction(conditions: Iterable[Expr]) -> Expr:

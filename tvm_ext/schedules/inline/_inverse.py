@@ -12,10 +12,9 @@ from dataclasses import dataclass
 from tvm import ir, tirx
 from tvm.ir import Expr, Var
 
-from ..._tirkit import dtype_of
+from ..._tirkit import Poly, dtype_of
 from ._equations import Equations
 from ._expr import equal
-from ._polynomial import Poly
 
 # How many combinations of equations to try before an unknown gets a loop. It bounds the time
 # spent on a broadcast, and suffices for every composition of three steps that the fuzzer makes.

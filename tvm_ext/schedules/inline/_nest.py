@@ -5,11 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from tvm import ir, sym, tirx
 from tvm.ir import Expr, Var
 
-from ..._tirkit import static, substitute
+from ..._tirkit import conjuncts, static, substitute
 from ._domain import Domain
 from ._equations import NotAffine
 from ._errors import Illegal
-from ._expr import conjuncts, mentions
+from ._expr import mentions
 from ._fence import is_fence
 from ._inverse import Inverse, invert
 from ._tree import Node

@@ -3,11 +3,11 @@
 from tvm import tirx
 from tvm.ir import Expr, Var
 
-from ..._tirkit import static
+from ..._tirkit import conjuncts, static
 from ._domain import Domain
 from ._equations import NotAffine
 from ._errors import Illegal
-from ._expr import conjuncts, mentions, same, variables
+from ._expr import mentions, same, variables
 from ._nest import Nest, axes, is_injective, placeholders, visible
 from ._tree import Access, Node, Tree
 

@@ -7,11 +7,11 @@ import tvm_ffi
 from tvm import ir, s_tir, tirx
 from tvm.ir import Expr, Var
 
-from ..._tirkit import cast, dtype_of, sequence, static, substitute, with_fields
+from ..._tirkit import cast, conjuncts, dtype_of, sequence, static, substitute, with_fields
 from ._domain import Domain
 from ._equations import NotAffine
 from ._errors import Illegal
-from ._expr import collect, conjunction, conjuncts, mentions, replace_loads, same, with_fresh_lets
+from ._expr import collect, conjunction, mentions, replace_loads, same, with_fresh_lets
 from ._fence import fence
 from ._inverse import invert
 from ._lowering import is_miscompiled

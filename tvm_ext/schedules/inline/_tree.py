@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import bisect
 import functools
-from collections.abc import Callable, Iterator, Mapping
+import itertools
+import operator
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,7 +29,9 @@ class Node:
         self.parent = parent
         self.position = position  # positions compare in program order
         self.is_block = isinstance(stmt, s_tir.SBlockRealize)
+        self._walked: list[Node] | None = None
         self.is_loop = isinstance(stmt, tirx.For)
+        self.accesses: list[Access] = []  # its own, once a `Tree` has scanned it
         self.children = [
             Node(child, self, (*position, number))
             for number, child in enumerate(_parts(stmt))
@@ -36,7 +42,7 @@ class Node:
     def block(self) -> s_tir.SBlock:
         return self.stmt.block
 
-    @property
+    @functools.cached_property
     def name(self) -> str:
         return str(self.block.name_hint)
 
@@ -67,10 +73,14 @@ class Node:
     def contains(self, other: Node) -> bool:
         return other.position[: len(self.position)] == self.position
 
-    def walk(self) -> Iterator[Node]:
-        yield self
-        for child in self.children:
-            yield from child.walk()
+    def walk(self) -> list[Node]:
+        """This node and all under it, in program order."""
+        if self._walked is None:
+            self._walked = [self, *itertools.chain(*(child.walk() for child in self.children))]
+        return self._walked
+
+    def adopt(self, stmt: tirx.Stmt, children: list[Node]) -> None:
+        self.stmt, self.children, self._walked = stmt, children, None
 
 
 @dataclass(eq=False)
@@ -87,13 +97,52 @@ class Tree:
     """The statements under a function's root block."""
 
     def __init__(self, root: s_tir.SBlockRealize) -> None:
+        self._read(root)
+
+    def _read(self, root: s_tir.SBlockRealize) -> None:
         self.root = Node(root, None, ())
-        self.blocks = [node for node in self.root.walk() if node.is_block]
-        self.accesses: list[Access] = []
         self.allocations: dict[Var, Node] = {}
         self._views: dict[Var, Var] = {}
-        for node in self.root.walk():
+        self._uses: dict[Var, list[Access]] = defaultdict(list)
+        self._add(self.root)
+        self.blocks = [node for node in self.root.walk() if node.is_block]
+
+    def _add(self, top: Node) -> None:
+        for node in top.walk():
             self._scan(node)
+        for access in self.within(top):
+            bisect.insort(self._uses[self.storage(access.buffer)], access, key=_position)
+
+    def update(self, root: s_tir.SBlockRealize, removed: Node) -> None:
+        """Follow a change that removed one top-level block, and rewrote some others.
+
+        Only those are read again, which keeps a long run of inlinings quick. A node may then hold
+        an equal copy of its statement, so blocks must be told apart by their names.
+        """
+        [*_, body], stmts = self.root.children, list(tirx.stmt_list(root.block.body))
+        rest = [child for child in body.children if not child.contains(removed)]
+        has_names = len({block.name for block in self.blocks}) == len(self.blocks)
+        if not (has_names and isinstance(body.stmt, tirx.SeqStmt) and 1 < len(stmts) == len(rest)):
+            self._read(root)
+            return
+        children = [
+            child
+            if tvm_ffi.structural_equal(child.stmt, stmt)
+            else Node(stmt, body, child.position)
+            for child, stmt in zip(rest, stmts, strict=True)
+        ]
+        for child in set(body.children) - set(children):
+            for access in self.within(child):
+                self._uses[self.storage(access.buffer)].remove(access)
+        for child in set(children) - set(rest):
+            self._add(child)
+        body.adopt(root.block.body, children)
+        self.root.adopt(root, self.root.children)
+        self.blocks = [node for node in self.root.walk() if node.is_block]
+
+    @property
+    def accesses(self) -> list[Access]:
+        return self.within(self.root)
 
     def storage(self, buffer: Var) -> Var:
         """The buffer whose memory this one is a view of, or itself."""
@@ -103,11 +152,10 @@ class Tree:
 
     def uses(self, buffer: Var) -> list[Access]:
         """The accesses to a buffer's memory, in program order."""
-        memory = self.storage(buffer)
-        return [access for access in self.accesses if self.storage(access.buffer).same_as(memory)]
+        return list(self._uses[self.storage(buffer)])
 
     def within(self, node: Node) -> list[Access]:
-        return [access for access in self.accesses if node.contains(access.node)]
+        return [access for inner in node.walk() for access in inner.accesses]
 
     def rebuild(self, edits: Mapping[Node, Edit]) -> s_tir.SBlockRealize:
         """The root, with each edit applied after those inside it. An edit to None deletes."""
@@ -128,13 +176,13 @@ class Tree:
         stmt = node.stmt
 
         def load(expr: ir.TensorLoad) -> tvm_ffi.WalkResult:
-            self.accesses.append(Access(node, expr.source, list(expr.indices), False))
+            node.accesses.append(Access(node, expr.source, list(expr.indices), False))
             scan([index for index in expr.indices if not isinstance(index, Var)])
             return tvm_ffi.WalkResult.SKIP
 
         def variable(var: Var) -> tvm_ffi.WalkResult:
             if tirx.is_buffer_var(var):
-                self.accesses.append(Access(node, var, None, True))
+                node.accesses.append(Access(node, var, None, True))
             return tvm_ffi.WalkResult.SKIP
 
         def scan(exprs: Any) -> None:
@@ -152,7 +200,7 @@ class Tree:
             scan([e for e in (stmt.min, stmt.extent) if not isinstance(e, _ATOMS)])
         elif isinstance(stmt, tirx.BufferStore):
             scan([stmt.value, *(index for index in stmt.indices if not isinstance(index, Var))])
-            self.accesses.append(Access(node, stmt.buffer, list(stmt.indices), True))
+            node.accesses.append(Access(node, stmt.buffer, list(stmt.indices), True))
         elif isinstance(stmt, tirx.IfThenElse | tirx.While):
             scan([stmt.condition])
         elif isinstance(stmt, tirx.AttrStmt):
@@ -165,6 +213,7 @@ class Tree:
                         self._views[stmt.buffer] = source
 
 
+_position = operator.attrgetter("node.position")
 _ATOMS = (Var, tirx.IntImm)
 
 

@@ -1,12 +1,14 @@
 """How wide a stage's vectors are, and when threads pay."""
 
+from collections.abc import Callable
 from typing import Any
 
 import tvm
 from tvm import tirx
+from tvm.script.ir_builder import tirx as T
 
-from ..._tirkit import accesses, find, simplify
-from ..._vmath import is_formula
+from ...._tirkit import Index, Machine, accesses, ceil_div, find, int64
+from ...._vmath import formula_of
 
 # Work is counted in steps: one vectorized load, store or arithmetic operation on one element,
 # about 0.03 ns. Handing a loop to the pool costs 3-13 us, so threads pay from about 15 us.
@@ -19,23 +21,23 @@ _ARITHMETIC = (tirx.Add, tirx.Sub, tirx.Mul, tirx.Div, tirx.Min, tirx.Max, tirx.
 
 
 def _call_steps(call: tvm.ir.Call) -> int:
-    if is_formula(call):
+    if formula_of(call):
         return _FORMULA_STEPS
     name = getattr(call.op, "name", "")
     return 1 if name.rpartition(".")[2] in _INSTRUCTIONS else _LIBRARY_STEPS
 
 
-def steps(body: tirx.Stmt) -> int:
+def steps(body: Any) -> int:
     """A rough cost of one run of `body`."""
     calls = sum(map(_call_steps, find(body, tvm.ir.Call)))
     return _ACCESS_STEPS * len(accesses(body)) + len(find(body, _ARITHMETIC)) + calls
 
 
-def threads_pay(iterations: tirx.Expr, steps_each: int) -> tirx.Expr:
-    return simplify(iterations >= -(-_THREADED_STEPS // max(steps_each, 1)))
+def threads_pay(iterations: Index, steps_each: int) -> tirx.Expr:
+    return int64(iterations) >= ceil_div(_THREADED_STEPS, max(steps_each, 1))
 
 
-def lanes(body: Any, vector_bits: int) -> int:
+def lanes_for(body: Any, machine: Machine) -> int:
     """How many elements of the widest buffer that `body` walks fill a vector register."""
     bits = [8]
     for buffer, indices in accesses(body):
@@ -44,4 +46,16 @@ def lanes(body: Any, vector_bits: int) -> int:
             if dtype.lanes > 1:
                 return 1
             bits.append(max(dtype.bits, 32) if "float" in dtype else dtype.bits)
-    return max(vector_bits // max(bits), 1)
+    return max(machine.vector_bits // max(bits), 1)
+
+
+def either(pays: tirx.Expr, write: Callable[[Any], None]) -> None:
+    """`write` a loop with the frame `T.parallel` or `T.serial`, or both if sizes decide."""
+    if isinstance(pays, tirx.IntImm):
+        write(T.parallel if pays.value else T.serial)
+        return
+    with T.If(pays):
+        with T.Then():
+            write(T.parallel)
+        with T.Else():
+            write(T.serial)

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import tvm
 
-from .._process import skip_pool_at_exit
 from ._lock import COMPILING
+from ._process import skip_pool_at_exit
 
 _USER_COUNTS = ("TVM_NUM_THREADS", "OMP_NUM_THREADS")
 # Holds the count that we chose, so that a child process does not take it for the user's.

@@ -1,0 +1,143 @@
+"""Integer expressions as polynomials over variables and quotients.
+
+A remainder is written through its quotient, so a fused loop's indices add up to its flat offset
+again. That takes linear time at any rank, where TVM's simplifier may take minutes or give up.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import tvm_ffi
+from tvm import tirx
+
+from ._dtypes import dtype_of
+from ._nodes import find
+from ._polynomial import Poly
+
+_INDEX_TYPES = ("int32", "int64")
+
+
+class Quotient(NamedTuple):
+    """Rounded down."""
+
+    dividend: Poly
+    divisor: Poly
+
+
+class Algebra:
+    """Numbers the symbols of its polynomials: variables, quotients, and any other expression."""
+
+    def __init__(self, sizes: Iterable[tirx.Var] = ()) -> None:
+        """`sizes` are variables that cannot be negative."""
+        self.atoms: list[Any] = []
+        self._numbers: dict[Any, int] = {}
+        self._variables: list[frozenset[int]] = []  # that each symbol depends on
+        self._opaque: set[int] = set()  # the symbols that hold any other expression
+        self._largest: dict[int, float] = {}  # of each symbol that cannot be negative
+        self._known: dict[tirx.Expr, Poly] = {}
+        for var in sizes:
+            self.declare(var, None)
+
+    def _symbol(self, key: Any, atom: Any, parts: Iterable[Poly] = ()) -> int:
+        if key not in self._numbers:
+            number = self._numbers[key] = len(self.atoms)
+            own = {number} if isinstance(atom, tirx.Var) else set()
+            self.atoms.append(atom)
+            self._variables.append(frozenset(own.union(*map(self.variables, parts))))
+        return self._numbers[key]
+
+    def declare(self, var: tirx.Var, extent: int | None) -> int:
+        """The symbol of a variable that runs from 0 to below `extent`."""
+        number = self._symbol(var, var)
+        self._largest[number] = math.inf if extent is None else extent - 1
+        return number
+
+    def of(self, expr: tirx.Expr) -> Poly:
+        if isinstance(expr, tirx.IntImm):
+            return Poly.of(expr.value)
+        if expr not in self._known:
+            self._known[expr] = self._convert(expr)
+        return self._known[expr]
+
+    def _convert(self, expr: tirx.Expr) -> Poly:
+        if isinstance(expr, tirx.Var):
+            return Poly.symbol(self._symbol(expr, expr))
+        if dtype_of(expr) in _INDEX_TYPES:
+            if isinstance(expr, tirx.Cast) and dtype_of(expr.value) in _INDEX_TYPES:
+                inner = self.of(expr.value)
+                if dtype_of(expr) == "int64" or self.is_plain(inner):
+                    return inner
+            elif isinstance(expr, tirx.Add | tirx.Sub | tirx.Mul | tirx.FloorDiv | tirx.FloorMod):
+                return self._arithmetic(type(expr), self.of(expr.a), self.of(expr.b))
+            elif isinstance(expr, tirx.Div | tirx.Mod):
+                a, b = self.of(expr.a), self.of(expr.b)
+                if self.is_natural(a) and self.is_natural(b):
+                    kind = tirx.FloorDiv if isinstance(expr, tirx.Div) else tirx.FloorMod
+                    return self._arithmetic(kind, a, b)
+        parts = [self.of(var) for var in find(expr, tirx.Var) if not tirx.is_buffer_var(var)]
+        number = self._symbol(tvm_ffi.StructuralKey(expr), expr, parts)
+        self._opaque.add(number)
+        return Poly.symbol(number)
+
+    def _arithmetic(self, kind: type, a: Poly, b: Poly) -> Poly:
+        if kind in (tirx.Add, tirx.Sub, tirx.Mul):
+            return a + b if kind is tirx.Add else a - b if kind is tirx.Sub else a * b
+        return self.quotient(a, b) if kind is tirx.FloorDiv else a - b * self.quotient(a, b)
+
+    def quotient(self, dividend: Poly, divisor: Poly) -> Poly:
+        if not divisor:  # it stands in a loop that never runs
+            return Poly()
+        whole, rest = dividend.divide(divisor)
+        if rest.constant is not None and divisor.constant is not None:
+            return whole + rest.constant // divisor.constant
+        if not rest or self.largest(rest) < (divisor.constant or 0):
+            return whole
+        inner = self.atoms[min(rest.symbols)] if rest.symbols else None
+        nested = isinstance(inner, Quotient) and rest == Poly.symbol(min(rest.symbols))
+        if nested and inner is not None and self.is_natural(divisor):
+            return whole + self.quotient(inner.dividend, inner.divisor * divisor)
+        number = self._symbol(key := Quotient(rest, divisor), key, key)
+        if self.is_natural(rest) and self.is_natural(divisor):
+            most = self.largest(rest)
+            self._largest[number] = most if most == math.inf else most // (divisor.constant or 1)
+        if not (self.is_plain(rest) and self.is_plain(divisor)):
+            self._opaque.add(number)
+        return whole + Poly.symbol(number)
+
+    def variables(self, poly: Poly) -> frozenset[int]:
+        """The symbols of the variables that `poly` depends on."""
+        return frozenset().union(*(self._variables[symbol] for symbol in poly.symbols))
+
+    def is_plain(self, poly: Poly) -> bool:
+        """Whether it holds nothing but variables and quotients."""
+        return self._opaque.isdisjoint(poly.symbols)
+
+    def is_natural(self, poly: Poly) -> bool:
+        """Whether it is plainly never negative."""
+        return all(c > 0 for c in poly.terms.values()) and poly.symbols <= self._largest.keys()
+
+    def largest(self, poly: Poly) -> float:
+        """A bound on a polynomial that is never negative. It is infinite for any other."""
+        if not self.is_natural(poly):
+            return math.inf
+        bounds = [[c, *(self._largest[s] for s in term)] for term, c in poly.terms.items()]
+        return sum(math.prod(factors) for factors in bounds if all(factors))
+
+    def stride(self, poly: Poly, symbol: int) -> Poly | None:
+        """How much `poly` grows with each step of a variable, or None if that varies."""
+        terms = []
+        for term, coefficient in poly.terms.items():
+            moving = [s for s in term if symbol in self._variables[s]]
+            if moving == [symbol]:
+                terms.append((tuple(s for s in term if s != symbol), coefficient))
+            elif moving:
+                return None
+        return Poly(terms)
+
+    def offset(self, indices: Sequence[Poly], shape: Sequence[Poly]) -> Poly:
+        """The number of an element in a row-major array."""
+        flat = Poly()
+        for index, extent in zip(indices, shape, strict=True):
+            flat = flat * extent + index
+        return flat

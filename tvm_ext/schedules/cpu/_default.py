@@ -1,0 +1,108 @@
+"""The default schedule on the CPU: which rule takes each stage, and in what order."""
+
+import contextlib
+import math
+from collections.abc import Collection, Iterator
+
+from tvm import s_tir
+from tvm.s_tir.schedule import SBlockRV
+
+from ..._log import LOG
+from ..._tirkit import Machine
+from .._stages import is_empty
+from ..inline import inline_all, inline_forward
+from ._contraction import schedule_contraction
+from ._contraction_plan import Contraction, plan_contraction
+from ._graph import Node, epilogue_of, stage_graph
+from ._nest import Nest, Tasks, use_threads
+from ._reduction import schedule_reduction, split_among_threads
+from ._rows import Group, in_runs, row_groups, share_loops
+from ._spatial import schedule_spatial
+from .finish import FINISH
+
+
+def schedule_stages(sch: s_tir.Schedule, machine: Machine) -> None:
+    """Apply primitives to the function `main`. A loop nest that is no stage stays as it is."""
+    inline_forward(sch)
+    inline_all(sch, epilogues=False)
+    groups = row_groups(stage_graph(sch), machine)
+    alone = [group.nodes[0] for group in groups if len(group.nodes) == 1]
+    scheduler = _Scheduler(sch, machine)
+    for group in groups:
+        for node in group.nodes:
+            sch.annotate(node.block, FINISH, 1)
+        with _attempt(group.nodes[-1]):
+            if len(group.nodes) == 1:
+                scheduler.stage(group.nodes[0], alone, is_alone=True)
+            else:
+                scheduler.group(group)
+
+
+@contextlib.contextmanager
+def _attempt(node: Node) -> Iterator[None]:
+    """Every primitive keeps the function right, so one that TVM refuses only ends the rule."""
+    try:
+        yield
+    except RuntimeError as error:  # a refusal, or one of TVM's internal checks
+        cause = " ".join(str(error).rpartition("Error message:")[2].split())
+        LOG.warning("%s is only partly scheduled: %s", node.stage.block.name_hint, cause)
+
+
+class _Scheduler:
+    def __init__(self, sch: s_tir.Schedule, machine: Machine) -> None:
+        self._sch, self._machine = sch, machine
+        self._epilogues: set[Node] = set()
+
+    def group(self, group: Group) -> None:
+        names = ", ".join(node.stage.block.name_hint for node in group.nodes)
+        LOG.info("%s: together, %d rows at a time", names, group.block)
+        tasks = share_loops(self._sch, group)
+        for node in group.nodes:
+            self.stage(node, group.nodes, is_alone=False)
+        has_product = any(plan_contraction(node.stage, self._machine) for node in group.nodes)
+        use_threads(self._sch, tasks if has_product else in_runs(self._sch, tasks))
+
+    def stage(self, node: Node, peers: Collection[Node], is_alone: bool) -> None:
+        """`peers` are the stages that stand in the same loops."""
+        if node not in self._epilogues and not is_empty(node.stage):
+            epilogue = epilogue_of(node)
+            self._block(node.block, epilogue if epilogue in peers else None, is_alone)
+
+    def _block(
+        self, block: SBlockRV, epilogue: Node | None, is_alone: bool, may_split: bool = True
+    ) -> None:
+        nest = Nest(self._sch, block)
+        if nest.stage.block.init is None:
+            tasks = schedule_spatial(nest, self._machine)
+        else:
+            nest = nest.with_periods_apart(math.inf)
+            if (plan := plan_contraction(nest.stage, self._machine, nest.is_partial)) is not None:
+                tasks = self._contraction(nest, plan, epilogue, is_alone)
+            elif is_alone and may_split:
+                self._split_first(nest)
+                return
+            else:
+                tasks = schedule_reduction(nest, self._machine)
+        if is_alone:
+            use_threads(self._sch, tasks)
+
+    def _split_first(self, nest: Nest) -> None:
+        if (shares := split_among_threads(nest, self._machine)) is not None:
+            self._sch.annotate(shares, FINISH, 1)
+            self._block(shares, None, is_alone=True, may_split=False)
+        self._block(nest.block, None, is_alone=True, may_split=False)
+
+    def _contraction(
+        self, nest: Nest, plan: Contraction, epilogue: Node | None, is_alone: bool
+    ) -> Tasks:
+        LOG.info("%s: a contraction, with %s", nest.stage.block.name_hint, plan.tile)
+        tiled = schedule_contraction(
+            nest, plan, self._machine, epilogue and epilogue.block, is_alone
+        )
+        self._epilogues |= {epilogue} if epilogue else set()
+        for block in tiled.before:
+            self._sch.annotate(block, FINISH, 1)
+            self._block(block, None, is_alone=True)
+        for block in tiled.inner:
+            self._block(block, None, is_alone=False)
+        return tiled.tasks

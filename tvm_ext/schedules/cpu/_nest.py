@@ -1,0 +1,125 @@
+"""A block's own loops in a schedule, and the primitives that every rule ends with."""
+
+import contextlib
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from tvm import s_tir, tirx
+from tvm.s_tir.schedule import LoopRV, SBlockRV
+
+from ..._tirkit import find, is_constant, simplify, static, uses
+from .._stages import Axis, Stage, product, read_stage
+from .finish import LANES, THREADS, steps, threads_pay
+
+# What a symbolic extent is taken to be, where a choice needs a number.
+ANY_EXTENT = 256
+SHORT = 8  # the longest stride for which LLVM turns accesses into shuffles
+
+
+def guess(axes: Iterable[Axis]) -> int:
+    """About how many iterations `axes` have."""
+    return math.prod(ANY_EXTENT if static(a.extent) is None else int(a.extent) for a in axes)
+
+
+class Tasks(NamedTuple):
+    """The outer loops of a scheduled stage, whose iterations are independent."""
+
+    loops: list[LoopRV]
+    work: int | None  # in all of them, as `steps` counts it; None if sizes decide
+
+
+class Nest:
+    """The loops that hold one block and nothing else, as a `Stage` with a handle for each axis."""
+
+    def __init__(self, sch: s_tir.Schedule, block: SBlockRV) -> None:
+        self.sch, self.block = sch, block
+        handles = list(sch.get_loops(block))
+        loops = [sch.get(handle) for handle in handles]
+        first = len(loops)
+        while first and isinstance(loops[first - 1].body, tirx.For | s_tir.SBlockRealize):
+            first -= 1
+        stage = read_stage(loops[first]) if first < len(loops) else None
+        self.stage: Stage = stage or Stage(s_tir.SBlockRealize([], True, _NOTHING), (), ())
+        self._handles = {loop.loop_var: h for loop, h in zip(loops, handles, strict=True)}
+        self.unit_spatial: list[LoopRV] = []
+        self.unit_reduction: list[LoopRV] = []
+        if stage is not None:
+            [realize] = find(loops[-1], s_tir.SBlockRealize)[-1:]
+            pairs = zip(realize.block.iter_vars, realize.iter_values, strict=True)
+            summed = [value for axis, value in pairs if axis.iter_type == axis.CommReduce]
+            for loop in (loop for loop in loops[first:] if is_constant(loop.extent, 1)):
+                units = self.unit_reduction if uses(summed, loop.loop_var) else self.unit_spatial
+                units.append(self._handles[loop.loop_var])
+
+    def __getitem__(self, axis: Axis) -> LoopRV:
+        return self._handles[axis.var]
+
+    def handles(self, axes: Iterable[Axis]) -> list[LoopRV]:
+        return [self[axis] for axis in axes]
+
+    def reorder(self, *loops: LoopRV) -> None:
+        """Put `loops` in this order, inside the spatial loops of one iteration."""
+        wanted = [*self.unit_spatial, *loops]
+        if len(wanted) > 1:
+            self.sch.reorder(*wanted)
+
+    def fuse(self, axes: Sequence[Axis]) -> LoopRV:
+        return self.sch.fuse(*self.handles(axes)) if len(axes) > 1 else self[axes[0]]
+
+    def is_partial(self, axis: Axis) -> bool:
+        """Whether other loops walk the same axis of the block."""
+        return any(
+            uses(value, axis.var) and not value.same_as(axis.var) and len(self._loops_in(value)) > 1
+            for value in self.stage.realize.iter_values
+        )
+
+    def _loops_in(self, value: tirx.Expr) -> set[tirx.Var]:
+        return {var for var in find(value, tirx.Var) if var in self._handles}
+
+    def tasks(self, loops: list[LoopRV]) -> Tasks:
+        count = static(product([*self.stage.spatial, *self.stage.reduction]))
+        return Tasks(loops, None if count is None else count * steps(self.stage.body))
+
+    def with_periods_apart(self, longest: float) -> "Nest":
+        """Split each spatial axis that an index divides, such as a record's fields or a group."""
+        periods: dict[Axis, int] = {}
+        for division in find(self.stage.body, (tirx.FloorDiv, tirx.FloorMod)):
+            period = static(division.b) or 0
+            for axis in self.stage.spatial:
+                if (
+                    division.a.same_as(axis.var)
+                    and periods.get(axis, 1) < period <= longest
+                    and None in self.stage.strides(axis)
+                    and guess([axis]) > max(period, SHORT)
+                    and is_constant(simplify(axis.extent % period), 0)
+                ):
+                    periods[axis] = period
+        for axis, period in periods.items():
+            self.sch.split(self[axis], [None, period])
+        return Nest(self.sch, self.block) if periods else self
+
+
+_NOTHING = s_tir.SBlock([], [], [], "nothing", tirx.Evaluate(0))
+
+
+def vectorize(sch: s_tir.Schedule, loop: LoopRV) -> None:
+    """TVM refuses a loop whose independence it cannot prove, though `as_stage` has shown it."""
+    try:
+        sch.vectorize(loop)
+    except s_tir.ScheduleError:
+        sch.annotate(loop, LANES, 1)
+
+
+def use_threads(sch: s_tir.Schedule, tasks: Tasks) -> None:
+    loops = tasks.loops
+    if not loops or (tasks.work is not None and not threads_pay(tasks.work, 1)):
+        return
+    if all(is_constant(sch.get(loop).extent, 1) for loop in loops):
+        return
+    loop = sch.fuse(*loops) if len(loops) > 1 else loops[0]
+    if tasks.work is not None:
+        with contextlib.suppress(s_tir.ScheduleError):  # as in `vectorize`
+            sch.parallel(loop)
+            return
+    sch.annotate(loop, THREADS, 1)

@@ -1,0 +1,137 @@
+"""Vectors in variables, and taking one apart for what must be done a lane at a time."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tvm
+import tvm_ffi
+from tvm import tirx
+from tvm.script.ir_builder import tirx as T
+
+from ...._tirkit import Index, dtype_of, lanes_of, load, loop, put, sequence, splat, when
+from ._storage import working_dtype
+
+
+def vector_type(dtype: str, width: int) -> str:
+    return dtype if width == 1 else f"{dtype}x{width}"
+
+
+def element_type(value: tirx.Expr) -> str:
+    return dtype_of(value).partition("x")[0]
+
+
+def widened(value: tirx.Expr, width: int) -> tirx.Expr:
+    return value if lanes_of(value) == width else splat(value, width)
+
+
+def converted(value: tirx.Expr, dtype: str) -> tirx.Expr:
+    """A scalar or a vector in another element type."""
+    if element_type(value) == dtype:
+        return value
+    wanted = vector_type(dtype, lanes_of(value))
+    return value.astype(dtype) if wanted == dtype else tirx.Cast(wanted, value)
+
+
+class Cell:
+    """A scalar or a vector on the stack, which LLVM keeps in registers.
+
+    TVM's analyzer cannot see through one, so it does not expand long chains of them. It is in
+    global scope, as plain `tvm.compile` takes a local buffer from its heap. One that `is_indexed`
+    by a variable cannot be a register anyway.
+    """
+
+    def __init__(self, dtype: str, width: int, is_indexed: bool = False) -> None:
+        self._dtype, self.width = dtype, width
+        stored, scope = "int8" if dtype == "bool" else dtype, "local" if is_indexed else "global"
+        self._buffer = T.alloc_buffer((width,), stored, scope=scope)
+
+    @staticmethod
+    def of(value: tirx.Expr, is_indexed: bool = False) -> "Cell":
+        cell = Cell(element_type(value), lanes_of(value), is_indexed)
+        cell.set(value)
+        return cell
+
+    def get(self, lane: Index | None = None) -> tirx.Expr:
+        whole = load(self._buffer, 0, self.width) if lane is None else load(self._buffer, lane)
+        return converted(whole, self._dtype)
+
+    def set(self, value: tirx.Expr, lane: Index = 0) -> None:
+        put(self._buffer, lane, converted(value, str(self._buffer.dtype)))
+
+
+def with_cells_apart(stmt: tirx.Stmt) -> tirx.Stmt:
+    """`stmt` with each cell alive to the end of its thread's work.
+
+    TVM would give a dead cell's memory to the next, whatever their types. LLVM then leaves
+    accumulators in memory, which halves the speed of a product.
+    """
+
+    def hoisted(body: tirx.Stmt) -> tirx.Stmt:
+        cells: list[tirx.AllocBuffer] = []
+
+        def visit(node: tirx.Stmt, mutator: Any) -> tirx.Stmt:
+            if isinstance(node, tirx.AllocBuffer):
+                cells.extend([node] if node.buffer.scope() == "global" else [])
+                return tirx.Evaluate(0) if node.buffer.scope() == "global" else node
+            if node.kind != tirx.ForKind.PARALLEL:
+                return mutator.default_mutate(node)
+            return tirx.For(node.loop_var, node.min, node.extent, node.kind, hoisted(node.body))
+
+        body = tvm_ffi.structural_mutate(body, ((tirx.AllocBuffer, tirx.For), visit))
+        # Lowering drops this call, but only after it has shared out the memory.
+        last_use = tirx.call_pure_extern("int32", "unused", *(load(c.buffer, 0) for c in cells))
+        return sequence([*cells, body, tirx.Evaluate(last_use)]) if cells else body
+
+    return hoisted(stmt)
+
+
+def kept(value: tirx.Expr) -> tirx.Expr:
+    """`value`, computed once."""
+    scalar = value.value if isinstance(value, tirx.Broadcast) else value
+    return value if isinstance(scalar, tirx.IntImm | tirx.FloatImm) else Cell.of(value).get()
+
+
+def each_lane(
+    operands: Sequence[tirx.Expr],
+    width: int,
+    mask: tirx.Expr | None,
+    step: Callable[[tirx.Expr, list[tirx.Expr]], None],
+) -> None:
+    """A loop that calls `step` with each lane of `mask`, and the operands' values in that lane."""
+    cells = [
+        Cell.of(x, True) if tvm.ir.is_prim_expr(x) and lanes_of(x) > 1 else None for x in operands
+    ]
+    active = None if mask is None else Cell.of(mask, True)
+    with loop(width) as lane, when(tirx.const(True) if active is None else active.get(lane)):
+        step(lane, [c.get(lane) if c else x for c, x in zip(cells, operands, strict=True)])
+
+
+def from_narrow(value: tirx.Expr) -> tirx.Expr:
+    """A 16-bit float as float32, and anything else as it is."""
+    return converted(value, working_dtype(element_type(value)))
+
+
+def to_narrow(value: tirx.Expr, dtype: str) -> tirx.Expr:
+    """`value` in `dtype`. TVM cannot convert every vector to bfloat16, and may lose a NaN."""
+    if dtype != "bfloat16":
+        return converted(value, dtype)
+    bits = converted(_bfloat16_bits(value), "uint16")
+    return tirx.reinterpret(vector_type(dtype, lanes_of(value)), bits)
+
+
+def rounded(value: tirx.Expr, dtype: str) -> tirx.Expr:
+    """A float32 rounded to the nearest value of a 16-bit float type."""
+    if dtype != "bfloat16":
+        return from_narrow(converted(value, dtype))
+    return tirx.reinterpret(dtype_of(value), _bfloat16_bits(value) << _word(16, lanes_of(value)))
+
+
+def _bfloat16_bits(value: tirx.Expr) -> tirx.Expr:
+    width, value = lanes_of(value), kept(converted(value, "float32"))
+    bits, sixteen = tirx.reinterpret(vector_type("uint32", width), value), _word(16, width)
+    nearest_even = bits + (bits >> sixteen & _word(1, width)) + _word(0x7FFF, width)
+    return tirx.Select(tirx.isnan(value), bits | _word(1 << 22, width), nearest_even) >> sixteen
+
+
+def _word(value: int, width: int) -> tirx.Expr:
+    return splat(tirx.const(value, "uint32"), width)

@@ -1,0 +1,202 @@
+"""The code of the loops around tiles."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Iterable
+from typing import Any
+
+from tvm import tirx
+from tvm.script.ir_builder import tirx as T
+
+from ...._tirkit import Poly, int64, is_constant, load, loop, scratch, when
+from ._cost import either, steps, threads_pay
+from ._lanes import kept
+from ._marks import PARTIAL, THREADS, TRANSPOSE
+from ._tiles import State, TileWriter
+from ._transpose import stage_transposed, tile_side
+from ._tree import Kind, Leaf, Loop, Node, at_start, step_of
+from ._values import Context, Values
+
+_MAX_SIDE = 16  # of a square that is transposed in registers
+
+
+class LoopWriter:
+    """Writes a tree through TVM's IR builder."""
+
+    def __init__(self, context: Context) -> None:
+        self._context, self._algebra = context, context.algebra
+
+    def write(self, node: Node, state: State) -> None:
+        fixed = node.bounds
+        if isinstance(node, Loop):
+            fixed = at_start(self._algebra, fixed, node.symbol)
+            fixed = fixed if node.in_tile else fixed & node.bounds
+        tests = self._open(fixed, state)
+        condition = tirx.all(*(self._value(g, state) < 0 for g in tests)) if tests else None
+        with contextlib.nullcontext() if condition is None else when(condition):
+            self._with_accumulators(node, state.knowing(fixed))
+
+    def _value(self, poly: Poly, state: State) -> tirx.Expr:
+        return Values(self._context, state.positions).first(poly)
+
+    def _open(self, guards: Iterable[Poly], state: State) -> list[Poly]:
+        """The guards that may fail, in a fixed order."""
+
+        def always_holds(guard: Poly) -> bool:
+            constant = guard.terms.get((), 0)
+            return self._algebra.largest(guard - constant) + constant < 0
+
+        left = [guard for guard in guards if guard not in state.known and not always_holds(guard)]
+        return sorted(left, key=lambda guard: sorted(guard.terms.items()))
+
+    def _tile(self, node: Node) -> TileWriter:
+        loops = [own for own in node.chain if own.in_tile] if isinstance(node, Loop) else []
+        return TileWriter(self._context, loops, node.leaves[0])
+
+    def _with_accumulators(self, node: Node, state: State) -> None:
+        summed = self._summed(node)
+        if not summed or (state.accumulators is not None and not _is_partial(node)):
+            self._write(node, state)
+            return
+        tile = self._tile(node)
+        inner = tile.start_reduction(state, summed)
+        self._write(node, inner)
+        tile.end_reduction(state, inner.accumulators or {}, summed)
+
+    def _summed(self, node: Node) -> list[Loop]:
+        """The loops that `node` sums over, if one tile holds all of its results."""
+        [leaf, *others] = node.leaves
+        if isinstance(node, Leaf) or others or leaf.fold is None or leaf.conditions:
+            return []
+        if any(not own.in_tile and own.symbol in leaf.written for own in node.chain):
+            return []
+        return [own for own in node.chain if own.symbol not in leaf.written]
+
+    def _write(self, node: Node, state: State) -> None:
+        if isinstance(node, Leaf) or node.in_tile:
+            self._tile(node).write(state)
+        elif node.kind is Kind.PARALLEL:
+            self._threaded(node, state)
+        else:
+            self._serial(node, state)
+
+    def _body(self, node: Loop, state: State) -> None:
+        for place in self._context.storage.made_in(node):
+            place.buffer = scratch(place.count, place.dtype, "local")
+        for inner in node.body:
+            self.write(inner, state)
+
+    def _threaded(self, node: Loop, state: State) -> None:
+        def write(frame: Any) -> None:
+            with frame(int64(0), self._value(node.extent, state)) as i:
+                self._body(node, state.at(node.symbol, i))
+
+        work = self._work(node)
+        is_known = self._algebra.variables(work).isdisjoint(_symbols(node))
+        # A second copy of a product would double the time to compile, to save microseconds.
+        if THREADS not in node.marks or not is_known or _has_register_tile(node):
+            write(T.parallel)
+            return
+        pays = tirx.all(
+            self._value(node.extent, state) > 1, threads_pay(self._value(work, state), 1)
+        )
+        either(pays, write)
+
+    def _work(self, node: Node) -> Poly:
+        if isinstance(node, Leaf):
+            return Poly.of(steps(node.stores))
+        return node.extent * sum(map(self._work, node.body), Poly())
+
+    def _iterations(self, node: Loop, guards: Iterable[Poly], most: Any, state: State) -> Any:
+        """How many of the first `most` iterations meet all of `guards`."""
+        for guard in guards:
+            step = step_of(self._algebra, guard, node.symbol) or 0
+            room = -self._value(guard - Poly.symbol(node.symbol) * step, state)
+            # A negative number is rounded the wrong way, but then means no iteration either way.
+            allowed = (
+                tirx.truncdiv(room + (step - 1), step)
+                if step
+                else tirx.Select(room > 0, most, int64(0))
+            )
+            most = tirx.min(most, tirx.max(allowed, 0))
+        return kept(most)
+
+    def _serial(self, node: Loop, state: State) -> None:
+        limits = [
+            g for g in self._open(node.bounds, state) if step_of(self._algebra, g, node.symbol)
+        ]
+        count = self._value(node.extent, state)
+        count = self._iterations(node, limits, count, state) if limits else count
+        state = state.knowing(g for g in node.bounds if g in limits or not self._open([g], state))
+        [first, *others] = node.body
+        if not others and isinstance(first, Loop) and first.in_tile:
+            self._innermost(node, count, bool(limits), state)
+            return
+        with loop(count) as i:
+            self._body(node, state.at(node.symbol, i))
+
+    def _innermost(self, node: Loop, count: tirx.Expr, is_cut: bool, state: State) -> None:
+        """A loop over whole tiles, which need no test, and then one over the rest."""
+        tile, squares = self._tile(node), {}
+        guards = self._open(tile.pending(state), state)
+        state = state.knowing(set(tile.leaf.guards) - set(guards))
+        if TRANSPOSE in node.marks and self._can_transpose(node, tile, guards, state):
+            lane = node.chain[-1].symbol
+            room = [-self._value(guard - Poly.symbol(lane), state) for guard in guards]
+            columns = kept(functools.reduce(tirx.min, room)) if room else None
+            rows = count if is_cut else None
+            squares = stage_transposed(self._context, state.positions, node, rows, columns)
+
+        def at(i: tirx.Expr, state: State) -> State:
+            if not squares:
+                return state.at(node.symbol, i)
+            side = tile_side(node)
+            staged = {source: load(square, i * side, side) for source, square in squares.items()}
+            return dataclasses.replace(state.at(node.symbol, i), staged=staged, staged_width=side)
+
+        greatest = [tile.at_last(guard) for guard in guards]
+        linear = [
+            g
+            for g in greatest
+            if g is not None and step_of(self._algebra, g, node.symbol) is not None
+        ]
+        whole = (
+            self._iterations(node, linear, count, state) if len(linear) == len(guards) else int64(0)
+        )
+        if not guards or not is_constant(whole, 0):
+            with loop(whole if guards else count) as i:
+                tile.write(at(i, state.knowing(guards)))
+        if guards:
+            with loop(count - whole) as i:
+                tile.write(at(i + whole, state), tests_fullness=False)
+
+    def _can_transpose(
+        self, node: Loop, tile: TileWriter, guards: list[Poly], state: State
+    ) -> bool:
+        if tile.vector is None or len(tile.loops) > 1 or state.accumulators is not None:
+            return False
+        lane, variables = tile.vector.symbol, self._algebra.variables
+        return (
+            0 < node.count <= _MAX_SIDE
+            and tile.vector.count <= _MAX_SIDE
+            and tile.leaf.fold is None
+            and all(lane in variables(g) and node.symbol not in variables(g) for g in guards)
+        )
+
+
+def _symbols(node: Node) -> set[int]:
+    return set() if isinstance(node, Leaf) else {node.symbol}.union(*map(_symbols, node.body))
+
+
+def _is_partial(node: Node) -> bool:
+    return isinstance(node, Loop) and PARTIAL in node.marks
+
+
+def _has_register_tile(node: Node) -> bool:
+    if isinstance(node, Leaf):
+        return False
+    is_tile = node.kind is Kind.UNROLLED and node.leaves[0].fold is not None
+    return is_tile or any(map(_has_register_tile, node.body))

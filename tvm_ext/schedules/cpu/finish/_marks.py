@@ -1,0 +1,16 @@
+"""The annotations by which a schedule says what no primitive can."""
+
+# On a block: `finish` takes the loop nest that it stands in.
+FINISH = "tvm_ext.finish"
+
+# The rest are on loops.
+# Its iterations run as vector lanes. In a reduction, each lane has a partial result of its own.
+LANES = "tvm_ext.lanes"
+# Its iterations may run on different threads. The kernel decides that from its sizes.
+THREADS = "tvm_ext.threads"
+# Its terms are summed from zero and then added as one, which keeps a long sum accurate.
+PARTIAL = "tvm_ext.partial_sum"
+# What is contiguous along it, and not along the vector inside it, is transposed in registers.
+TRANSPOSE = "tvm_ext.transpose"
+
+LOOP_MARKS = frozenset({LANES, THREADS, PARTIAL, TRANSPOSE})

@@ -1,0 +1,85 @@
+"""Loading a square of elements along its rows, to be used along its columns."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import tvm
+from tvm import tirx
+from tvm.script.ir_builder import tirx as T
+
+from ...._tirkit import Buffer, dtype_of, find, int64, is_constant, next_power_of_two, put, scratch
+from ._lanes import Cell
+from ._storage import working_dtype
+from ._tree import Loop
+from ._values import Context, Piece, Values
+
+
+def stage_transposed(
+    context: Context,
+    positions: Mapping[int, tirx.Expr],
+    outer: Loop,
+    rows: tirx.Expr | None,
+    columns: tirx.Expr | None,
+) -> dict[tvm.ir.TensorLoad, Buffer]:
+    """For each load that is contiguous along `outer`, a buffer with a vector for each iteration.
+
+    `outer` holds one vector loop. `rows` of its iterations run, and `columns` of the lanes; None
+    means all.
+    """
+    algebra, storage, _ = context
+    inner, [leaf] = outer.chain[-1], outer.leaves
+    side = tile_side(outer)
+    choices = [c for c in find(leaf.stores, tvm.ir.Call) if c.op.name == "tirx.if_then_else"]
+    conditional = find(choices, tvm.ir.TensorLoad)
+    staged = {}
+    for source in leaf.loads:
+        offset = storage.offset(source.source, source.indices)
+        across, down = (algebra.stride(offset, own.symbol) for own in (outer, inner))
+        if across != 1 or not down or down == 1 or any(map(source.same_as, conditional)):
+            continue
+        lines = [Cell(working_dtype(dtype_of(source)), side) for _ in range(side)]
+
+        def read(is_whole: bool, source: Any = source, lines: Any = lines) -> None:
+            count = int64(outer.count) if is_whole or rows is None else rows
+            last = int64(inner.count - 1)
+            last = last if is_whole or columns is None else tirx.min(columns - 1, last)
+            piece = Piece(outer.symbol, side, None if is_constant(count, side) else count)
+            for number, line in enumerate(lines):
+                at = {**positions, outer.symbol: int64(0), inner.symbol: tirx.min(last, number)}
+                line.set(Values(context, at, piece).load(source))
+
+        pairs = (rows, outer.count), (columns, inner.count)
+        tests = [count >= most for count, most in pairs if count is not None]
+        if not tests:
+            read(True)
+        else:
+            with T.If(tirx.all(*tests)):
+                with T.Then():
+                    read(True)
+                with T.Else():
+                    read(False)
+        square = scratch(outer.count * side, working_dtype(dtype_of(source)), "local")
+        for number, vector in enumerate(_transposed([line.get() for line in lines])[: outer.count]):
+            put(square, number * side, vector)
+        staged[source] = square
+    return staged
+
+
+def tile_side(outer: Loop) -> int:
+    return next_power_of_two(max(outer.count, outer.chain[-1].count))
+
+
+def _transposed(vectors: list[tirx.Expr]) -> list[tirx.Expr]:
+    """Each round swaps one bit of a vector's number with that bit of a lane's."""
+    side = len(vectors)
+    for bit in (1 << shift for shift in range(side.bit_length() - 1)):
+        swapped = list(vectors)
+        for low in (number for number in range(side) if not number & bit):
+            pair = [vectors[low], vectors[low + bit]]
+            for own in (0, bit):
+                lanes = [(lane & ~bit | own) + (side if lane & bit else 0) for lane in range(side)]
+                swapped[low + own] = T.Bind(tirx.Shuffle(pair, lanes))
+        vectors = swapped
+    return vectors

@@ -1,0 +1,362 @@
+"""A leaf's expressions as code for one scalar or for one vector of lanes.
+
+Arithmetic on 16-bit floats is done in float32. It is rounded by an explicit cast, and when it is
+stored in an argument.
+"""
+
+from __future__ import annotations
+
+import copy
+import functools
+import math
+import operator
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import tvm
+import tvm_ffi
+from tvm import tirx
+from tvm.script.ir_builder import tirx as T
+from tvm.tirx.op import masked_load, masked_store
+
+from ...._tirkit import (
+    NARROW_FLOATS,
+    Algebra,
+    Machine,
+    Poly,
+    Quotient,
+    any_lane,
+    dtype_of,
+    find,
+    flat_index,
+    in_last_axis,
+    int64,
+    lanes_of,
+    next_power_of_two,
+    simplify,
+    splat,
+)
+from ...._vmath import Formula, formula_of
+from ..._folds import extremum
+from ._lanes import (
+    Cell,
+    converted,
+    each_lane,
+    element_type,
+    from_narrow,
+    kept,
+    rounded,
+    to_narrow,
+    vector_type,
+    widened,
+)
+from ._storage import Placement, Storage, working_dtype
+from ._tree import as_guard
+
+_COMPARISONS = (tirx.LT, tirx.LE, tirx.GT, tirx.GE, tirx.EQ, tirx.NE)
+_DIVISIONS = (tirx.Div, tirx.Mod, tirx.FloorDiv, tirx.FloorMod)
+_INTEGER_ARITHMETIC = (tirx.Add, tirx.Sub, tirx.Mul, tirx.Cast, tirx.Var, *_DIVISIONS)
+_VECTOR_CALLS = ("tirx.isnan", "tirx.nearbyint", "tirx.rsqrt")  # which TVM does not list as such
+_EXACT_CALLS = ("tirx.call_extern", "tirx.call_pure_extern", "tirx.nextafter", "tirx.reinterpret")
+_MAX_PICKED = 4  # the longest stride for which whole vectors are loaded, and shuffled
+_FAR = 2**24  # beyond any lane's share of a guard, and far from the end of int32
+
+
+class Context(NamedTuple):
+    algebra: Algebra
+    storage: Storage
+    machine: Machine
+
+
+class Piece(NamedTuple):
+    """The lanes of a vector loop that are being computed."""
+
+    symbol: int
+    width: int
+    valid: tirx.Expr | None = None  # how many of them exist, unless all do
+
+
+class Values:
+    """`positions` has each loop's variable. That of a vector loop is at its first lane."""
+
+    def __init__(
+        self,
+        context: Context,
+        positions: Mapping[int, tirx.Expr],
+        piece: Piece | None = None,
+        staged: Mapping[tvm.ir.TensorLoad, tirx.Expr] | None = None,
+    ) -> None:
+        self._algebra, self._storage, self._machine = context
+        self._positions, self._staged = positions, staged or {}
+        self._lane, self.width = (piece.symbol, piece.width) if piece else (None, 1)
+        self._known: dict[Hashable, tirx.Expr] = {}
+        self._condition: tirx.Expr | None = None  # the lanes that take the current branch
+        self._valid = None if piece is None else piece.valid
+        self.tail = None  # the lanes that exist
+        if piece is not None and piece.valid is not None:
+            self.tail = self._is_negative(-piece.valid, 1)
+
+    def _branch(self, condition: tirx.Expr | None = None) -> Values:
+        inner = copy.copy(self)
+        inner._known, inner._condition = dict(self._known), _both(self._condition, condition)
+        return inner
+
+    def _is_negative(self, first: tirx.Expr, step: int, width: int | None = None) -> tirx.Expr:
+        """The mask of `first + step * lane < 0`, in int32, which takes half the registers."""
+        near = tirx.max(tirx.min(first, _FAR), -_FAR).astype("int32")
+        steps = tirx.Ramp(tirx.const(0, "int32"), tirx.const(step, "int32"), width or self.width)
+        return _compare(tirx.LT, steps, -near)
+
+    def _moves(self, poly: Poly) -> bool:
+        return self._lane in self._algebra.variables(poly)
+
+    def _stride(self, poly: Poly) -> Poly | None:
+        return Poly() if self._lane is None else self._algebra.stride(poly, self._lane)
+
+    def first(self, poly: Poly) -> tirx.Expr:
+        """The int64 value, at the first lane, of a polynomial that has a stride."""
+        return self._sum(poly, lambda s: self._positions[s] if s == self._lane else self._atom(s))
+
+    def index(self, poly: Poly, dtype: str = "int64") -> tirx.Expr:
+        stride = self._stride(poly)
+        if stride is None:
+            return converted(self._sum(poly, self._atom), dtype)
+        first = converted(self.first(poly), dtype)
+        if not stride:
+            return first
+        # TVM would build a `Ramp` lane by lane, and would make one of a sum that it can see.
+        steps = tirx.Ramp(tirx.const(0, dtype), converted(self.first(stride), dtype), self.width)
+        return kept(steps) + splat(first, self.width)
+
+    def _sum(self, poly: Poly, atom: Callable[[int], tirx.Expr]) -> tirx.Expr:
+        total = int64(0)
+        for term, coefficient in sorted(poly.terms.items()):
+            product = int64(coefficient)
+            for symbol in term:
+                product = _apply(operator.mul, atom(symbol), product)
+            total = _apply(operator.add, total, product)
+        return total
+
+    def _atom(self, symbol: int) -> tirx.Expr:
+        atom = self._algebra.atoms[symbol]
+        if symbol == self._lane:
+            return self.index(Poly.symbol(symbol))
+        if isinstance(atom, tirx.Var):
+            return self._positions[symbol] if symbol in self._positions else int64(atom)
+        if symbol not in self._known:
+            if isinstance(atom, Quotient):
+                is_natural = all(map(self._algebra.is_natural, atom))
+                dividend, divisor = kept(self.index(atom.dividend)), self.index(atom.divisor)
+                divide = tirx.truncdiv if is_natural else tirx.floordiv
+                value = _apply(divide, dividend, self._safe(kept(divisor)))
+            else:
+                value = converted(self._computed(atom), "int64")
+            self._known[symbol] = kept(value)
+        return self._known[symbol]
+
+    def _safe(self, divisor: tirx.Expr) -> tirx.Expr:
+        """1 in place of a 0, as a lane that is masked off may hold one."""
+        if (self.tail is None and self._condition is None) or isinstance(divisor, tirx.IntImm):
+            return divisor
+        zero, one = (splat(tirx.const(n, element_type(divisor)), lanes_of(divisor)) for n in (0, 1))
+        return tirx.Select(_compare(tirx.EQ, divisor, zero), one, divisor)
+
+    def vector(self, expr: tirx.Expr) -> tirx.Expr:
+        return widened(self.value(expr), self.width)
+
+    def value(self, expr: tirx.Expr) -> tirx.Expr:
+        """A scalar if `expr` is the same in every lane, and otherwise a vector."""
+        if isinstance(expr, _INTEGER_ARITHMETIC) and dtype_of(expr) in ("int32", "int64"):
+            poly = self._algebra.of(expr)
+            if self._algebra.is_plain(poly):
+                return self.index(poly, dtype_of(expr))
+        return self._computed(expr)
+
+    def _computed(self, expr: tirx.Expr) -> tirx.Expr:
+        if isinstance(expr, tirx.FloatImm) and dtype_of(expr) in NARROW_FLOATS:
+            with np.errstate(over="ignore"):
+                return tirx.const(float(np.array(expr.value).astype(dtype_of(expr))), "float32")
+        if isinstance(expr, tirx.Var):
+            return from_narrow(expr) if tvm.ir.is_prim_expr(expr) else expr
+        if isinstance(expr, tirx.IntImm | tirx.FloatImm | tvm.ir.StringImm):
+            return expr
+        if isinstance(expr, tvm.ir.TensorLoad):
+            return self._staged[expr] if expr in self._staged else self.load(expr)
+        if isinstance(expr, tirx.Cast):
+            return self._cast(self.value(expr.value), dtype_of(expr))
+        if isinstance(expr, tvm.ir.Call):
+            key = tvm_ffi.StructuralKey(expr)
+            if key not in self._known:
+                self._known[key] = self._call(expr)
+            return self._known[key]
+        if isinstance(expr, tirx.Select):
+            condition, sides = self.value(expr.condition), (expr.false_value, expr.true_value)
+            if isinstance(condition, tirx.IntImm):
+                return self.value(sides[condition.value])
+            return _apply(tirx.Select, condition, *map(self.value, sides[::-1]))
+        if isinstance(expr, tirx.Not | tirx.BitwiseNot):
+            return type(expr)(self.value(expr.a))
+        return self._binary(expr)
+
+    def _binary(self, expr: tirx.Expr) -> tirx.Expr:
+        guard = as_guard(self._algebra, expr)
+        stride = None if guard is None else self._stride(guard)
+        if guard is not None and stride and abs(stride.constant or _FAR) * self.width < _FAR:
+            return self._is_negative(self.first(guard), stride.constant or 0)
+        a, b, kind = self.value(expr.a), self.value(expr.b), type(expr)
+        if element_type(a) == "bool" and kind not in (tirx.And, tirx.Or):  # TVM has no such code
+            a, b = converted(a, "uint8"), converted(b, "uint8")
+            return converted((_compare if kind in _COMPARISONS else _apply)(kind, a, b), "bool")
+        if kind in _COMPARISONS and "int" in element_type(a):
+            return _compare(kind, a, b)
+        if kind in (tirx.Min, tirx.Max) and "float" in element_type(a):
+            return _apply(functools.partial(extremum, kind), kept(a), kept(b))
+        if kind is tirx.NE and "float" in element_type(a):  # TVM's is false for NaN
+            return tirx.Not(kept(_apply(tirx.EQ, a, b)))
+        if kind in _DIVISIONS and "int" in element_type(a):
+            b = self._safe(kept(b))
+        return _apply(kind, a, b)
+
+    def _cast(self, value: tirx.Expr, dtype: str) -> tirx.Expr:
+        if dtype == "bool" and "float" in element_type(value):  # TVM's is false for NaN
+            zero = tirx.const(0, element_type(value))
+            return tirx.Not(kept(_apply(tirx.EQ, value, zero)))
+        if dtype not in NARROW_FLOATS:
+            return converted(value, dtype)
+        return rounded(converted(value, "float32"), dtype)
+
+    def _call(self, call: tvm.ir.Call) -> tirx.Expr:
+        name = getattr(call.op, "name", "")
+        if name == "tirx.if_then_else":
+            return self._choice(*call.args)
+        if name == "tirx.likely":
+            return self.value(call.args[0])
+        arguments, dtype = [self.value(x) for x in call.args], dtype_of(call)
+        numbers = [x for x in arguments if tvm.ir.is_prim_expr(x)]
+        width = max(map(lanes_of, numbers), default=1)
+        if (formula := formula_of(call)) is not None and "float" in dtype:
+            arguments = [kept(widened(x, width)) for x in arguments]
+            return kept(formula(Formula(arguments[0], kept), *arguments))
+        if name in _EXACT_CALLS:
+            pairs = zip(arguments, call.args, strict=True)
+            arguments = [
+                to_narrow(x, dtype_of(y)) if tvm.ir.is_prim_expr(y) else x for x, y in pairs
+            ]
+        else:
+            dtype = working_dtype(dtype)
+
+        def made(arguments: Sequence[tirx.Expr], width: int) -> tirx.Expr:
+            return from_narrow(tirx.call_intrin(vector_type(dtype, width), name, *arguments))
+
+        if width == 1:
+            return made(arguments, 1)
+        if name in (*_VECTOR_CALLS, "tirx.reinterpret") or call.op.get_attr("TVectorizable"):
+            return made([widened(x, width) for x in arguments], width)
+        result = Cell.of(splat(tirx.const(0, working_dtype(dtype)), width), is_indexed=True)
+        mask = _both(self.tail, self._condition)
+        each_lane(arguments, width, mask, lambda lane, own: result.set(made(own, 1), lane))
+        return result.get()
+
+    def _choice(self, condition: tirx.Expr, yes: tirx.Expr, no: tirx.Expr) -> tirx.Expr:
+        """Only the branch that is taken may load, as the other may be out of bounds."""
+        condition = self.value(condition)
+        if isinstance(condition, tirx.IntImm):
+            return self.value(yes if condition.value else no)
+        if lanes_of(condition) > 1:
+            sides = (condition, yes), (tirx.Not(condition), no)
+            return _apply(tirx.Select, condition, *(self._branch(c).value(x) for c, x in sides))
+        moves = any(self._moves(self._algebra.of(var)) for var in find([yes, no], tirx.Var))
+        result = Cell(working_dtype(dtype_of(yes)), self.width if moves else 1)
+        with T.If(condition):
+            with T.Then():
+                result.set(widened(self._branch().value(yes), result.width))
+            with T.Else():
+                result.set(widened(self._branch().value(no), result.width))
+        return result.get()
+
+    def _address(self, offset: Poly) -> tirx.Expr:
+        """TVM's analysis of regions fails on most vectors of indices, so it must not see them."""
+        stride = self._stride(offset)
+        if stride is None or stride.constant is None:
+            return kept(self.index(offset))
+        first = self.first(offset)
+        return tirx.Ramp(first, int64(stride.constant), self.width) if stride else first
+
+    def _can_mask(self, dtype: str) -> bool:
+        narrowest = self._machine.masked_bits or math.inf
+        return dtype not in ("bool", "bfloat16") and tvm.DataType(dtype).bits >= narrowest
+
+    def _strided(self, place: Placement, first: tirx.Expr, stride: int) -> tirx.Expr:
+        """Load all that the lanes span, and pick them out."""
+        span = self.width * next_power_of_two(stride)
+        valid = int64(self.width) if self._valid is None else tirx.min(self._valid, self.width)
+        mask = self._is_negative((1 - valid) * stride - 1, 1, span)
+        indices = flat_index(place.buffer, first, span)
+        whole = masked_load(vector_type(place.dtype, span), place.buffer, *indices, mask)
+        return from_narrow(tirx.Shuffle([whole], list(range(0, self.width * stride, stride))))
+
+    def load(self, source: tvm.ir.TensorLoad) -> tirx.Expr:
+        place = self._storage[source.source]
+        offset = self._storage.offset(source.source, source.indices)
+        at, zero = self._address(offset), tirx.const(0, working_dtype(place.dtype))
+
+        def read(at: tirx.Expr) -> tirx.Expr:
+            return from_narrow(tirx.BufferLoad(place.buffer, in_last_axis(place.buffer, at)))
+
+        if lanes_of(at) == 1:
+            if self._condition is None:
+                return read(at)
+            return tirx.if_then_else(any_lane(_both(self.tail, self._condition)), read(at), zero)
+        step = (self._stride(offset) or Poly()).constant or 0
+        if 1 < step <= _MAX_PICKED and self._condition is None and self._can_mask(place.dtype):
+            return self._strided(place, self.first(offset), step)
+        has_slack = place.slack and self._stride(offset) == 1
+        mask = _both(None if has_slack and self._condition is None else self.tail, self._condition)
+        if mask is None:
+            return read(at)
+        if self._can_mask(place.dtype) and self._stride(offset) == 1:
+            kind, indices = vector_type(place.dtype, self.width), in_last_axis(place.buffer, at)
+            return from_narrow(masked_load(kind, place.buffer, *indices, mask))
+        result = Cell.of(splat(zero, self.width), is_indexed=True)
+        each_lane([at], self.width, mask, lambda lane, own: result.set(read(*own), lane))
+        return result.get()
+
+    def store(self, target: tirx.BufferStore, value: tirx.Expr, whole: bool = False) -> None:
+        """With `whole`, the piece has no lanes beyond its loop's extent."""
+        place = self._storage[target.buffer]
+        offset = self._storage.offset(target.buffer, target.indices)
+        at = self._address(offset)
+
+        def write(at: tirx.Expr, value: tirx.Expr) -> None:
+            narrow = to_narrow(value, place.dtype)
+            T.buffer_store(place.buffer, narrow, in_last_axis(place.buffer, at))
+
+        value = widened(value, lanes_of(at))
+        if self.tail is None or (whole and place.padded and self._stride(offset) == 1):
+            write(at, value)
+        elif self._can_mask(place.dtype) and self._stride(offset) == 1:
+            indices = in_last_axis(place.buffer, at)
+            T.evaluate(
+                masked_store(place.buffer, to_narrow(value, place.dtype), *indices, self.tail)
+            )
+        else:
+            each_lane([at, value], self.width, self.tail, lambda _, own: write(*own))
+
+
+def _apply(function: Callable[..., tirx.Expr], *operands: tirx.Expr) -> tirx.Expr:
+    width = max(map(lanes_of, operands))
+    return function(*(widened(x, width) for x in operands))
+
+
+def _compare(kind: type, a: tirx.Expr, b: tirx.Expr) -> tirx.Expr:
+    """Of integers. TVM fails on a comparison of vectors that it can prove, so it gets cells."""
+    width = max(lanes_of(a), lanes_of(b))
+    if width > 1:
+        return kind(*(Cell.of(widened(x, width)).get() for x in (a, b)))
+    is_known = isinstance(a, tirx.IntImm) and isinstance(b, tirx.IntImm)
+    return simplify(kind(a, b)) if is_known else kind(a, b)
+
+
+def _both(a: tirx.Expr | None, b: tirx.Expr | None) -> Any:
+    return b if a is None else a if b is None else tirx.And(a, b)
