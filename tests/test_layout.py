@@ -11,6 +11,7 @@ ORDER = [
     "errors",
     "_tvm",
     "_log",
+    "_refusals",
     "_process",
     "_lock",
     "_threads",
@@ -25,7 +26,10 @@ ORDER += ["paddle.ir", "paddle.formats", "paddle.convert", "paddle", "frontends"
 ORDER += ["tuning", "testing", "bench", "_register", "cli", "__main__"]
 PACKAGE = ROOT / "tvm_ext"
 # They only pass on names, and so may import from anywhere.
-RE_EXPORTS = {PACKAGE / "__init__.py", PACKAGE / "paddle" / "model.py"}
+RE_EXPORTS = {
+    PACKAGE / "__init__.py",
+    *(PACKAGE / "paddle" / f for f in ("__init__.py", "model.py")),
+}
 
 
 def layer(module):

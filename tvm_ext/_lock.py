@@ -8,11 +8,12 @@ import os
 import threading
 
 COMPILING = threading.RLock()
+# Held while a user's function of tensors runs, as TE keeps its current tag for all threads too.
+TRACING = threading.RLock()
 
 if hasattr(os, "register_at_fork"):
     # A child of the middle of a compile would find this lock held for ever, and LLVM's too.
-    os.register_at_fork(
-        before=COMPILING.acquire,
-        after_in_parent=COMPILING.release,
-        after_in_child=COMPILING.release,
-    )
+    for _lock in (TRACING, COMPILING):  # the last is taken first
+        os.register_at_fork(
+            before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+        )

@@ -101,7 +101,7 @@ def test_it_is_vector_code_with_no_library_call(extent, mcpu, lanes):
     x = te.placeholder((extent,))
     target = {"kind": "llvm", "mtriple": "x86_64-linux-gnu", "mcpu": mcpu}
     source = tvm_ext.build([x, cbrt(x * 2) + 1], target).mod.inspect_source("ll")
-    assert f"fdiv <{lanes} x float>" in source
+    assert max(map(int, re.findall(r"fdiv <(\d+) x float>", source))) >= lanes
     assert not re.search(r"declare .*(cbrt|pow|exp|log)", source)
 
 

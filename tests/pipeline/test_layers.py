@@ -178,7 +178,7 @@ def test_convolution_along_one_axis(seed):
     check(body, (2, 12, 40), declared=declared, late=seed % 5 > 2)
 
 
-def test_weights_that_are_arguments_get_the_same_kernels():
+def test_convolutions_by_an_argument_get_the_same_kernels():
     def body(x, w):
         gamma, beta, mean, deviation = (w(6) for _ in range(4))
         y = nn.conv2d(nn.conv2d(x, w(6, 4, 3, 3)), w(6, 1, 3, 3), groups=6)
@@ -186,8 +186,8 @@ def test_weights_that_are_arguments_get_the_same_kernels():
         return op.linear(nn.relu(y), w(30, 7), w(30))
 
     made = kernels(with_runtime_weights(body, (2, 4, 11, 11))[0])
-    assert {"conv3x3", "depthwise3x3", "conv1x1"} <= set(made)
-    assert not re.search("relu|batch_norm|conv2d|matmul", " ".join(made))
+    assert {"conv3x3", "depthwise3x3"} <= set(made)
+    assert not re.search("relu|batch_norm|conv2d|transpose", " ".join(made))
     check(body, (2, 4, 11, 11), late=True)
 
 

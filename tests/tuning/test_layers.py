@@ -111,10 +111,9 @@ def test_stored_records_keep_their_meaning():
         '["convolution", [[1, 21, 23, 24], [1, 21, 23, 43]], '
         '[[3, 3], [1, 1], [1, 1], [1, 1], [1, 1]], 1, false, ["maximum"]]'
     )
-    assert [
-        list(space) for space in search_spaces(layer) + search_spaces(layer_of(network("pool")))
-    ] == [
-        ["tile_code", "pass_kib", "prefetches"],
-        ["winograd", "tile_code", "batch_patches"],
-        ["run_length"],
-    ]
+    spaces = search_spaces(layer) + search_spaces(layer_of(network("pool")))
+    assert {tuple(space) for space in spaces} == {
+        ("tile_code", "pass_kib", "prefetches"),
+        ("winograd", "tile_code", "batch_patches"),
+        ("run_length",),
+    }

@@ -43,17 +43,18 @@ def test_the_winner_has_no_intermediate_buffer_in_a_new_process(tmp_path, clock)
         import sys
         sys.modules.update(dict.fromkeys(["xgboost", "cloudpickle", "filelock", "matplotlib"]))
         import tvm_ext
-        import tvm
+        import tvm, tvm_ffi
         heavy = ("tvm.s_tir.tensor_intrin", "tvm_ext.tuning")
         func = tvm.ir.load_json({tvm.ir.save_json(matmul_relu())!r})
         tuned = tvm_ext.schedule(func, database={str(tmp_path)!r})
         assert not [name for name in sys.modules if name.startswith(heavy)]
         from tests.tuning.programs import check_matmul_relu
         check_matmul_relu(tuned)
-        for form in (tvm_ext.schedule(func), tuned):
+        for form in (func, tuned):
             print("B" in [buffer.name for buffer in form.body.block.alloc_buffers])
+        print(tvm_ffi.structural_equal(tuned, tvm_ext.schedule(func)))
     """
-    assert run_python(code).split() == ["True", "False"]
+    assert run_python(code).split() == ["True", "False", "False"]
 
 
 def test_a_real_search_reports_in_three_forms(tmp_path, capsys):

@@ -4,7 +4,7 @@ import contextlib
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
 
@@ -24,12 +24,15 @@ def as_path(name: str, path: Any) -> Path:
     return Path(path)
 
 
-def check_destination(path: Path) -> None:
-    """Refuse, before any long work, a place where a file cannot go."""
+def check_destination(path: Path, sources: Iterable[Path] = ()) -> None:
+    """Refuse, before any long work, a place where a file cannot go, or one of its `sources`."""
     if not os.path.isdir(path.parent):
         raise MissingFileError(f"{path}: the folder {path.parent} does not exist")
     if os.path.exists(path) and not os.path.isfile(path):
         raise InvalidValueError(f"{path}: is a folder or a device, and not a plain file")
+    for source in sources:
+        if os.path.exists(path) and os.path.exists(source) and path.samefile(source):
+            raise InvalidValueError(f"{path}: is one of the files being read; name another output")
 
 
 def _nameless(folder: Path) -> BinaryIO | None:

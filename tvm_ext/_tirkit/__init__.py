@@ -33,6 +33,7 @@ from ._extents import (
     show,
     simplified,
 )
+from ._graphs import TensorKey, key_of, outputs_of, rebuilt, tensor_read, upstream, with_reads
 from ._indices import (
     Index,
     ceil_div,
@@ -65,6 +66,7 @@ from ._targets import TargetLike, is_bare_cpu, is_cpu, is_gpu, resolve_target
 from ._tile import Tile, ranked_tiles
 from ._vectors import (
     any_lane,
+    extremum,
     flat_index,
     in_last_axis,
     lanes_of,

@@ -1,9 +1,12 @@
 """Writing CPU code in vectors and flat offsets."""
 
+import math
+
 from tvm import tirx
 from tvm.script.ir_builder import tirx as T
 
 from ._builder import Buffer
+from ._dtypes import dtype_of
 from ._indices import Index, int64
 from ._nodes import keep_shape
 
@@ -52,3 +55,19 @@ def any_lane(mask: tirx.Expr) -> tirx.Expr:
     if lanes_of(mask) == 1:
         return mask
     return tirx.call_llvm_pure_intrin("bool", "llvm.vector.reduce.or", mask)
+
+
+def extremum(kind: type, a: tirx.Expr, b: tirx.Expr) -> tirx.Expr:
+    """`tirx.Min` or `tirx.Max`, but NaN if either is. TVM's gives its second argument then."""
+    if "float" not in dtype_of(a) or _is_number(a):
+        return kind(a, b)
+    if _is_number(b):
+        return kind(b, a)
+    # With `a` as an accumulator, the test is off its chain of dependent instructions.
+    nan = splat(tirx.const(math.nan, dtype_of(a).partition("x")[0]), lanes_of(a))
+    return tirx.Select(tirx.isnan(b), nan, kind(b, a))
+
+
+def _is_number(x: tirx.Expr) -> bool:
+    x = x.value if isinstance(x, tirx.Broadcast) else x
+    return isinstance(x, tirx.FloatImm) and not math.isnan(x.value)

@@ -20,8 +20,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from ..frontends import compile_model
+    from ..paddle.formats.files import model_files
 
-    check_destination(args.output)
+    records = Path(args.database).glob("*") if args.database else ()
+    check_destination(args.output, [*model_files(Path(args.model)), *records])
     with progress("compiling"):
         shapes = by_name("--shape", args.shape)
         model = compile_model(args.model, shapes, args.target, database=args.database)

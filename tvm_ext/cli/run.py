@@ -75,10 +75,11 @@ def run(args: argparse.Namespace) -> int:
     from ..frontends import compile_model, load_model, paddle_signature
     from ..model import is_saved_model
     from ..paddle import load
+    from ..paddle.formats.files import model_files
     from ..paddle.ir.printer import escape
 
     if args.output is not None:
-        check_destination(args.output)
+        check_destination(args.output, [*model_files(args.model), *dict(args.input).values()])
     inputs = {name: _read_array(path) for name, path in by_name("--input", args.input).items()}
     with progress("compiling"):
         if is_saved_model(args.model):

@@ -1,5 +1,6 @@
 """The elementwise work that a layer does on each vector before it stores it."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -7,8 +8,22 @@ from typing import NamedTuple
 from tvm import tirx
 
 from .. import _vmath
-from .._tirkit import Buffer, Index, int64, lanes_of, load, put, size, snapshot, splat, static
+from .._tirkit import (
+    Buffer,
+    Index,
+    extremum,
+    int64,
+    lanes_of,
+    load,
+    put,
+    size,
+    snapshot,
+    splat,
+    static,
+)
 from ._vectors import divide, let
+
+_greater, _lesser = (functools.partial(extremum, kind) for kind in (tirx.Max, tirx.Min))
 
 
 def _sigmoid(x: tirx.Expr) -> tirx.Expr:
@@ -32,10 +47,10 @@ FUNCTIONS: dict[str, Callable[..., tirx.Expr]] = {
     "subtract": lambda a, b: a - b,
     "multiply": lambda a, b: a * b,
     "divide": lambda a, b: a / b,
-    "maximum": tirx.max,
-    "minimum": tirx.min,
+    "maximum": _greater,
+    "minimum": _lesser,
     "affine": lambda x, scale, shift: x * scale + shift,
-    "clip": lambda x, low, high: tirx.max(tirx.min(x, high), low),
+    "clip": lambda x, low, high: _greater(_lesser(x, high), low),
     "leakyrelu": lambda x, slope: tirx.Select(x > splat(0, lanes_of(x)), x, x * slope),
     "sigmoid": _sigmoid,
     "silu": lambda x: x * _sigmoid(x),

@@ -13,6 +13,7 @@ from .._tirkit import (
     Buffer,
     Variable,
     ceil_div,
+    extremum,
     int64,
     load,
     loop,
@@ -157,7 +158,9 @@ def _entry(computes: Computes, reducer: _Reducer) -> LayerKernel:
 
 
 DEPTHWISE = _entry(Computes.CONVOLUTION, _Reducer("depthwise"))
-MAX_POOL = _entry(Computes.MAX_POOL, _Reducer("max", -math.inf, tirx.max))
+MAX_POOL = _entry(
+    Computes.MAX_POOL, _Reducer("max", -math.inf, functools.partial(extremum, tirx.Max))
+)
 AVERAGE_POOL = _entry(Computes.AVERAGE_POOL, _Reducer("average", averages=True))
 PADDED_AVERAGE_POOL = _entry(
     Computes.PADDED_AVERAGE_POOL, _Reducer("padded_average", averages=True, counts_padding=True)

@@ -17,7 +17,7 @@ from ._multiclass_nms import Suppression, area, lower_threshold, overlap, suppre
 from ._pooling import Bins, adaptive_bins, first_maximum, pool_bins, sliding_bins
 from ._ragged_nms import merge_classes, running_sum, span_lengths, split_by_class, unpad_detections
 from ._resize import resize_axes
-from ._table import OPERATORS
+from ._table import CALLS, OPERATORS, Call
 
 for _module in pkgutil.iter_modules(__path__):
     importlib.import_module(f"{__name__}.{_module.name}")

@@ -1,7 +1,11 @@
 """The table of operators, which registration and the command line read."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+import functools
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from typing import Any, NamedTuple, TypeVar, cast
+
+from tvm import te
 
 Compute = TypeVar("Compute", bound=Callable[..., Any])
 
@@ -16,7 +20,16 @@ class Operator(NamedTuple):
     collective: bool  # talks to other ranks, so a call must happen even if its result is unused
 
 
+class Call(NamedTuple):
+    name: str
+    arguments: Any
+    results: list[te.Tensor]
+
+
 OPERATORS: dict[str, Operator] = {}
+# While this is set, it gets each call of an operator. Ours mean the same on symbolic shapes as on
+# static ones, though built differently, so `jit` compares their calls and not their stages.
+CALLS: ContextVar[list[Call]] = ContextVar("calls")
 
 
 def operator(
@@ -29,7 +42,16 @@ def operator(
     """Enter a compute in the table, under its own name."""
 
     def enter(compute: Compute) -> Compute:
-        OPERATORS[compute.__name__] = Operator(compute, dtypes, vision, gradient, collective)
-        return compute
+        @functools.wraps(compute)
+        def noted(*args: Any, **kwargs: Any) -> Any:
+            result = compute(*args, **kwargs)
+            if (calls := CALLS.get(None)) is not None:
+                results = result if isinstance(result, Sequence) else [result]
+                results = [x for x in results if isinstance(x, te.Tensor)]
+                calls.append(Call(compute.__name__, (args, kwargs), results))
+            return result
+
+        OPERATORS[compute.__name__] = Operator(noted, dtypes, vision, gradient, collective)
+        return cast(Compute, noted)
 
     return enter

@@ -3,10 +3,13 @@
 from typing import Any
 
 import tvm
-from tvm import relax, tirx
+from tvm import relax, s_tir, tirx
 from tvm.ir.transform import PassContext
 from tvm.target import Target
 
+from .._refusals import refusing
+from .._tirkit import find
+from ..errors import Error
 from ._vm_repairs import ensure_code
 
 # TVM takes a TIR pipeline only by the name that it is registered under.
@@ -14,7 +17,26 @@ PIPELINE_NAME = "tvm_ext"
 
 
 def generate_code(what: Any, target: Target, **options: Any) -> tvm.runtime.Executable:
-    """`tvm.compile` with our passes for TIR."""
+    """`tvm.compile` with our passes for TIR. A failure names the kernel that causes it."""
+    try:
+        with refusing("the module"):
+            return _compile(what, target, **options)
+    except Error:
+        functions = what.functions_items() if isinstance(what, tvm.IRModule) else ()
+        for name, func in functions:
+            if isinstance(func, tirx.PrimFunc):
+                blocks = {block.name_hint: None for block in find(func.body, s_tir.SBlock)}
+                stages = ", ".join(name for name in blocks if name != "root")
+                operands = [param for param in func.params if tirx.is_buffer_var(param)]
+                alone = tvm.IRModule({"main": func.with_attr("global_symbol", "main")})
+                with refusing(
+                    f"the kernel {name.name_hint} [{stages}]".removesuffix(" []"), operands
+                ):
+                    _compile(alone, target)
+        raise
+
+
+def _compile(what: Any, target: Target, **options: Any) -> tvm.runtime.Executable:
     options = {"tir_pipeline": PIPELINE_NAME, **options}
     try:
         return tvm.compile(what, target, **options)

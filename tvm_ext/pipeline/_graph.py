@@ -41,6 +41,15 @@ def array_of(expr: relax.Expr) -> np.ndarray | None:
     )
 
 
+def fields_of(builder: relax.BlockBuilder, expr: relax.Expr) -> list[relax.Expr]:
+    """The items of a tuple, or else `expr` alone."""
+    if isinstance(expr, relax.Tuple):
+        return list(expr.fields)
+    if isinstance(expr.ty, relax.TensorType):
+        return [expr]
+    return [builder.emit(relax.TupleGetItem(expr, i)) for i in range(len(expr.ty.fields))]
+
+
 def use_counts(bindings: Sequence[relax.Binding]) -> Counter[relax.Var]:
     """How often each variable is read. One that is visible outside the block counts once more."""
     counts: Counter[relax.Var] = Counter()

@@ -101,17 +101,16 @@ def _conv2d_transpose(call: relax.Call) -> Anchor | None:
     if weight is None or shape is None or not shape_of(call.args[1]):
         return None
     layouts = _layout(call, "data_layout"), call.attrs.kernel_layout
-    if layouts != ("NCHW", "IOHW") or min(call.attrs.padding) < 0:
+    if layouts != ("NCHW", "IOHW") or call.attrs.groups != 1 or min(call.attrs.padding) < 0:
         return None
-    given, groups = _window(call.attrs, weight.shape[2:]), call.attrs.groups
+    given = _window(call.attrs, weight.shape[2:])
     (inputs, each), stride = weight.shape[:2], given.stride
     taps = [
         ((k - 1) * d) // s + 1 for k, d, s in zip(given.size, given.dilation, stride, strict=True)
     ]
-    dense = np.zeros((inputs, each * groups, taps[0] * stride[0], taps[1] * stride[1]), "float32")
+    dense = np.zeros((inputs, each, taps[0] * stride[0], taps[1] * stride[1]), "float32")
     down, across = (slice(0, k * d, d) for k, d in zip(given.size, given.dilation, strict=True))
-    for g, part in enumerate(np.split(weight, groups)):
-        dense[g * len(part) : (g + 1) * len(part), g * each : (g + 1) * each, down, across] = part
+    dense[:, :, down, across] = weight
     phases = dense.reshape(inputs, -1, taps[0], stride[0], taps[1], stride[1])[:, :, ::-1, :, ::-1]
     phases = phases.transpose(3, 5, 1, 0, 2, 4).reshape(-1, inputs, *taps)
     # The output's padding may reach past what any input touches.
@@ -186,7 +185,7 @@ def anchor_of(binding: relax.Binding) -> Anchor | None:
     if not shape_of(binding.var):
         reason = f"they take {', '.join(sorted(LAYER_DTYPES))} of a known shape that is not empty"
     elif (anchor := _ANCHORS[name](call)) is None:
-        reason = "they do not take its layout, its padding, its axes or its weights"
+        reason = "they do not take its layout, its padding, its groups, its axes or its weights"
     elif not kernels_for(anchor.layer):
         reason = "none of them matches its window"
     else:

@@ -14,6 +14,7 @@ from tvm.target import Target
 from .._files import PathLike
 from .._lock import COMPILING
 from .._log import LOG
+from .._refusals import refusing
 from .._threads import configure_threads
 from .._tirkit import TargetLike, is_bare_cpu, is_cpu, resolve_target
 from ..records import DatabaseLike, Winners
@@ -29,6 +30,7 @@ from ._products import absorb_transposes
 from ._tuned_layers import tuned_choices
 from ._vm_repairs import ensure_code, finish_host_functions, keep_tuple_fields
 from ._weights import SeparateWeights
+from .legalize import legalize_ops, widen_scans
 
 Phases: TypeAlias = dict[str, list[Pass]]
 
@@ -46,8 +48,9 @@ def _graph_phases(target: Target, choose: Chooser) -> Phases:
         "layers": [channels_last(target, choose), absorb_transposes, *tidy] if on_cpu else [],
         "legalize": [
             relax.backend.DispatchSampling(),
+            widen_scans,
             relax.backend.DispatchSortScan(),
-            relax.transform.LegalizeOps(),
+            legalize_ops,
             relax.transform.AnnotateTIROpPattern(),
             relax.transform.FoldConstant(),
         ],
@@ -106,7 +109,7 @@ def _run(phases: Phases, mod: tvm.IRModule, target: Target, dump: Path | None) -
     dump_module(dump, "0-input", mod)
     for number, (name, passes) in enumerate(phases.items(), 1):
         start = time.perf_counter()
-        with target:
+        with target, refusing(f"the module, in the phase {name!r}"):
             mod = Sequential(passes)(mod)
         LOG.debug("the phase %r took %.3f s", name, time.perf_counter() - start)
         dump_module(dump, f"{number}-{name}", mod)

@@ -4,6 +4,7 @@ Relax does not fuse a transpose into the product after it. For one row, that cop
 would take many times as long as the product.
 """
 
+import functools
 import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
@@ -18,7 +19,7 @@ from ._graph import Block, Shape, operator_of, rewrite_blocks
 _Axes: TypeAlias = Sequence[int]
 
 
-def _matmul(a: te.Tensor, b: te.Tensor, orders: Sequence[_Axes], shape: Shape, dtype: str) -> Any:
+def _matmul(a: te.Tensor, b: te.Tensor, orders: Sequence[_Axes], dtype: str) -> te.Tensor:
     """`permute_dims(a, orders[0]) @ permute_dims(b, orders[1])`, both of rank 2 or more."""
     k = te.reduce_axis((0, a.shape[orders[0][-1]]), "k")
 
@@ -34,7 +35,7 @@ def _matmul(a: te.Tensor, b: te.Tensor, orders: Sequence[_Axes], shape: Shape, d
         )
         return te.sum(left * right, axis=k)
 
-    return te.compute(shape, total, name="matmul")
+    return te.compute(_result_shape(a, b, orders), total, name="matmul")
 
 
 def _source(x: relax.Expr, values: Mapping[relax.Var, Any]) -> tuple[relax.Expr, list[int]] | None:
@@ -59,12 +60,7 @@ def _absorb(bindings: Sequence[relax.Binding], block: Block) -> None:
             block.bindings.append(binding)
             continue
         (a, first), (b, second) = sources
-
-        def compute(
-            a: te.Tensor, b: te.Tensor, orders: Any = (first, second), kind: Any = kind
-        ) -> Any:
-            return _matmul(a, b, orders, _result_shape(a, b, orders), str(kind.dtype))
-
+        compute = functools.partial(_matmul, orders=(first, second), dtype=str(kind.dtype))
         block.emit(block.builder.call_te(compute, a, b, primfunc_name_hint="matmul"), binding.var)
 
 

@@ -12,8 +12,10 @@ from .._lock import COMPILING
 from .._log import LOG, first_line
 from .._tirkit import TargetLike, is_cpu, resolve_target, show_shape
 from ..errors import InvalidTypeError, UnsupportedError
+from ..ops import OPERATORS
 from ..records import DatabaseLike, Winners
 from . import _cuda
+from ._agreement import agree
 from ._arguments import PLAIN, all_ints, describe, float_bits, is_lod, lod_array
 from ._arrays import DTYPE_NAMES, is_array, taking_numpy, to_numpy
 from ._build import build
@@ -64,6 +66,7 @@ class _Jitted:
     ) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function = function
+        self._is_ours = any(function is entry.compute for entry in OPERATORS.values())
         self._winners = winners
         self._target = target
         signature = signature_of(function)
@@ -138,22 +141,31 @@ class _Jitted:
         dtypes = [DTYPE_NAMES[array.dtype] for array in arrays]
         if self._winners and self._winners.takes(shapes):
             kinds = kinds, shapes  # a signature of its own, so that no symbolic kernel serves it
+        exact = functools.cache(
+            lambda: trace(self._function, *call, Pattern(shapes, set()), dtypes)
+        )
         # A new size of a symbolic kernel need not wait for what another thread is compiling.
-        if (plan := self._symbolic_plan(kinds, shapes)) is not None:
+        if (plan := self._symbolic_plan(kinds, shapes, exact)) is not None:
             return self._remember(key, plan, arrays)
         with COMPILING:
             if (plan := self._plans.get(key)) is not None:  # another thread has just made it
                 return plan
             signature = self._signatures.get(kinds) or _Signature()
-            plan = self._symbolic_plan(kinds, shapes)
-            plan = plan or self._compile(signature, shapes, dtypes, call)
+            plan = self._symbolic_plan(kinds, shapes, exact)
+            plan = plan or self._compile(signature, exact(), shapes, dtypes, call)
             _insert(self._signatures, kinds, signature, _MAX_SIGNATURES)
             return self._remember(key, plan, arrays)
 
-    def _symbolic_plan(self, kinds: Hashable, shapes: Shapes) -> _Plan | None:
+    def _symbolic_plan(
+        self, kinds: Hashable, shapes: Shapes, exact: Callable[[], Trace]
+    ) -> _Plan | None:
+        """Only one of our operators, called as it is, need not be traced again."""
         signature = self._signatures.get(kinds)
-        kernels = tuple(signature.symbolic) if signature else ()
-        return next(filter(None, (compiled.plan(shapes) for compiled in kernels)), None)
+        for compiled in tuple(signature.symbolic) if signature else ():
+            plan = compiled.plan(shapes)
+            if plan is not None and (self._is_ours or agree(compiled.trace, exact(), shapes)):
+                return plan
+        return None
 
     def _remember(self, key: Hashable, plan: _Plan, arrays: list[Any]) -> _Plan:
         types = [(array.shape, array.dtype) for array in arrays] + plan.outputs
@@ -162,31 +174,44 @@ class _Jitted:
         return plan
 
     def _compile(
-        self, signature: _Signature, shapes: Shapes, dtypes: list[str], call: tuple[Any, Any]
+        self,
+        signature: _Signature,
+        exact: Trace,
+        shapes: Shapes,
+        dtypes: list[str],
+        call: tuple[Any, Any],
     ) -> _Plan:
-        # Only exact shapes meet all of a function's checks, so they are traced first in any case.
-        exact = trace(self._function, *call, Pattern(shapes, set()), dtypes)
         outputs = exact.output_types(shapes)
         if outputs is None:
             found = ", ".join(show_shape(output.shape) for output in exact.outputs)
             raise UnsupportedError(f"function must return tensors of known shapes, not {found}")
         signature.history.record(shapes)
         pattern = signature.history.pattern(shapes)
-        general = None if pattern.is_exact else self._generalized(call, pattern, dtypes)
-        if general is None or general.trace.output_types(shapes) != outputs:
+        general = (
+            None if pattern.is_exact else self._generalized(call, pattern, dtypes, exact, shapes)
+        )
+        if general is None:
             return _Plan(self._build(exact), outputs, exact.several)
         signature.symbolic.append(general)
         del signature.symbolic[:-_MAX_PATTERNS]
         return _Plan(general.kernel, outputs, exact.several)
 
     def _generalized(
-        self, call: tuple[Any, Any], pattern: Pattern, dtypes: list[str]
+        self,
+        call: tuple[Any, Any],
+        pattern: Pattern,
+        dtypes: list[str],
+        exact: Trace,
+        shapes: Shapes,
     ) -> _Compiled | None:
         """A kernel for every shape that fits `pattern`, if the function allows one."""
         try:
             traced = trace(self._function, *call, pattern, dtypes)
         except Exception as error:  # a function that needs static shapes may fail in any way
             LOG.info("%r stays static: on symbolic shapes, %s", self._function, first_line(error))
+            return None
+        if not agree(traced, exact, shapes):
+            LOG.info("%r stays static at %s: its symbolic form differs", self._function, shapes)
             return None
         try:
             return _Compiled(traced, self._build(traced))
@@ -243,8 +268,9 @@ def jit(
     NumPy array, or a tuple of them.
 
     The first three shapes get a kernel each. After that the axes that varied become symbolic, if
-    `function` allows it, and one kernel serves every size. Shapes that have a winner in
-    `database`, a folder that `tune` wrote, always get their own.
+    `function` allows it, and one kernel serves every size at which `function`, traced again, is the
+    same program. Shapes that have a winner in `database`, a folder that `tune` wrote, always get
+    their own.
 
     With `target="cuda"`, NumPy arrays are copied to the first GPU and back. Arrays that are on it
     already are not copied, and if there is one, the results stay there, as TVM tensors that any

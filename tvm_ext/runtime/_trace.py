@@ -1,6 +1,7 @@
 """Calling a function of tensors on placeholders."""
 
 import contextlib
+import contextvars
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -8,8 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from tvm import te
 
+from .._lock import TRACING
+from .._refusals import refusing
 from .._tirkit import ALL_DTYPES, dtype_of
 from ..errors import InvalidTypeError
+from ..ops import CALLS, Call
 from ._arguments import replace_arrays
 from ._shapes import Pattern, Shapes, evaluate
 
@@ -21,6 +25,7 @@ class Trace(NamedTuple):
     inputs: list[te.Tensor]
     outputs: list[te.Tensor]
     several: bool
+    calls: list[Call]  # of our operators
 
     def output_types(self, shapes: Shapes, special: bool = False) -> list[ArrayType] | None:
         """The results' shapes and dtypes, or None if inputs of `shapes` do not fit the pattern."""
@@ -60,7 +65,11 @@ def trace(
             signature.bind(*args, **kwargs)
     except TypeError as error:
         raise InvalidTypeError(f"{getattr(function, '__name__', 'function')}: {error}") from None
-    result = function(*args, **kwargs)
+    calls: list[Call] = []
+    context = contextvars.copy_context()
+    context.run(CALLS.set, calls)
+    with TRACING, refusing(getattr(function, "__name__", "function"), inputs):
+        result = context.run(function, *args, **kwargs)
     several = isinstance(result, Sequence) and len(result) > 0
     outputs: list[te.Tensor] = []
     for output in result if several else [result]:
@@ -75,7 +84,7 @@ def trace(
             for other in inputs + outputs
         )
         outputs.append(_copy(output) if repeated else output)
-    return Trace(pattern, inputs, outputs, several)
+    return Trace(pattern, inputs, outputs, several, calls)
 
 
 def _copy(x: te.Tensor) -> te.Tensor:

@@ -9,7 +9,7 @@ import tvm
 import tvm_ffi
 from tvm import tirx
 
-from .._tirkit import dtype_of, find, lanes_of, simplify, splat, substitute, uses
+from .._tirkit import dtype_of, extremum, find, lanes_of, simplify, splat, substitute, uses
 
 Pair: TypeAlias = tuple[tirx.Expr, tirx.Expr]
 _ASSOCIATIVE = (tirx.Add, tirx.Mul, tirx.Min, tirx.Max, tirx.And, tirx.Or)
@@ -33,23 +33,7 @@ def plain_stores(body: tirx.Stmt) -> list[tirx.BufferStore] | None:
     return [tvm_ffi.structural_map(store, without_let) for store in stores]
 
 
-def extremum(kind: type, a: tirx.Expr, b: tirx.Expr) -> tirx.Expr:
-    """`tirx.Min` or `tirx.Max`, but NaN if either is. TVM's gives its second argument then."""
-    if "float" not in dtype_of(a) or _is_number(a):
-        return kind(a, b)
-    if _is_number(b):
-        return kind(b, a)
-    # With `a` as an accumulator, the test is off its chain of dependent instructions.
-    nan = splat(tirx.const(math.nan, dtype_of(a).partition("x")[0]), lanes_of(a))
-    return tirx.Select(tirx.isnan(b), nan, kind(b, a))
-
-
-def _is_number(x: tirx.Expr) -> bool:
-    x = x.value if isinstance(x, tirx.Broadcast) else x
-    return isinstance(x, tirx.FloatImm) and not math.isnan(x.value)
-
-
-def _extreme(dtype: str, largest: bool) -> tirx.Expr:
+def extreme(dtype: str, largest: bool) -> tirx.Expr:
     if "float" in dtype:
         return tirx.const(math.inf if largest else -math.inf, dtype)
     if dtype == "bool":
@@ -72,7 +56,7 @@ class Fold(NamedTuple):
     def identity(self, number: int, dtype: str) -> tirx.Expr:
         kind = self.operations[number]
         if kind in (tirx.Min, tirx.Max):
-            return _extreme(dtype, largest=kind is tirx.Min)
+            return extreme(dtype, largest=kind is tirx.Min)
         return tirx.const(int(kind in (tirx.Mul, tirx.And)), dtype)
 
     def combine(

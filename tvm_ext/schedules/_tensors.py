@@ -7,8 +7,9 @@ from typing import TypeAlias
 import tvm
 from tvm import te, tirx
 
-from .._tirkit import dtype_of, static
+from .._tirkit import dtype_of, static, upstream
 from ..errors import InvalidTypeError, InvalidValueError
+from ._reductions import with_plain_reductions
 
 Buildable: TypeAlias = Sequence[te.Tensor] | tirx.PrimFunc | tvm.IRModule
 
@@ -25,7 +26,7 @@ def as_program(what: Buildable) -> tirx.PrimFunc | tvm.IRModule:
     listed = [item for item in what if isinstance(item, te.Tensor)]
     if all(_is_input(tensor) for tensor in listed):
         raise InvalidValueError("what must list at least one computed tensor")
-    tensors = _upstream(listed)
+    tensors = [op.output(0) for op in upstream(listed)]
     for tensor in tensors:
         if _is_input(tensor) and not any(tensor.op.same_as(other.op) for other in listed):
             raise InvalidValueError(f"what must list every input, and lacks {tensor.op.name!r}")
@@ -33,20 +34,10 @@ def as_program(what: Buildable) -> tirx.PrimFunc | tvm.IRModule:
     # ones they need casts, which hide from TVM that an access is contiguous.
     largest = max(math.prod(static(dim) or 1 for dim in tensor.shape) for tensor in tensors)
     wide = largest >= 2**31 or any(dtype_of(dim) == "int64" for x in tensors for dim in x.shape)
-    return te.create_prim_func(list(what), "int64" if wide else None)
+    plain = iter(with_plain_reductions(listed))
+    arguments = [next(plain) if isinstance(item, te.Tensor) else item for item in what]
+    return te.create_prim_func(arguments, "int64" if wide else None)
 
 
 def _is_input(tensor: te.Tensor) -> bool:
     return isinstance(tensor.op, te.PlaceholderOp)
-
-
-def _upstream(tensors: Sequence[te.Tensor]) -> list[te.Tensor]:
-    """`tensors` and all that they are computed from, one for each operation."""
-    found: dict[object, te.Tensor] = {}
-    waiting = list(tensors)
-    while waiting:
-        tensor = waiting.pop()
-        if tensor.op not in found:
-            found[tensor.op] = tensor
-            waiting.extend(tensor.op.input_tensors)
-    return list(found.values())

@@ -12,7 +12,7 @@ from .._tirkit import ALL_DTYPES, find, static
 from ..kernels import Choices, Layer, layer_key
 from ..pipeline import fused_kernels, has_relax
 from ..records import LAYER_KEY, fingerprint, layer_workload
-from ..schedules import has_stages, is_schedulable, workload_of
+from ..schedules import has_stages, workload_of
 
 _CALLS_OUT = ("tirx.tvm_call_packed", "tirx.tvm_call_cpacked", "tirx.call_extern")
 
@@ -80,10 +80,10 @@ def _obstacle(func: tirx.PrimFunc) -> str:
     extents = [static(dim) for buffer in buffers for dim in buffer.shape]
     if None in extents:
         return "it has symbolic shapes"
+    if func.attrs.get("tirx.is_scheduled"):
+        return "it is scheduled already"
     if not has_stages(func) or not any(block.iter_vars for block in find(func, s_tir.SBlock)):
         return "it is opaque: it has no block that MetaSchedule can schedule"
-    if not is_schedulable(func):
-        return "it is scheduled already"
     if any(getattr(call.op, "name", "") in _CALLS_OUT for call in find(func, tvm.ir.Call)):
         return "it calls an outside function, which a trial must not run"
     if 0 in extents:

@@ -35,7 +35,7 @@ def clip(ctx: Context, x: relax.Expr, low: relax.Expr, high: relax.Expr) -> rela
     least, most = ctx.constant(low), ctx.constant(high)
     if least is not None and most is not None:
         ctx.require(not least > most, f"min is {least}, which is above max, {most}")
-    # Not Relax's clip, which turns NaN into a bound.
+    # Not Relax's clip, whose bounds cannot be tensors.
     raised = relax.op.where(relax.op.less(x, low), low, x)
     return relax.op.where(relax.op.greater(x, high), high, raised)
 

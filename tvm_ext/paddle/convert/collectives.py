@@ -14,7 +14,7 @@ _REDUCE_TYPES = dict(
 )
 
 
-@register_converter("pd_op.all_reduce")
+@register_converter("pd_op.all_reduce", "pd_op.all_reduce_")
 def all_reduce(
     ctx: Context,
     x: relax.Expr,

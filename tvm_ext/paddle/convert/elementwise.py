@@ -46,11 +46,15 @@ def _register_logical(name: str) -> None:
 
 
 def _register_division(name: str, divide: Callable[..., relax.Expr]) -> None:
-    @register_converter(f"pd_op.{name}")
+    @register_converter(name)
     def division(ctx: Context, x: relax.Expr, y: relax.Expr) -> relax.Expr:
         if "int" in ctx.dtype(y):  # the processor would trap
             y = ctx.require_elements(y, lambda n: [differ(n, 0)], "an integer is divided by zero")
         return divide(*broadcast(ctx, x, y))
+
+
+def _trunc_divide(x: relax.Expr, y: relax.Expr) -> relax.Expr:
+    return x / y if "int" in str(x.ty.dtype) else relax.op.trunc(x / y)
 
 
 def _register_unary(name: str, operator: Callable[..., relax.Expr]) -> None:
@@ -72,9 +76,11 @@ for _name in ("equal", "less_equal", "greater_equal"):
 _register_binary("not_equal", lambda x, y: relax.op.logical_not(relax.op.equal(x, y)), None)
 for _name in ("and", "or", "xor"):
     _register_logical(_name)
-_register_division("divide", relax.op.divide)
-_register_division("floor_divide", relax.op.floor_divide)
-_register_division("remainder", relax.op.floor_mod)
+_register_division("pd_op.divide", relax.op.divide)
+_register_division("pd_op.floor_divide", relax.op.floor_divide)
+_register_division("pd_op.remainder", relax.op.floor_mod)
+_register_division("pd_op.trunc_divide", _trunc_divide)
+_register_division("legacy.trunc_remainder", relax.op.mod)
 for _name in ("abs", "ceil", "cos", "erf", "exp", "floor", "log", "rsqrt", "sigmoid", "sin"):
     _register_unary(_name, getattr(relax.op, _name))
 for _name in ("sqrt", "square", "tanh"):

@@ -86,3 +86,10 @@ def find_weights(program: Path) -> Path:
         if (checkpoint := program.with_suffix(".pdparams")).is_file():
             raise MissingFileError(f"has no {candidates[0].name}; {checkpoint.name} {CHECKPOINT}")
         raise MissingFileError(f"has weights, but {candidates[0].name} is not beside it")
+
+
+def model_files(path: Path) -> list[Path]:
+    """Every name under which the model at `path` may have a file, in either format."""
+    program = find_program(path)
+    suffixes = (*_PROGRAM_SUFFIXES, ".pdiparams.info")
+    return [program, *_weight_candidates(program), *map(program.with_suffix, suffixes)]

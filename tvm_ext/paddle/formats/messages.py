@@ -14,7 +14,8 @@ from ..ir import TensorType
 
 # Each field is "number name type". A type that ends in * is repeated.
 _MESSAGES = {
-    "Program": "1 blocks Block*",
+    "Program": "1 blocks Block*, 4 version Version, 5 operator_versions bytes",
+    "Version": "1 number int64",
     "Block": "3 variables Variable*, 4 operators Operator*",
     "Variable": "1 name bytes, 2 type VariableType, 3 persistable bool, 4 is_input bool",
     "VariableType": "1 kind int32, 3 dense Dense",

@@ -41,7 +41,19 @@ def read(data: bytes) -> Block:
     program = messages.parse("Program", data, complaint)
     if not program.blocks:
         raise InvalidValueError(complaint)
-    return _Reader(program.blocks).top_block()
+    return _Reader(program.blocks, _release(program)).top_block()
+
+
+def _release(program: Any) -> tuple[int, int] | None:
+    """The major and minor version of the Paddle that saved `program`, if it says.
+
+    0 stands for a release before 1.6, and also for a build from source, which since 2.0 lists its
+    operators' versions.
+    """
+    number = program.version.number
+    if not program.HasField("version") or (not number and program.HasField("operator_versions")):
+        return None
+    return number // 1_000_000, number // 1000 % 1000
 
 
 def _text(data: bytes) -> str:
@@ -81,8 +93,8 @@ def _data(name: str, type_: Type) -> Operation:
 
 
 class _Reader:
-    def __init__(self, blocks: Any) -> None:
-        self._blocks = blocks
+    def __init__(self, blocks: Any, release: tuple[int, int] | None) -> None:
+        self._blocks, self._release = blocks, release
         self._unread = set(range(1, len(blocks)))
         self._types: ChainMap[str, Type] = ChainMap(self._declarations(0))
 
@@ -181,7 +193,7 @@ class _Reader:
         if kind == "fetch" and len(reads.get("X", ())) == 1:
             attributes["name"], writes = reads["X"][0], {}
         outputs = {slot: [Value(self._declared(n)) for n in writes[slot]] for slot in writes}
-        operations = translate(LegacyOp(kind, inputs, outputs, attributes, regions))
+        operations = translate(LegacyOp(kind, inputs, outputs, attributes, regions, self._release))
         # Translation drops results that only gradients use, such as XShape.
         kept = {result for operation in operations for result in operation.results}
         for slot, names in writes.items():

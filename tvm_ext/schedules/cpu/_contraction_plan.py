@@ -13,7 +13,7 @@ import tvm
 import tvm_ffi
 
 from ..._tirkit import Machine, Tile, ceil_div, find, next_power_of_two, ranked_tiles, static, uses
-from .._stages import Axis, Stage
+from .._stages import Axis, Stage, is_empty
 from ..inline import Access
 from ._nest import ANY_EXTENT, guess
 from ._reduction import fold_of, operand_strides, operands
@@ -53,7 +53,7 @@ def plan_contraction(
     A tile must divide an axis that `is_partial`, or TVM would move the epilogue past its end.
     """
     fold = fold_of(stage)
-    if fold is None or len(fold.terms) > 1 or not stage.reduction:
+    if fold is None or len(fold.terms) > 1 or not stage.reduction or is_empty(stage):
         return None
     lanes = lanes_for(stage.body, machine)
     plans = [p for axis in stage.spatial for p in _plans(stage, axis, lanes, machine, is_partial)]

@@ -10,11 +10,10 @@ from ..._vmath import formula_of
 from .._folds import plain_stores
 from .._stages import Axis, Stage, product
 from ._nest import SHORT, Nest, Tasks, guess, vectorize
-from .finish import TRANSPOSE, is_understood, lanes_for
+from .finish import MAX_SIDE, TRANSPOSE, is_understood, lanes_for
 
 # Elements in a thread's piece: long enough to hide its set-up, and a multiple of every lane count.
 _CHUNK = 4096
-_MAX_SIDE = 16  # of a square that is transposed in registers
 _SQUARES = 4  # along each side of a block, whose rows then stay in the cache and the TLB
 
 
@@ -105,7 +104,7 @@ def _in_squares(
     nest: Nest, outer: list[Axis], across: Sequence[Axis], run: Sequence[Axis], lanes: int
 ) -> Tasks:
     sch = nest.sch
-    side = min(lanes, _MAX_SIDE, next_power_of_two(min(guess(across), guess(run))))
+    side = min(lanes, MAX_SIDE, next_power_of_two(min(guess(across), guess(run))))
     nest.reorder(*nest.handles([*outer, *across, *run]))
     rows, columns = (
         sch.split(nest.fuse(axes), [None, min(_SQUARES, ceil_div(guess(axes), side)), side])

@@ -11,6 +11,7 @@ from ..._tirkit import OPERATOR, built, find, is_gpu, keep_shape, sequence, with
 from ...ops import HOST
 from .._stages import as_stage, has_stages, inlined, is_empty, is_kernel, top_level
 from ..inline import rewrite
+from ._arithmetic import keeping_nan, with_wide_totals
 from ._checks import emit_checked, emit_serial
 from ._dlight import Dlight
 from ._kernels import emit_kernel
@@ -35,7 +36,7 @@ class Stages(ScheduleRule):
     def apply(self, func: tirx.PrimFunc, target: Target, tunable: bool) -> s_tir.Schedule | None:
         if not self.is_target_available(target) or not has_stages(func):
             return None
-        func = inlined(func)
+        func = with_wide_totals(inlined(func))
         blocks = find(func.body, s_tir.SBlock)
         if any(block.annotations.get(OPERATOR) == "bipartite_match" for block in blocks):
             # Its threads talk through global memory, and `restrict` lets loads cross a barrier.
@@ -53,7 +54,8 @@ def _schedule(stmt: tirx.Stmt) -> tirx.Stmt:
         return built(lambda: emit_checked(stmt, emit_serial))
     if is_empty(stage):
         return sequence([])
-    return built(lambda: (emit_spatial if stage.block.init is None else emit_reduction)(stage))
+    emit = emit_spatial if stage.block.init is None else emit_reduction
+    return keeping_nan(built(lambda: emit(stage)))
 
 
 def _is_placed(stmt: tirx.Stmt) -> bool:

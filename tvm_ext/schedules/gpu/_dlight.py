@@ -1,16 +1,23 @@
 """dlight's rules, kept from the functions that they get wrong."""
 
+from collections.abc import Sequence
+
+import tvm
+import tvm_ffi
 from tvm import s_tir, tirx
 from tvm.s_tir import dlight
 from tvm.target import Target
 
 from ..._log import LOG, first_line
-from ..._tirkit import find, is_gpu, static
+from ..._tirkit import dtype_of, find, is_gpu, static, with_fields
 from ..._vmath import nesting
-from .._stages import as_stage, has_stages, top_level, with_trace
+from .._stages import Stage, as_stage, has_stages, product, top_level, with_trace
 from ..inline import guard_reverse_compute_inline
+from ._arithmetic import keeping_nan, with_wide_totals
 from ._limits import launch_fault
 from ._literals import exact_doubles
+
+_LONGEST_SUM = 2**16
 
 
 class Dlight(dlight.ScheduleRule):
@@ -26,7 +33,7 @@ class Dlight(dlight.ScheduleRule):
     def apply(self, func: tirx.PrimFunc, target: Target, tunable: bool) -> s_tir.Schedule | None:
         if not self.is_target_available(target) or not has_stages(func) or not _suits(func):
             return None
-        gpu = dlight.gpu
+        gpu, func = dlight.gpu, with_wide_totals(func)
         for rule in (gpu.Matmul(), gpu.GEMV(), gpu.Reduction(), gpu.GeneralReduction()):
             name = type(rule).__name__
             try:
@@ -39,7 +46,7 @@ class Dlight(dlight.ScheduleRule):
                 continue
             if all(map(_can_launch, top_level(sch.mod["main"]))):
                 made = sch.mod["main"]
-                return with_trace(made.with_body(exact_doubles(made.body)), sch)
+                return with_trace(made.with_body(exact_doubles(_finished(made.body))), sch)
             LOG.info("dlight's %s is passed over, as CUDA could not launch its kernel", name)
         return None
 
@@ -51,7 +58,39 @@ def _suits(func: tirx.PrimFunc) -> bool:
         and any(stage.reduction for stage in stages if stage)
         and all(static(loop.extent) for loop in find(func.body, tirx.For))
         and not nesting(func.body)
+        and all(_keeps_its_answer(stage, stages) for stage in stages if stage)
     )
+
+
+def _keeps_its_answer(stage: Stage, stages: Sequence[Stage | None]) -> bool:
+    """dlight adds a long sum term by term, and its extrema drop a NaN unless a sum carries it."""
+
+    def steps(of: Stage | None, kinds: tuple[type, ...]) -> bool:
+        stores = find(of.block.body, tirx.BufferStore) if of and of.reduction else ()
+        return any(isinstance(s.value, kinds) and "float" in dtype_of(s.value) for s in stores)
+
+    if steps(stage, (tirx.Add,)):
+        return int(product(stage.reduction)) <= _LONGEST_SUM
+    is_softmax = any(steps(other, (tirx.Add,)) for other in stages) and any(
+        call.op.name == "tirx.exp"
+        for other in stages
+        if other
+        for call in find(other.block.body, tvm.ir.Call)
+    )
+    return is_softmax or not steps(stage, (tirx.Min, tirx.Max))
+
+
+def _finished(body: tirx.Stmt) -> tirx.Stmt:
+    """A reduction stays as it is, since TVM must still recognise it."""
+
+    def finish(realize: s_tir.SBlockRealize) -> s_tir.SBlockRealize:
+        block = realize.block
+        is_spatial = all(axis.iter_type == tirx.IterVar.DataPar for axis in block.iter_vars)
+        if not is_spatial or not isinstance(block.body, tirx.BufferStore):
+            return realize
+        return with_fields(realize, body=keeping_nan(block.body))
+
+    return tvm_ffi.structural_map(body, (s_tir.SBlockRealize, finish))
 
 
 def _can_launch(kernel: tirx.Stmt) -> bool:

@@ -4,13 +4,25 @@ import tvm
 from tvm import tirx
 from tvm.script.ir_builder import tirx as T
 
-from ..._tirkit import Variable, each_element, static, store, substitute, uses, when
+from ..._tirkit import (
+    Bindings,
+    Variable,
+    dtype_of,
+    each_element,
+    int64,
+    static,
+    store,
+    substitute,
+    uses,
+    when,
+)
 from .._stages import Stage
 from ._launch import THREADS, WARP, blocks, each_thread, share
 from ._spatial import iterations, position
 from ._thread_groups import Values, reduce
 
 _STEPS_PER_THREAD = 8  # with fewer, combining the threads' totals costs more than making them
+_BLOCK = 256  # terms of a long sum that are added before they join its total
 _SYMBOLIC_GROUP = 128  # for a symbolic length: the group that a thousand classes would get
 
 
@@ -19,6 +31,12 @@ def emit_reduction(stage: Stage) -> None:
     group = _group_size(stage)
     if group > 1:
         _emit_groups(stage, group)
+        return
+    if _is_long_sum(stage, 1):
+        with each_thread(iterations(stage.spatial)) as i:
+            at = position(i, stage.spatial)
+            total = _total(stage, at, int64(0), 1, tirx.const(True))
+            store(stage.body.buffer, substitute(stage.body.indices, at), total)
         return
     start, step = stage.split_reduction()
     with each_thread(iterations(stage.spatial)) as i:
@@ -63,6 +81,33 @@ def _group_size(stage: Stage) -> int:
     return min(max(1 << (length // _STEPS_PER_THREAD).bit_length(), WARP), THREADS)
 
 
+def _is_long_sum(stage: Stage, group: int) -> bool:
+    """Whether a thread may add so many floats that the later ones would be rounded away."""
+    if not stage.reduction or not _is_associative(stage):
+        return False
+    step, length = stage.body.value, static(iterations(stage.reduction))
+    is_sum = isinstance(step, tirx.Add) and "float" in dtype_of(step)
+    return is_sum and (length is None or length > 4 * _BLOCK * group)
+
+
+def _total(
+    stage: Stage, at: Bindings, member: tirx.Expr, group: int, exists: tirx.Expr
+) -> tirx.Expr:
+    """One thread's share of the result `at`. A long sum is taken in blocks."""
+    step, start = stage.body.value, stage.block.init.value
+    total = Variable(start)
+    blocked = (Variable(start), Variable(tirx.const(0))) if _is_long_sum(stage, group) else None
+    with when(exists), share(iterations(stage.reduction), member, group) as number:
+        term = substitute(step.b, {**at, **position(number, stage.reduction)})
+        total.value = type(step)(total.value, term)
+        if blocked is not None:
+            done, count = blocked
+            count.value += 1
+            with when(count.value >= _BLOCK):
+                done.value, total.value, count.value = done.value + total.value, 0, 0
+    return total.value if blocked is None else blocked[0].value + total.value
+
+
 def _emit_groups(stage: Stage, group: int) -> None:
     body, results, groups = stage.body, iterations(stage.spatial), THREADS // group
     operation = type(body.value)
@@ -73,10 +118,7 @@ def _emit_groups(stage: Stage, group: int) -> None:
     with blocks(tirx.ceildiv(results, groups)) as (block, thread):
         number, member = block * groups + thread // group, thread % group
         at = position(number, stage.spatial)
-        total = Variable(stage.block.init.value)
-        with when(number < results), share(iterations(stage.reduction), member, group) as step:
-            term = substitute(body.value.b, {**at, **position(step, stage.reduction)})
-            total.value = operation(total.value, term)
-        (whole,) = reduce([total.value], combine, thread, group)
+        total = _total(stage, at, member, group, number < results)
+        (whole,) = reduce([total], combine, thread, group)
         with when(tirx.all(number < results, member < 1)):
             store(body.buffer, [substitute(index, at) for index in body.indices], whole)

@@ -39,6 +39,11 @@ _ELEMENTWISE = {
     **{name: name for name in ("equal", "not_equal", "less_than", "less_equal")},
     **{name: name for name in ("greater_than", "greater_equal")},
 }
+# Before these releases, they rounded a quotient of integers toward zero.
+_TRUNCATING = {
+    "elementwise_floordiv": ((2, 5), "pd_op.trunc_divide"),
+    "elementwise_mod": ((2, 0), "legacy.trunc_remainder"),
+}
 
 
 @rule(*_ELEMENTWISE)
@@ -57,7 +62,23 @@ def _elementwise(op: LegacyOp) -> None:
             axes = op.int_array(range(len(old.shape), len(old.shape) + missing))
             new = TensorType(old.shape + (1,) * missing, old.dtype)
             operands[index] = op.emit("pd_op.unsqueeze", [operand, axes], new)
-    op.finish(f"pd_op.{_ELEMENTWISE[op.type]}", operands)
+    name, is_integer = f"pd_op.{_ELEMENTWISE[op.type]}", "int" in tensor_type(operands[0]).dtype
+    if is_integer and op.type in _TRUNCATING and op.is_before(*_TRUNCATING[op.type][0]):
+        name = _TRUNCATING[op.type][1]
+    op.finish(name, operands)
+
+
+@rule("leaky_relu")
+def _leaky_relu(op: LegacyOp) -> None:
+    """Paddle 1 computed `max(x, alpha * x)`, which is today's function up to a slope of 1."""
+    op.attributes.pop("is_test", None)
+    x, slope = op.input("X"), op.attribute("alpha", int | float)
+    if slope <= 1 or not op.is_before(2, 0):
+        op.finish("pd_op.leaky_relu", [x], negative_slope=slope)
+        return
+    operands = [x, op.full(slope, "float32")]
+    scaled = op.emit("pd_op.scale", operands, op.result_type(), bias=0.0, bias_after_scale=True)
+    op.finish("pd_op.maximum", [x, scaled])
 
 
 @rule("matmul")

@@ -37,7 +37,12 @@ class LegacyOp:
     outputs: dict[str, list[Value]]
     attributes: dict[str, Any]
     regions: list[list[Block]]
+    release: tuple[int, int] | None = None  # of the Paddle that saved it
     operations: list[Operation] = field(default_factory=list)
+
+    def is_before(self, major: int, minor: int) -> bool:
+        """Whether it was saved before this release of Paddle."""
+        return self.release is not None and self.release < (major, minor)
 
     def input(self, slot: str) -> Value | None:
         """Take the one value in `slot`, or `None` if it is empty."""

@@ -46,7 +46,6 @@ RULES |= {
     },
     "hard_swish": _plain("hardswish", drop=["is_test"]),
     "hard_sigmoid": _plain("hardsigmoid", drop=["is_test"], slope=0.2, offset=0.5),
-    "leaky_relu": _plain("leaky_relu", rename={"alpha": "negative_slope"}, drop=["is_test"]),
     "prelu": _plain("prelu", "X Alpha", drop=["is_test"]),
     "where": _plain("where", "Condition X Y"),
     "shape": _plain("shape", "Input"),

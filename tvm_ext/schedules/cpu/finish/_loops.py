@@ -14,13 +14,11 @@ from tvm.script.ir_builder import tirx as T
 from ...._tirkit import Poly, int64, is_constant, load, loop, scratch, when
 from ._cost import either, steps, threads_pay
 from ._lanes import kept
-from ._marks import PARTIAL, THREADS, TRANSPOSE
+from ._marks import MAX_SIDE, PARTIAL, THREADS, TRANSPOSE
 from ._tiles import State, TileWriter
 from ._transpose import stage_transposed, tile_side
 from ._tree import Kind, Leaf, Loop, Node, at_start, step_of
 from ._values import Context, Values
-
-_MAX_SIDE = 16  # of a square that is transposed in registers
 
 
 class LoopWriter:
@@ -180,8 +178,8 @@ class LoopWriter:
             return False
         lane, variables = tile.vector.symbol, self._algebra.variables
         return (
-            0 < node.count <= _MAX_SIDE
-            and tile.vector.count <= _MAX_SIDE
+            0 < node.count <= MAX_SIDE
+            and tile.vector.count <= MAX_SIDE
             and tile.leaf.fold is None
             and all(lane in variables(g) and node.symbol not in variables(g) for g in guards)
         )

@@ -14,3 +14,6 @@ PARTIAL = "tvm_ext.partial_sum"
 TRANSPOSE = "tvm_ext.transpose"
 
 LOOP_MARKS = frozenset({LANES, THREADS, PARTIAL, TRANSPOSE})
+
+
+MAX_SIDE = 16  # of a square that `TRANSPOSE` turns in registers

@@ -31,7 +31,7 @@ def stage_transposed(
     algebra, storage, _ = context
     inner, [leaf] = outer.chain[-1], outer.leaves
     side = tile_side(outer)
-    choices = [c for c in find(leaf.stores, tvm.ir.Call) if c.op.name == "tirx.if_then_else"]
+    choices = [c for c in find(leaf.stores, tvm.ir.Call) if c.op.name == "prim.if_then_else"]
     conditional = find(choices, tvm.ir.TensorLoad)
     staged = {}
     for source in leaf.loads:

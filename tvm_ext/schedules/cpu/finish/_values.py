@@ -28,6 +28,7 @@ from ...._tirkit import (
     Quotient,
     any_lane,
     dtype_of,
+    extremum,
     find,
     flat_index,
     in_last_axis,
@@ -36,9 +37,9 @@ from ...._tirkit import (
     next_power_of_two,
     simplify,
     splat,
+    static,
 )
 from ...._vmath import Formula, formula_of
-from ..._folds import extremum
 from ._lanes import (
     Cell,
     converted,
@@ -214,8 +215,8 @@ class Values:
             return _apply(functools.partial(extremum, kind), kept(a), kept(b))
         if kind is tirx.NE and "float" in element_type(a):  # TVM's is false for NaN
             return tirx.Not(kept(_apply(tirx.EQ, a, b)))
-        if kind in _DIVISIONS and "int" in element_type(a):
-            b = self._safe(kept(b))
+        if kind in _DIVISIONS and "int" in element_type(a) and static(b) in (None, -1):
+            return _apply(functools.partial(_divide, kind), kept(a), kept(b))
         return _apply(kind, a, b)
 
     def _cast(self, value: tirx.Expr, dtype: str) -> tirx.Expr:
@@ -228,9 +229,9 @@ class Values:
 
     def _call(self, call: tvm.ir.Call) -> tirx.Expr:
         name = getattr(call.op, "name", "")
-        if name == "tirx.if_then_else":
+        if name == "prim.if_then_else":
             return self._choice(*call.args)
-        if name == "tirx.likely":
+        if name == "prim.likely":
             return self.value(call.args[0])
         arguments, dtype = [self.value(x) for x in call.args], dtype_of(call)
         numbers = [x for x in arguments if tvm.ir.is_prim_expr(x)]
@@ -356,6 +357,17 @@ def _compare(kind: type, a: tirx.Expr, b: tirx.Expr) -> tirx.Expr:
         return kind(*(Cell.of(widened(x, width)).get() for x in (a, b)))
     is_known = isinstance(a, tirx.IntImm) and isinstance(b, tirx.IntImm)
     return simplify(kind(a, b)) if is_known else kind(a, b)
+
+
+def _divide(kind: type, a: tirx.Expr, b: tirx.Expr) -> tirx.Expr:
+    """Of integers, as in NumPy. The processor traps on 0, and on the least number by -1."""
+    dtype = element_type(b)
+    zero, one = (splat(tirx.const(n, dtype), lanes_of(b)) for n in (0, 1))
+    traps = _compare(tirx.EQ, b, zero)
+    if not dtype.startswith("u"):
+        traps = tirx.Or(traps, _compare(tirx.EQ, b, splat(tirx.const(-1, dtype), lanes_of(b))))
+    result = kind(a, kept(tirx.Select(traps, one, b)))
+    return tirx.Select(traps, a * b, result) if kind in (tirx.Div, tirx.FloorDiv) else result
 
 
 def _both(a: tirx.Expr | None, b: tirx.Expr | None) -> Any:

@@ -1,0 +1,62 @@
+"""Differential fuzzers. `python -m tests.answers.fuzz te 0 2000` runs those seeds of one."""
+
+import sys
+import traceback
+from unittest import mock
+
+import tvm_ext
+from tests.answers.programs import Program
+from tests.answers.running import call, module
+from tvm_ext.runtime import _shapes
+
+
+def check_te(seed):
+    """One `jit` over changing shapes. It turns symbolic at the second, to save compiles."""
+    program = Program(seed, "te")
+    axes = [a for a in range(len(program.first_shape)) if program.rng.random() < 0.6]
+    jitted = tvm_ext.jit(program)
+    with mock.patch.object(_shapes, "_EXACT_COMPILES", 1):
+        return _judged(program, program.shapes(axes, 4), lambda inputs: jitted(*inputs))
+
+
+def check_relax(seed):
+    """A graph that is static, or has a symbolic first axis."""
+    program, built = Program(seed, "relax"), []
+    is_open = program.rng.random() < 0.4
+
+    def run(inputs):
+        if not built:
+            shape = ["n", *inputs[0].shape[1:]] if is_open else inputs[0].shape
+            built.append(tvm_ext.build(module(program, inputs, [shape, shape])))
+        return call(built[0], inputs)
+
+    return _judged(program, program.shapes([0], 3 if is_open else 1), run)
+
+
+def _judged(program, shapes, run):
+    """The number of calls that were checked."""
+    cases = list(filter(None, map(program.case, shapes)))
+    for inputs, judge in cases:
+        try:
+            judge(run(inputs))
+        except Exception as error:
+            raise AssertionError(f"{error!r} from {program} at {inputs[0].shape}") from error
+    return len(cases)
+
+
+if __name__ == "__main__":
+    check, seeds = (
+        {"te": check_te, "relax": check_relax}[sys.argv[1]],
+        range(*map(int, sys.argv[2:])),
+    )
+    counts, wrong = [], 0
+    for seed in seeds:
+        try:
+            counts.append(check(seed))
+        except Exception as error:
+            wrong += 1
+            print(
+                seed, " ".join("".join(traceback.format_exception_only(error)).split()), flush=True
+            )
+    print(f"{sum(map(bool, counts))} programs right in {sum(counts)} calls, {wrong} not")
+    sys.exit(bool(wrong))

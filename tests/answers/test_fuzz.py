@@ -1,0 +1,11 @@
+"""A sample of each fuzzer. docs/arithmetic.md says how to run more."""
+
+import pytest
+
+from tests.answers.fuzz import check_relax, check_te
+
+
+@pytest.mark.parametrize("first", range(0, 40, 10))
+@pytest.mark.parametrize("check", [check_te, check_relax])
+def test_random_programs_agree_with_numpy(check, first):
+    assert sum(check(seed) for seed in range(first, first + 10)) >= 8

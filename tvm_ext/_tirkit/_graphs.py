@@ -1,0 +1,67 @@
+"""Searching and rebuilding graphs of TE tensors."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import tvm
+import tvm_ffi
+from tvm import te, tirx
+
+TensorKey: TypeAlias = tuple[Any, int]
+
+
+def key_of(tensor: te.Tensor) -> TensorKey:
+    """What tells tensors apart. Their own `==` raises at rank 0."""
+    return tensor.op, tensor.value_index
+
+
+def outputs_of(op: Any) -> list[te.Tensor]:
+    return [op.output(number) for number in range(op.num_outputs)]
+
+
+def upstream(
+    tensors: Sequence[te.Tensor],
+    inputs: Callable[[Any], Sequence[te.Tensor]] = lambda op: op.input_tensors,
+) -> list[Any]:
+    """The operations that `tensors` come from, each after those that make its `inputs`."""
+    done: dict[Any, None] = {}
+    waiting = [(tensor.op, False) for tensor in reversed(tensors)]
+    while waiting:
+        op, is_ready = waiting.pop()
+        if is_ready:
+            done[op] = None
+        elif op not in done:
+            waiting += [(op, True), *((x.op, False) for x in list(inputs(op))[::-1])]
+    return list(done)
+
+
+def tensor_read(expr: tirx.Expr) -> te.Tensor | None:
+    """The tensor of which `expr` is an element."""
+    is_read = isinstance(expr, tvm.ir.Call) and expr.args and isinstance(expr.args[0], te.Tensor)
+    return expr.args[0] if is_read else None
+
+
+def with_reads(root: Any, new: Mapping[TensorKey, te.Tensor]) -> Any:
+    """`root`, reading each of the tensors `new` in place of its key."""
+
+    def replace(call: tvm.ir.Call) -> tirx.Expr:
+        old = tensor_read(call)
+        found = None if old is None else new.get(key_of(old))
+        return call if found is None else found(*call.args[1:])
+
+    return tvm_ffi.structural_map(root, (tvm.ir.Call, replace))
+
+
+def rebuilt(op: Any, new: Mapping[TensorKey, te.Tensor]) -> Any:
+    """`op`, reading each of the tensors `new` in place of its key."""
+    if all(key_of(new.get(key_of(x), x)) == key_of(x) for x in op.input_tensors):
+        return op
+    make, label = tvm_ffi.get_global_func(f"te.{type(op).__name__}"), (op.name, op.tag, op.attrs)
+    if isinstance(op, te.ExternOp):
+        inputs = [new.get(key_of(x), x) for x in op.inputs]
+        return make(*label, inputs, op.input_placeholders, op.output_placeholders, op.body)
+    first = with_reads(op.body[0], new)
+    if not isinstance(first, tirx.Reduce):
+        return make(*label, op.axis, with_reads(op.body, new))
+    shared = first.combiner, first.source, first.axis, first.condition
+    return make(*label, op.axis, [tirx.Reduce(*shared, n, first.init) for n in range(len(op.body))])

@@ -1,0 +1,116 @@
+"""Sums in float32, and extrema that keep NaN, on a GPU."""
+
+import itertools
+from typing import Any
+
+import tvm
+import tvm_ffi
+from tvm import s_tir, tirx
+
+from ..._tirkit import (
+    NARROW_FLOATS,
+    dtype_of,
+    find,
+    renewed,
+    sequence,
+    substitute,
+    uses,
+    with_fields,
+)
+from .._stages import Stage, as_stage, top_level
+
+_ARITHMETIC = (tirx.Add, tirx.Sub, tirx.Mul, tirx.Div)
+
+
+def keeping_nan(root: Any) -> Any:
+    """`root` with each minimum and maximum of floats NaN if an operand is. CUDA's is not."""
+
+    def keep(node: tirx.Min | tirx.Max) -> tirx.Expr:
+        if "float" not in dtype_of(node):
+            return node
+        a, b = (tirx.Var(name, dtype_of(node)) for name in "ab")
+        wins = a > b if isinstance(node, tirx.Max) else a < b
+        choice = tirx.Select(tirx.any(wins, tirx.isnan(a.astype(_wide(dtype_of(a))))), a, b)
+        return tirx.Let(a, node.a, tirx.Let(b, node.b, choice))
+
+    return tvm_ffi.structural_map(root, ((tirx.Min, tirx.Max), keep))
+
+
+def _wide(dtype: str) -> str:
+    return "float32" if dtype in NARROW_FLOATS else dtype
+
+
+def _narrow_totals(stage: Stage | None) -> list[tirx.Var]:
+    if stage is None or stage.block.init is None:
+        return []
+    stores = find(stage.block.body, tirx.BufferStore)
+    sums = [store for store in stores if isinstance(store.value, tirx.Add | tirx.Mul)]
+    if len(stores) != 1 or not isinstance(stage.block.body, tirx.BufferStore):
+        return []
+    return [store.buffer for store in sums if str(store.buffer.dtype) in NARROW_FLOATS]
+
+
+def with_wide_totals(func: tirx.PrimFunc) -> tirx.PrimFunc:
+    """`func` with each 16-bit sum or product in float32, and the arithmetic around it too."""
+    stmts = top_level(func)
+    totals = [_narrow_totals(as_stage(stmt)) for stmt in stmts]
+    wide = {
+        old: tirx.decl_buffer(old.shape, "float32", f"{old.name}_float32", layout=None)
+        for old in itertools.chain(*totals)
+    }
+    if not wide or not all(map(as_stage, stmts)):
+        return func
+    made = []
+    for stmt, own in zip(stmts, totals, strict=True):
+        made.append(_widened(stmt, wide))
+        made += [_rounding(stmt, old, wide[old]) for old in own if old in set(func.params)]
+    kept = [buffer for buffer in func.body.block.alloc_buffers if buffer not in wide]
+    body = with_fields(func.body, body=sequence(made), alloc_buffers=[*kept, *wide.values()])
+    return func.with_body(body)
+
+
+def _widened(stmt: tirx.Stmt, wide: dict[tirx.Var, tirx.Var]) -> tirx.Stmt:
+    exact: dict[tirx.Expr, tirx.Expr] = {}  # of each rounding that we add, what it rounds
+
+    def rounded(value: tirx.Expr, dtype: str) -> tirx.Expr:
+        exact[cast := tirx.Cast(dtype, value)] = value
+        return cast
+
+    def unrounded(x: tirx.Expr) -> tirx.Expr:
+        if isinstance(x, _ARITHMETIC):
+            return type(x)(unrounded(x.a), unrounded(x.b))
+        return exact[x] if x in exact else x.astype("float32")
+
+    def replace(node: Any) -> Any:
+        if isinstance(node, tvm.ir.TensorLoad) and node.source in wide:
+            return rounded(tirx.BufferLoad(wide[node.source], node.indices), dtype_of(node))
+        if isinstance(node, _ARITHMETIC) and (node.a in exact or node.b in exact):
+            return rounded(unrounded(node), dtype_of(node))
+        if isinstance(node, tirx.BufferStore) and node.buffer in wide:
+            return tirx.BufferStore(wide[node.buffer], unrounded(node.value), node.indices)
+        return node
+
+    made = tvm_ffi.structural_map(
+        stmt, ((tvm.ir.TensorLoad, tirx.BufferStore, *_ARITHMETIC), replace)
+    )
+    return substitute(made, wide)  # in the blocks' regions
+
+
+def _rounding(stmt: tirx.Stmt, result: tirx.Var, total: tirx.Var) -> tirx.Stmt:
+    """A stage that copies `total` to `result`, over the spatial loops of the reduction `stmt`."""
+    loops, [realize] = find(stmt, tirx.For), find(stmt, s_tir.SBlockRealize)
+    block = realize.block
+    pairs = zip(block.iter_vars, realize.iter_values, strict=True)
+    spatial = [(axis, value) for axis, value in pairs if axis.iter_type == tirx.IterVar.DataPar]
+    axes, values = [axis for axis, _ in spatial], [value for _, value in spatial]
+    at = block.body.indices
+    body = tirx.BufferStore(result, tirx.BufferLoad(total, at).astype(str(result.dtype)), at)
+    if not axes:
+        axes, values = [tirx.IterVar((0, 1), "unit", tirx.IterVar.DataPar)], [tirx.const(0)]
+    reads = substitute(block.writes, {result: total})
+    copy = s_tir.SBlock(axes, reads, block.writes, f"{block.name_hint}_rounded", body)
+    nest: tirx.Stmt = s_tir.SBlockRealize(values, True, copy)
+    for loop in loops:  # from the innermost
+        if uses(values, loop.loop_var):
+            nest = tirx.For(loop.loop_var, loop.min, loop.extent, tirx.ForKind.SERIAL, nest)
+    return renewed(nest)
