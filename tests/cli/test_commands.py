@@ -11,7 +11,7 @@ from tests.helpers import ROOT
 from tests.paddle.writers import save_linear
 from tests.tuning.programs import plant_winner, scaling
 from tvm_ext import compile_model
-from tvm_ext.bench import _engines, _models
+from tvm_ext.bench import PROGRAMS, _engines, _models
 from tvm_ext.cli import main
 
 
@@ -36,6 +36,25 @@ def test_bench_shows_a_missing_peer_as_not_installed(capsys, tmp_path):
     assert main(["bench", "fill_constant", "--rounds", "1", "--peer-python", str(python)]) == 0
     out = capsys.readouterr().out
     assert re.search(r"tvm_ext +\d.* ms.*\n +NumPy +\d.* ms.*\n +Paddle +not installed", out)
+
+
+def test_bench_times_a_te_program_and_checks_its_answer(capsys, monkeypatch):
+    assert main(["bench", "batch_matmul", "--rounds", "1"]) == 0
+    assert re.search(r"tvm_ext +\d.* ms\n +NumPy +\d.* ms.*\n +PyTorch", capsys.readouterr().out)
+    monkeypatch.setitem(PROGRAMS, "exp", PROGRAMS["exp"]._replace(compute=topi.tanh))
+    assert main(["bench", "exp"]) == 2
+    assert "exp gave a wrong answer" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("command", ["compile", "run"])
+@pytest.mark.parametrize("name", ["inference.json", "inference.pdiparams", "link"])
+def test_the_output_never_replaces_the_model(capsys, tmp_path, command, name):
+    save_linear(tmp_path, ".json")
+    (tmp_path / "link").symlink_to("inference.pdiparams")
+    before = (tmp_path / name).read_bytes()
+    assert main([command, str(tmp_path), "-o", str(tmp_path / name)]) == 2
+    assert "being read" in capsys.readouterr().err
+    assert (tmp_path / name).read_bytes() == before
 
 
 def test_bench_times_paddle(capsys, paddle2_python):

@@ -57,6 +57,7 @@ from ._nodes import (
     renewed,
     sequence,
     simplify,
+    structural_key,
     substitute,
     uses,
     with_fields,

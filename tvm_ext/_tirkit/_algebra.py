@@ -8,11 +8,10 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-import tvm_ffi
 from tvm import tirx
 
 from ._dtypes import dtype_of
-from ._nodes import find
+from ._nodes import find, structural_key
 from ._polynomial import Poly
 
 _INDEX_TYPES = ("int32", "int64")
@@ -76,7 +75,7 @@ class Algebra:
                     kind = tirx.FloorDiv if isinstance(expr, tirx.Div) else tirx.FloorMod
                     return self._arithmetic(kind, a, b)
         parts = [self.of(var) for var in find(expr, tirx.Var) if not tirx.is_buffer_var(var)]
-        number = self._symbol(tvm_ffi.StructuralKey(expr), expr, parts)
+        number = self._symbol(structural_key(expr), expr, parts)
         self._opaque.add(number)
         return Poly.symbol(number)
 

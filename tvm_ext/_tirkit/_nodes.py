@@ -1,6 +1,6 @@
 """Searching and rebuilding pieces of TIR."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import tvm
@@ -23,6 +23,11 @@ def find(root: Any, kind: type | tuple[type, ...]) -> list[Any]:
     found: list[Any] = []
     tvm_ffi.structural_walk(root, (kind, found.append))
     return found
+
+
+def structural_key(node: Any) -> Hashable:
+    """Equal for nodes of the same structure."""
+    return tvm_ffi.StructuralKey(node)  # type: ignore[call-arg]  # its stub asks for the hash too
 
 
 def substitute(root: Any, bindings: Mapping[tirx.Var, tirx.Expr]) -> Any:

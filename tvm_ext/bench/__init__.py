@@ -5,6 +5,7 @@ from ._models import measure_model, random_inputs
 from ._operators import measure
 from ._paddle import start_paddle
 from ._profile import peak_rate, profile
+from ._programs import PROGRAMS, measure_program
 from ._workloads import WORKLOADS
 
 __all__: list[str] = []

@@ -14,19 +14,22 @@ from .._tirkit import resolve_target
 from ..errors import InvalidValueError, SetupError
 from ._options import add_shape_option, by_name, positive
 
-HELP = "compile operators or Paddle models, check the answers, and time them beside their peers"
+HELP = "compile operators, TE programs or models, check them, and time them beside their peers"
 _MAX_SCALE = 100  # about 10 GB at the peak, with the references
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "names", nargs="*", metavar="NAME", help="operators or models (default: every operator)"
+        "names",
+        nargs="*",
+        metavar="NAME",
+        help="operators, TE programs or models (default: all but models)",
     )
     parser.add_argument(
         "--peer-python", metavar="PATH", help="an interpreter that has Paddle 2.6.2"
     )
     parser.add_argument("--rounds", type=positive, default=5, help="turns for each contender")
-    parser.add_argument("--scale", type=positive, default=1, help="multiply each operator's input")
+    parser.add_argument("--scale", type=positive, default=1, help="multiply the size of the inputs")
     add_shape_option(parser)
     parser.add_argument(
         "--open",
@@ -72,6 +75,18 @@ def _operators(names: list[str], python: str | None, args: argparse.Namespace) -
                 _row(name, theirs, seconds)
 
 
+def _program(name: str, args: argparse.Namespace) -> None:
+    from ..bench import PROGRAMS, measure_program
+
+    program = PROGRAMS[name]
+    shapes = ", ".join(map(str, program.scaled(args.scale)))
+    print(f"\n{name}: {program.dtype} {shapes}", flush=True)
+    seconds, _, peers = measure_program(name, args.scale, args.rounds)
+    _row("tvm_ext", seconds)
+    for peer, theirs in peers.items():
+        _row(peer, theirs, seconds)
+
+
 def _model(path: str, python: str | None, args: argparse.Namespace) -> None:
     from ..bench import measure_model, peak_rate, profile, random_inputs
     from ..paddle import from_paddle
@@ -101,14 +116,20 @@ def _model(path: str, python: str | None, args: argparse.Namespace) -> None:
             print(f"  {spent * 1e3:8.3f} {calls:5} {share:>7}  {name} {types}")
 
 
+def _is_model(path: str) -> bool:
+    return any(os.path.exists(path + suffix) for suffix in ("", ".json", ".pdmodel"))
+
+
 def run(args: argparse.Namespace) -> int:
-    from ..bench import WORKLOADS
+    from ..bench import PROGRAMS, WORKLOADS
 
     known = list(dict.fromkeys(workload.operator for workload in WORKLOADS))
     operators = [name for name in args.names or known if name in known]
-    models = [name for name in args.names if name not in known]
+    programs = [name for name in args.names or PROGRAMS if name in PROGRAMS and not _is_model(name)]
+    models = [name for name in args.names if name not in known + programs]
+    known += PROGRAMS
     for name in models:
-        if not any(os.path.exists(name + suffix) for suffix in ("", ".json", ".pdmodel")):
+        if not _is_model(name):
             raise InvalidValueError(f"{name!r} is no model's path, and none of {', '.join(known)}")
     if args.scale > _MAX_SCALE:
         raise InvalidValueError(f"--scale must be at most {_MAX_SCALE}, not {args.scale}")
@@ -120,6 +141,8 @@ def run(args: argparse.Namespace) -> int:
         _operators(operators, python, args)
     else:
         _header("")
+    for name in programs:
+        _program(name, args)
     for path in models:
         _model(path, python, args)
     return 0

@@ -40,7 +40,7 @@ def _matmul(a: te.Tensor, b: te.Tensor, orders: Sequence[_Axes], dtype: str) -> 
 
 def _source(x: relax.Expr, values: Mapping[relax.Var, Any]) -> tuple[relax.Expr, list[int]] | None:
     """What `x` is a transpose of, or else itself, and the order of the axes."""
-    call = values.get(x)
+    call: Any = values.get(x)
     rank = x.ty.ndim
     order = list(range(rank))
     if operator_of(call) == "permute_dims":

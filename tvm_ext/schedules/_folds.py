@@ -46,7 +46,7 @@ class Fold(NamedTuple):
 
     terms: list[tirx.Expr]
     operations: list[type]  # for an argmax, `tirx.Max` for its value and `tirx.Min` for its index
-    index: int | None = None  # which store holds an argmax's index
+    argument: int | None = None  # which store holds an argmax's index
 
     @property
     def is_float_sum(self) -> bool:
@@ -63,24 +63,24 @@ class Fold(NamedTuple):
         self, old: Sequence[tirx.Expr], new: Sequence[tirx.Expr], is_later: bool = False
     ) -> list[tirx.Expr]:
         """It repeats its arguments. `is_later` says that an argmax's new index is the larger."""
-        if self.index is None:
+        if self.argument is None:
             return [
                 extremum(kind, a, b) if kind in (tirx.Min, tirx.Max) else kind(a, b)
                 for kind, a, b in zip(self.operations, old, new, strict=True)
             ]
 
-        a, b = old[1 - self.index], new[1 - self.index]
-        low, high = (a, b) if self.operations[1 - self.index] is tirx.Max else (b, a)
+        a, b = old[1 - self.argument], new[1 - self.argument]
+        low, high = (a, b) if self.operations[1 - self.argument] is tirx.Max else (b, a)
         better, no_worse = high > low, high >= low
         if "float" in dtype_of(a):  # as in NumPy, NaN beats every number
             better = tirx.Select(
                 high <= low, splat(tirx.const(False), lanes_of(a)), tirx.Not(tirx.isnan(a))
             )
             no_worse = tirx.Or(no_worse, tirx.isnan(b))
-        first_wins = self.operations[self.index] is tirx.Min
+        first_wins = self.operations[self.argument] is tirx.Min
         wins = better if first_wins else no_worse
         if not is_later:
-            i, j = old[self.index], new[self.index]
+            i, j = old[self.argument], new[self.argument]
             wins = tirx.Select(j < i if first_wins else j > i, no_worse, better)
         return [tirx.Select(wins, y, x) for x, y in zip(old, new, strict=True)]
 
@@ -115,7 +115,7 @@ def _as_argmax(
     """Try the two selections on each order of the values and of the indices."""
     if dtype_of(pairs[index][1]) not in ("int32", "int64"):
         return None
-    cases = list(itertools.product([(0, 1), (1, 0), (1, 1)], [(0, 1), (1, 0)]))
+    cases = list(itertools.product([(1, 2), (2, 1), (2, 2)], [(1, 2), (2, 1)]))  # TVM fails on 0U
     results = []
     for values, indices in cases:
         numbers = [*values, *indices] if index else [*indices, *values]

@@ -16,9 +16,8 @@ import tvm
 from tvm import s_tir, tirx
 from tvm.s_tir.schedule import LoopRV, SBlockRV
 
-from ..._tirkit import NARROW_FLOATS, Machine, ceil_div, find, static, uses
+from ..._tirkit import NARROW_FLOATS, Access, Machine, ceil_div, find, static, uses
 from .._stages import Axis, Stage, product
-from ..inline import Access
 from ._contraction_plan import Contraction, about
 from ._nest import Nest, Tasks, guess, vectorize
 from ._reduction import operand_strides, operands

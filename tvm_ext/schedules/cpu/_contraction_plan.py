@@ -12,9 +12,18 @@ from typing import NamedTuple
 import tvm
 import tvm_ffi
 
-from ..._tirkit import Machine, Tile, ceil_div, find, next_power_of_two, ranked_tiles, static, uses
+from ..._tirkit import (
+    Access,
+    Machine,
+    Tile,
+    ceil_div,
+    find,
+    next_power_of_two,
+    ranked_tiles,
+    static,
+    uses,
+)
 from .._stages import Axis, Stage, is_empty
-from ..inline import Access
 from ._nest import ANY_EXTENT, guess
 from ._reduction import fold_of, operand_strides, operands
 from ._spatial import in_store_order

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from tvm import s_tir, tirx
 from tvm.s_tir.schedule import SBlockRV
 
-from ..._tirkit import Buffer, find, same_extent, uses
+from ..._tirkit import Access, Buffer, find, same_extent, uses
 from .._stages import Axis, Stage, as_stage, top_level
-from ..inline import Access
 from ._spatial import can_vectorize
 from .finish import is_marked
 
@@ -75,8 +74,8 @@ def _is_variable(index: tirx.Expr, axis: Axis) -> bool:
 
 def epilogue_of(node: Node) -> Node | None:
     """The only reader of the stage's result, if it takes each element once, at its own position."""
-    [reader, *others] = node.readers or [None]
-    if reader is None or others or reader.stage.block.init is not None or not node.stage.reduction:
+    reader = node.readers[0] if node.readers and len(node.readers) == 1 else None
+    if reader is None or reader.stage.block.init is not None or not node.stage.reduction:
         return None
     axes = matching_axes(node.stage, reader.stage)
     one_to_one = len(axes) == len(node.stage.spatial) == len(reader.stage.spatial)

@@ -9,10 +9,9 @@ from tvm import s_tir
 from tvm.s_tir.schedule import LoopRV, SBlockRV
 
 from ..._log import LOG
-from ..._tirkit import NARROW_FLOATS, Machine, Poly, dtype_of, next_power_of_two, static
+from ..._tirkit import NARROW_FLOATS, Access, Machine, Poly, dtype_of, next_power_of_two, static
 from .._folds import Fold, as_fold, plain_stores
 from .._stages import Axis, Stage, product
-from ..inline import Access
 from ._nest import SHORT, Nest, Tasks, guess, vectorize
 from ._spatial import can_vectorize, in_store_order
 from .finish import LANES, PARTIAL, is_understood, lanes_for
@@ -48,7 +47,7 @@ def _operands(stage: Stage, items: Sequence[Any]) -> list[tuple[Access, Any]]:
 def _lanes(stage: Stage, machine: Machine) -> int:
     """An argmax's index, which may be int64, does not narrow the vectors of its values."""
     fold = fold_of(stage)
-    return lanes_for(stage.body if fold is None or fold.index is None else fold.terms, machine)
+    return lanes_for(stage.body if fold is None or fold.argument is None else fold.terms, machine)
 
 
 def _lanes_run(stage: Stage, lanes: int) -> Sequence[Axis]:
@@ -156,7 +155,8 @@ def _in_partial_sums(nest: Nest, loops: list[LoopRV]) -> tuple[list[LoopRV], lis
     if fold is None or not fold.is_float_sum:
         return loops, []
     found: list[LoopRV] = []
-    starts, terms = [], 1  # in the partial sum that is being filled
+    starts: list[LoopRV] = []
+    terms = 1  # in the partial sum that is being filled
     for loop in reversed(loops):
         extent = static(sch.get(loop).extent)
         if terms * (extent or _SUMMED) > _SUMMED and terms > 1:
@@ -229,7 +229,8 @@ def _across_outputs(nest: Nest, run: Sequence[Axis], lanes: int) -> Tasks:
         _STREAM_BYTES // itemsize, max((static(product(run)) or _STREAM_BYTES) // 2, width)
     )
     chunks, tiles, vector = sch.split(nest.fuse(run), [None, length // width, width])
-    *blocks, rows = *nest.unit_reduction, *summed[:-1], *sch.split(summed[-1], [None, _STREAMS])
+    last, rows = sch.split(summed[-1], [None, _STREAMS])
+    blocks = [*nest.unit_reduction, *summed[:-1], last]
     nest.reorder(*outer, chunks, *blocks, tiles, rows, *unrolled, vector)
     for loop in unrolled:
         sch.unroll(loop)

@@ -7,7 +7,6 @@ from ._primitive import can_reverse_compute_inline, checked_reverse_compute_inli
 from ._replay import replay_trace
 from ._rewrite import rewrite
 from ._state import untraced
-from ._tree import Access
 
 __all__ = [
     "InlineAll",

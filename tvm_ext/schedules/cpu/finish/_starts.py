@@ -78,7 +78,7 @@ def start_from_infinity(leaves: Sequence[Leaf]) -> None:
         for number, store in enumerate(leaf.stores if leaf.fold else ()):
             assert leaf.fold is not None
             dtype, kind = str(store.buffer.dtype), leaf.fold.operations[number]
-            if number == leaf.fold.index and kind is tirx.Min:
+            if number == leaf.fold.argument and kind is tirx.Min:
                 starts[store.buffer] = -1, tirx.const(0, dtype)
             elif kind in (tirx.Min, tirx.Max) and dtype in FLOATS:
                 stock = tirx.max_value(dtype) if kind is tirx.Min else tirx.min_value(dtype)

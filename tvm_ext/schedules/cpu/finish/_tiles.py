@@ -149,21 +149,21 @@ class TileWriter:
             pairs = zip(self._totals[key], fold.terms, strict=True)
             return [converted(cell.get(), working_dtype(dtype_of(term))) for cell, term in pairs]
         terms = list(fold.terms)
-        if fold.index is not None and state.accumulators and self._has_short_index(fold):
-            terms[fold.index] = cast(terms[fold.index], "int32")
+        if fold.argument is not None and state.accumulators and self._has_short_index(fold):
+            terms[fold.argument] = cast(terms[fold.argument], "int32")
         found = [values.vector(term) for term in terms]
         return found if fold.operations == [tirx.Add] else list(map(kept, found))
 
     def _has_short_index(self, fold: Fold) -> bool:
         """Whether an argmax's index fits int32, which takes half the registers."""
-        terms = [] if fold.index is None else [fold.terms[fold.index]]
+        terms = [] if fold.argument is None else [fold.terms[fold.argument]]
         return any(self._algebra.largest(self._algebra.of(term)) < 2**31 - 1 for term in terms)
 
     def _is_in_order(self, summed: Sequence[Loop]) -> bool:
         fold = self.leaf.fold
-        if fold is None or fold.index is None:
+        if fold is None or fold.argument is None:
             return False
-        index, span = self._algebra.of(fold.terms[fold.index]), Poly.of(1)
+        index, span = self._algebra.of(fold.terms[fold.argument]), Poly.of(1)
         for own in reversed(summed):
             if self._algebra.stride(index, own.symbol) != span:
                 return False
@@ -175,8 +175,8 @@ class TileWriter:
         fold, reduced = self.leaf.fold, frozenset(own.symbol for own in summed)
         assert fold is not None
         dtypes = [working_dtype(dtype_of(term)) for term in fold.terms]
-        if fold.index is not None and self._has_short_index(fold):
-            dtypes[fold.index] = "int32"
+        if fold.argument is not None and self._has_short_index(fold):
+            dtypes[fold.argument] = "int32"
         widths = {
             self._key(p, first): w for p in self._points() for first, w in self._pieces(state)
         }
@@ -194,11 +194,10 @@ class TileWriter:
 
     def _past_the_end(self, state: State, guard: Poly) -> State:
         """Drop a guard on the results if the loads stay in bounds: accumulators take anything."""
-        [own, *others] = [
-            own for own in self.loops if own.symbol in self._algebra.variables(guard)
-        ] or [None]
-        if own is None or others or step_of(self._algebra, guard, own.symbol) != 1:
+        loops = [own for own in self.loops if own.symbol in self._algebra.variables(guard)]
+        if len(loops) != 1 or step_of(self._algebra, guard, loops[0].symbol) != 1:
             return state
+        [own] = loops
         if own is self.vector:
             return state.knowing([guard]) if self._loads_have_slack(own.symbol) else state
         values = Values(self._context, state.positions)

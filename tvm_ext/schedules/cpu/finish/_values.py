@@ -15,7 +15,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import tvm
-import tvm_ffi
 from tvm import tirx
 from tvm.script.ir_builder import tirx as T
 from tvm.tirx.op import masked_load, masked_store
@@ -38,6 +37,7 @@ from ...._tirkit import (
     simplify,
     splat,
     static,
+    structural_key,
 )
 from ...._vmath import Formula, formula_of
 from ._lanes import (
@@ -90,7 +90,8 @@ class Values:
     ) -> None:
         self._algebra, self._storage, self._machine = context
         self._positions, self._staged = positions, staged or {}
-        self._lane, self.width = (piece.symbol, piece.width) if piece else (None, 1)
+        self._lane: Any = piece.symbol if piece else None
+        self.width = piece.width if piece else 1
         self._known: dict[Hashable, tirx.Expr] = {}
         self._condition: tirx.Expr | None = None  # the lanes that take the current branch
         self._valid = None if piece is None else piece.valid
@@ -187,7 +188,7 @@ class Values:
         if isinstance(expr, tirx.Cast):
             return self._cast(self.value(expr.value), dtype_of(expr))
         if isinstance(expr, tvm.ir.Call):
-            key = tvm_ffi.StructuralKey(expr)
+            key = structural_key(expr)
             if key not in self._known:
                 self._known[key] = self._call(expr)
             return self._known[key]

@@ -1,0 +1,232 @@
+"""Programs on which TVM is silently wrong, or crashes, each with its right answer."""
+
+import numpy as np
+import pytest
+import tvm
+from tvm import relax, te, tirx, topi
+
+import tvm_ext
+from tests.answers.running import assert_right, draw, module, run, wide
+from tests.gpu import needs_pocl, run_emulated, stand_in_gpu
+from tests.helpers import run_python
+from tests.paddle.writers import Legacy, pir_op, save_pir
+
+R, RNG = relax.op, np.random.default_rng(0)
+
+
+@pytest.fixture(params=["llvm", pytest.param("cuda", marks=needs_pocl)])
+def target(request, monkeypatch):
+    if request.param == "cuda":
+        stand_in_gpu(monkeypatch)
+    return request.param
+
+
+def run_on(target, function, *arrays):
+    if target == "llvm":
+        return run(function, *arrays)
+    return run_emulated(module(function, arrays), *arrays)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: topi.strided_slice(x, [0], [10], [1], axes=[0]),
+        lambda x: topi.strided_slice(x, [-5], [99], [1], axes=[0]),
+        lambda x: x * 2 if x.shape[0] == 3 else x + 5,
+        lambda x: tvm_ext.ops.cbrt(x * (2 if x.shape[0] == 3 else 3)),
+    ],
+)
+def test_a_warm_call_equals_a_fresh_one(function):
+    warm, x = tvm_ext.jit(function), np.float32([1, 2, 3])
+    for size in (20, 30, 40, 50):
+        warm(np.ones(size, "float32"))
+    np.testing.assert_array_equal(warm(x), tvm_ext.jit(function)(x), strict=True)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_long_sum_is_taken_in_blocks(target, axis):
+    x = np.full((2**18, 2) if axis == 0 else (2, 2**22), 0.1, "float32")
+    got = tvm_ext.jit(lambda x: topi.sum(x, axis), target)(x)
+    np.testing.assert_allclose(got, x.sum(axis, "float64"), rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("function", "answer"),
+    [
+        (lambda x: R.sum(x, [2]), 900),
+        (lambda x: R.mean(x, [2, 3]), 3),
+        (lambda x: R.nn.avg_pool2d(x, 300), 3),
+        (lambda x: R.matmul(x, R.permute_dims(x, [0, 1, 3, 2])), 2700),
+    ],
+)
+def test_float16_accumulates_in_float32(target, function, answer):
+    assert (run_on(target, function, np.full((1, 1, 300, 300), 3, "float16")) == answer).all()
+
+
+@pytest.mark.parametrize("name", ["group_norm", "instance_norm"])
+def test_a_variance_far_from_zero(name):
+    x, one = RNG.normal(1000, 1, (2, 4, 500)).astype("float32"), np.ones(4, "float32")
+    want = (wide(x) - wide(x).mean(2, keepdims=True)) / wide(x).std(2, keepdims=True) + 1
+    rest = (4, 1, [2]) if name == "group_norm" else (1, [2])
+    in_te = tvm_ext.jit(lambda *given: getattr(topi.nn, name)(*given, *rest))(x, one, one)
+    in_relax = run(lambda *given: getattr(R.nn, name)(*given, *rest), x, one, one)
+    np.testing.assert_allclose([in_te, in_relax], [want, want], atol=1e-3)
+
+
+def test_a_reduction_keeps_its_where_and_its_init(target):
+    def compute(x, start):
+        j, k = (te.reduce_axis((0, x.shape[0])) for _ in range(2))
+        return (
+            te.compute(x.shape, lambda i: te.sum(x[j], axis=j, where=j < i, init=start[i])) * 2,
+            te.compute(x.shape, lambda i: te.max(x[k], axis=k, where=k <= i)),
+        )
+
+    sums, _ = tvm_ext.jit(compute, target)(np.float32([1, 2, 3]), np.float32([10, 20, 30]))
+    assert sums.tolist() == [20, 42, 66]
+    assert tvm_ext.jit(compute, target)(*[np.float32([-3, 2, 1])] * 2)[1].tolist() == [-3, 2, 2]
+
+
+@pytest.mark.parametrize(
+    "tail",
+    [
+        R.nn.relu,
+        lambda x: R.clip(x, 0.0, 6.0),
+        lambda x: R.nn.max_pool2d(x, 2, 2),
+        lambda x: R.minimum(x, R.tanh(x)),
+        lambda x: R.max(x, [2]),
+    ],
+)
+def test_nan_passes_through_a_layer(target, tail):
+    x, weight = draw(RNG, (2, 16, 16, 16), "float32"), draw(RNG, (16, 16, 3, 3), "float32")
+    x[0, 3, 4, 4] = np.nan
+    y = run_on(target, lambda x: tail(R.nn.conv2d(x, relax.const(weight), padding=1)), x)
+    assert np.isnan(y[0]).reshape(16, -1).any(1).all() and not np.isnan(y[1]).any()
+
+
+def _put(x, rows):
+    x = x.copy()
+    np.add.at(x, (rows, rows), 1)
+    return x
+
+
+def _scattered(x, rows):
+    x = x.copy()
+    np.add.at(x, (rows, 0), 1)
+    return x
+
+
+def _ones(*shape):
+    return relax.const(np.ones(shape, "float32"))
+
+
+INDEXED = {
+    "take": (lambda x, i: R.take(x, i, 0), lambda x, i: x[i]),
+    "gather_elements": (
+        lambda x, i: R.gather_elements(x, R.reshape(i, [3, 1]), 0),
+        lambda x, i: x[i, :1],
+    ),
+    "gather_nd": (lambda x, i: R.gather_nd(x, R.stack([i, i], 1)), lambda x, i: x[i, i]),
+    "index_tensor": (lambda x, i: R.index_tensor(x, [i, i]), lambda x, i: x[i, i]),
+    "index_put": (lambda x, i: R.index_put(x, [i, i], _ones(3), True), _put),
+    "scatter_nd": (lambda x, i: R.scatter_nd(x, R.stack([i, i], 1), _ones(3), "add"), _put),
+    "scatter_elements": (
+        lambda x, i: R.scatter_elements(x, R.reshape(i, [3, 1]), _ones(3, 1), 0, "add"),
+        _scattered,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", INDEXED)
+def test_an_index_from_data_is_checked(name):
+    function, reference = INDEXED[name]
+    x, good = draw(RNG, (4, 5), "float32"), np.int64([3, -4, 3])
+    built = tvm_ext.build(module(function, [x, good], [["n", 5], [3]]))
+    main = relax.VirtualMachine(built, tvm.cpu())["main"]
+    got = main(*map(tvm.runtime.tensor, (x, good))).numpy()
+    np.testing.assert_array_equal(got, reference(x, good))
+    for bad in (4, -5, 10**12):
+        with pytest.raises(tvm_ext.Error, match=f"{name}: an index is out of range"):
+            main(*map(tvm.runtime.tensor, (x, np.int64([0, bad, 0]))))
+
+
+def test_a_label_is_checked_unless_it_is_ignored():
+    x = -np.arange(6, dtype="float32").reshape(2, 3)
+    assert run(R.nn.nll_loss, x, np.int64([2, -100])) == 2
+    with pytest.raises(tvm_ext.Error, match="nll_loss: an index is out of range"):
+        run(R.nn.nll_loss, x, np.int64([2, -1]))
+
+
+def test_an_integer_division_never_traps():
+    a, b = np.int32([7, -(2**31), -7]), np.int32([0, -1, 2])
+    assert tvm_ext.jit(topi.floor_divide)(a, b).tolist() == [0, -(2**31), -4]
+    assert tvm_ext.jit(topi.floor_mod)(a, b).tolist() == [0, 0, 1]
+
+
+def test_a_failure_of_tvm_names_the_operator():
+    x, one = np.ones((2, 3)), np.ones(3)
+    with pytest.raises(tvm_ext.Error, match=r"relax.nn.layer_norm\(float64\[2, 3\], float64"):
+        run(lambda x, one: R.nn.layer_norm(x, one, one, [1]), x, one)
+    with pytest.raises(tvm_ext.Error, match=r"TVM fails on layer_norm\(float64"):
+        tvm_ext.jit(topi.nn.layer_norm)(x, one, one, [1])
+    with pytest.raises(ZeroDivisionError):  # the function's own
+        tvm_ext.jit(lambda x: x * tirx.const(1 // 0))(x)
+
+
+@pytest.mark.parametrize(("groups", "layout"), [(1, "NHWC"), (2, "NCHW"), (6, "NHWC")])
+@pytest.mark.parametrize(("size", "stride", "dilation"), [(4, 2, 1), (3, 2, 2), (2, 3, 1)])
+def test_transposed_convolutions(groups, layout, size, stride, dilation):
+    x, weight = draw(RNG, (2, 6, 4, 5), "float32"), draw(RNG, (6, 2, size, size), "float32")
+    if groups > 1:
+        x[0, 0, 2, 2] = np.nan
+    span = (size - 1) * dilation + 1
+    want = np.zeros((2, 2 * groups, 3 * stride + span + 1, 4 * stride + span + 1))
+    for c, i, j in np.ndindex(6, size, size):
+        first, down, across = c // (6 // groups) * 2, i * dilation, j * dilation
+        view = want[:, first : first + 2, down::stride, across::stride]
+        view[:, :, :4, :5] += x[:, c, None] * weight[c, :, i, j, None, None]
+    order = ["NCHW".index(axis) for axis in layout]
+    options = stride, 1, 1, dilation, groups, layout
+    got = run(lambda x: R.nn.conv2d_transpose(x, relax.const(weight), *options), x.transpose(order))
+    assert_right(got, want[:, :, 1:-1, 1:-1].transpose(order))
+
+
+@pytest.mark.parametrize("name", ["WORLD_SIZE", "PADDLE_TRAINERS_NUM"])
+def test_a_collective_under_another_launcher_is_refused(name):
+    code = """
+        import numpy as np, tvm_ext
+        try:
+            tvm_ext.jit(tvm_ext.ops.c_allreduce_sum)(np.ones(2))
+        except tvm_ext.Error as error:
+            print(error)
+    """
+    assert "mpiexec -n 4" in run_python(code, **{name: "4"})
+
+
+def test_paddle_3s_all_reduce_in_place(tmp_path):
+    ops = [pir_op("1.data", [], {1: [2]}, name="x"), pir_op("1.all_reduce_", [1], {2: [2]})]
+    model = tvm_ext.compile_model(save_pir(tmp_path, [*ops, pir_op("1.fetch", [2], {}, name="y")]))
+    assert model(np.float32([1, 2])).tolist() == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("version", "answers"),
+    [
+        (1_008_005, [[-3, -3], [-1, 1], [1, -1], [-7, 14]]),  # as Paddle 1.8.5 gives them
+        (2_006_002, [[-4, -4], [1, -1], [1, -1], [-14, 7]]),
+    ],
+)
+def test_a_program_means_what_it_did_to_the_paddle_that_saved_it(tmp_path, version, answers):
+    program, dtypes = Legacy(), ["int64", "int64", "float32", "float32"]
+    program.message.version.number = version
+    for col, (name, dtype) in enumerate(zip("abcd", dtypes, strict=True)):
+        program.feed(name, [2], col, dtype=dtype)
+        program.variable(name.upper(), [2], dtype)
+    program.op("elementwise_floordiv", {"X": "a", "Y": "b"}, {"Out": "A"})
+    program.op("elementwise_mod", {"X": "a", "Y": "b"}, {"Out": "B"})
+    program.op("elementwise_mod", {"X": "c", "Y": "d"}, {"Out": "C"})
+    program.op("leaky_relu", {"X": "c"}, {"Out": "D"}, alpha=2.0)
+    for col, name in enumerate("ABCD"):
+        program.fetch(name, col)
+    tvm_ext.compile_model(program.save(tmp_path)).save(tmp_path / "saved")
+    inputs = map(np.array, [[-7, 7], [2, -2]] * 2, dtypes)
+    assert [y.tolist() for y in tvm_ext.load_model(tmp_path / "saved")(*inputs)] == answers

@@ -1,0 +1,139 @@
+"""Sums of products in every spelling, and the trace of the default schedule."""
+
+import logging
+
+import numpy as np
+import pytest
+import tvm
+import tvm_ffi
+from numpy.lib.stride_tricks import sliding_window_view
+from tvm import relax, s_tir, te, tirx, topi
+
+import tvm_ext
+from tests.answers.running import assert_right, call, draw, module, wide
+from tests.gpu import function_of
+from tvm_ext._tirkit import find, resolve_target
+from tvm_ext.bench import PROGRAMS
+
+RNG = np.random.default_rng(0)
+SIZES = {"b": 3, "i": 37, "j": 53, "k": 300, "l": 5}
+FORMULAS = ["ik,kj->ij", "ki,kj->ij", "ik,jk->ij", "ki,jk->ji", "k,jk->j", "k,kj->j"]
+FORMULAS += ["bik,bjk->bij", "ibk,kj->bji", "ikl,ljk->ij"]
+
+
+def einsum(formula):
+    operands, result = formula.split("->")
+
+    def compute(a, b):
+        pairs = list(zip((a, b), operands.split(","), strict=True))
+        extents = {n: extent for x, own in pairs for n, extent in zip(own, x.shape, strict=True)}
+        summed = {n: te.reduce_axis((0, e), n) for n, e in extents.items() if n not in result}
+
+        def element(*at):
+            index = summed | dict(zip(result, at, strict=True))
+            left, right = (x(*(index[n] for n in own)) for x, own in pairs)
+            return te.sum(left * right, axis=list(summed.values()))
+
+        return topi.nn.relu(te.compute([extents[n] for n in result], element, name="product"))
+
+    return compute
+
+
+def check_formula(formula, dtype="float32", target="llvm", symbolic=False):
+    names = formula.split("->")[0].split(",")
+    sizes = {n: te.var(n, "int64") if symbolic else size for n, size in SIZES.items()}
+    func = function_of(einsum(formula), *(([sizes[n] for n in own], dtype) for own in names))
+    arrays = [draw(RNG, [SIZES[n] for n in own], dtype) for own in names]
+    want = np.maximum(np.einsum(formula, *map(wide, arrays)), 0)
+    got = tvm.runtime.empty(want.shape, dtype)
+    tvm_ext.build(func, target)(*map(tvm.runtime.tensor, arrays), got)
+    assert_right(got.numpy(), want, ulps=0.5)  # each partial sum is exact in float32
+
+
+@pytest.fixture(autouse=True)
+def whole_schedules(caplog):
+    caplog.set_level(logging.INFO, "tvm_ext")
+    yield
+    assert not [r.message for r in caplog.get_records("call") if r.levelno >= logging.WARNING]
+
+
+@pytest.mark.parametrize("symbolic", [False, True])
+@pytest.mark.parametrize("formula", FORMULAS)
+def test_any_sum_of_products_is_right_and_tiled(formula, symbolic, caplog):
+    check_formula(formula, symbolic=symbolic)
+    assert "product: a contraction" in caplog.text or formula.startswith("k,")
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float16", "bfloat16", "int32"])
+def test_other_dtypes_are_rounded_once(dtype):
+    check_formula("ik,jk->ij", dtype)
+
+
+@pytest.mark.skipif("x86" not in str(resolve_target("llvm")), reason="the host is not x86")
+@pytest.mark.parametrize("mcpu", ["x86-64", "haswell"])
+def test_narrower_vectors(mcpu):
+    check_formula("ik,jk->ij", target={"kind": "llvm", "mcpu": mcpu}, symbolic=True)
+
+
+@pytest.mark.parametrize(("rank", "stride"), [(1, 1), (2, 1), (2, 2), (3, 2)])
+@pytest.mark.parametrize("last", [False, True])
+def test_convolutions(rank, stride, last, caplog):
+    pixels, axes = "DHW"[3 - rank :], tuple(range(2, 2 + rank))
+    x, w = draw(RNG, [2, 6, *[11] * rank], "float32"), draw(RNG, [19, 6, *[3] * rank], "float32")
+    windows = sliding_window_view(np.pad(x, [(0, 0)] * 2 + [(1, 1)] * rank), [3] * rank, axes)
+    windows = windows[(..., *[slice(None, None, stride)] * rank, *[slice(None)] * rank)]
+    taps = "xyz"[:rank]
+    want = np.einsum(f"nc{pixels}{taps},oc{taps}->no{pixels}", windows, w)
+    if last:
+        x, want = np.moveaxis(x, 1, -1), np.moveaxis(want, 1, -1)
+    layout = f"N{pixels}C" if last else f"NC{pixels}"
+    convolve = tvm_ext.jit(lambda x, w: topi.nn.conv(x, w, stride, 1, 1, 1, layout, f"OI{pixels}"))
+    np.testing.assert_array_equal(convolve(x, w), want)
+    assert "a contraction" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["dense", "conv_strided", "attention", "softmax", "argmax", "sum"])
+def test_a_trace_replays_to_the_same_module(name):
+    program = PROGRAMS[name]
+    func = function_of(program.compute, *((shape, program.dtype) for shape in program.scaled(1)))
+    made, again = tvm_ext.default_schedule(func), s_tir.Schedule(func)
+    made.trace.apply_to_schedule(again, remove_postproc=False)
+    assert {"Split", "Vectorize", "Parallel"} <= {step.kind.name for step in made.trace.insts}
+    tvm.ir.assert_structural_equal(again.mod, made.mod)
+
+
+def test_a_default_schedule_is_right_under_plain_compile():
+    a, b = draw(RNG, (37, 300), "float32"), draw(RNG, (53, 300), "float32")
+    func = function_of(einsum("ik,jk->ij"), (a.shape, "float32"), (b.shape, "float32"))
+    got = tvm.runtime.empty((37, 53), "float32")
+    tvm.compile(tvm_ext.default_schedule(func).mod, "llvm")(*map(tvm.runtime.tensor, (a, b)), got)
+    np.testing.assert_array_equal(got.numpy(), np.maximum(a @ b.T, 0))
+
+
+def test_attention_never_holds_its_whole_score_matrix():
+    func = tvm_ext.schedule(function_of(PROGRAMS["attention"].compute, *[([2, 1024, 64],)] * 3))
+    buffers = [*func.body.block.alloc_buffers, *(a.buffer for a in find(func, tirx.AllocBuffer))]
+    assert max(np.prod([int(n) for n in buffer.shape]) for buffer in buffers) <= 1024 * 1024 // 4
+
+
+def test_a_branch_that_is_not_taken_is_not_read():
+    def compute(x, at):
+        return te.compute(at.shape, lambda i: tirx.if_then_else(at[i] < 5, x[at[i]], -1.0))
+
+    at = np.int64([1, 2**40, 4] * 11)
+    assert tvm_ext.jit(compute)(np.arange(5, dtype="float32"), at).tolist() == [1, -1, 4] * 11
+
+
+def test_naming_the_hosts_cpu_gives_the_same_schedule():
+    func = function_of(topi.matmul, ((64, 64),), ((64, 64),))
+    named = {"kind": "llvm", "mcpu": str(resolve_target("llvm").attrs["mcpu"])}
+    assert tvm_ffi.structural_equal(tvm_ext.schedule(func, named), tvm_ext.schedule(func))
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_tvm_compile_takes_our_pipeline(named, caplog):
+    arrays = [draw(RNG, (9, 40), "float64"), draw(RNG, (33, 40), "float64")]
+    pipeline = "tvm_ext" if named else tvm_ext.get_pipeline("llvm")
+    built = tvm.compile(module(relax.op.linear, arrays), "llvm", relax_pipeline=pipeline)
+    np.testing.assert_array_equal(call(built, arrays), arrays[0] @ arrays[1].T)
+    assert "the rule Stages" in caplog.text and "transpose" not in caplog.text

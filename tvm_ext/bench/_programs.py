@@ -1,0 +1,161 @@
+"""Ordinary TE and TOPI programs, timed through `jit` beside NumPy and PyTorch."""
+
+import functools
+import importlib
+import importlib.util
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import tvm
+from tvm import te, topi
+
+from ..runtime import jit, time_round
+from ..testing import CheckError
+from ._operators import Result, alternate
+
+_TOLERANCE = 2e-5  # of the largest result
+
+
+class Program(NamedTuple):
+    """`in_torch` takes the module `torch` first. `--scale` multiplies each extent that is < 0."""
+
+    shapes: Sequence[Sequence[int]]
+    compute: Callable[..., te.Tensor]
+    in_torch: Callable[..., Any]
+    in_numpy: Callable[..., np.ndarray]
+    numpy_is_a_peer: bool = True  # and not only the reference
+    dtype: str = "float32"
+
+    def scaled(self, scale: int) -> list[list[int]]:
+        return [[-n * scale if n < 0 else n for n in shape] for shape in self.shapes]
+
+
+def _columns_by_columns(a: te.Tensor, b: te.Tensor) -> te.Tensor:
+    k = te.reduce_axis((0, a.shape[0]))
+    return te.compute((a.shape[1], b.shape[1]), lambda i, j: te.sum(a[k, i] * b[k, j], axis=k))
+
+
+def _attention(q: te.Tensor, k: te.Tensor, v: te.Tensor) -> te.Tensor:
+    weights = topi.nn.softmax(topi.nn.batch_matmul(q, k) * int(q.shape[-1]) ** -0.5)
+    return topi.nn.batch_matmul(weights, v, transpose_b=False)
+
+
+def _softmax(x: np.ndarray) -> np.ndarray:
+    e = np.exp(x - x.max(-1, keepdims=True))
+    return e / e.sum(-1, keepdims=True)
+
+
+def _convolve(x: np.ndarray, weight: np.ndarray, stride: int = 1) -> np.ndarray:
+    padded = np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (2, 3))
+    return np.einsum("nchwij,ocij->nohw", windows[:, :, ::stride, ::stride], weight, optimize=True)
+
+
+def _product(shapes: Any, compute: Any, peer: Any, dtype: str = "float32") -> Program:
+    return Program(shapes, compute, lambda _, a, b: peer(a, b), peer, dtype=dtype)
+
+
+def _convolution(shapes: Any, stride: int) -> Program:
+    return Program(
+        shapes,
+        lambda x, w: topi.nn.conv2d_nchw(x, w, stride, 1, 1),
+        lambda torch, x, w: torch.conv2d(x, w, stride=stride, padding=1),
+        functools.partial(_convolve, stride=stride),
+        False,
+    )
+
+
+def _function(name: str, count: int = 2**21) -> Program:
+    return Program(
+        [[-count]], getattr(topi, name), lambda _, x: getattr(x, name)(), getattr(np, name)
+    )
+
+
+def _by_rows(a: Any, b: Any) -> Any:
+    return a @ b.swapaxes(-1, -2)
+
+
+PROGRAMS = {
+    "matmul": _product([[-1024, 1024], [1024, 1024]], topi.matmul, operator.matmul),
+    "matmul_2048": _product([[-2048, 2048], [2048, 2048]], topi.matmul, operator.matmul),
+    "matmul_float64": _product([[-512, 512], [512, 512]], topi.matmul, operator.matmul, "float64"),
+    "matmul_by_hand": _product(
+        [[701, -509], [701, 997]], _columns_by_columns, lambda a, b: a.T @ b
+    ),
+    "dense": _product([[-128, 768], [3072, 768]], topi.nn.dense, _by_rows),
+    "dense_one_row": _product([[1, 2048], [-2048, 2048]], topi.nn.dense, _by_rows),
+    "batch_matmul": _product([[-12, 256, 64]] * 2, topi.nn.batch_matmul, _by_rows),
+    "conv_nchw": _convolution([[-1, 64, 56, 56], [64, 64, 3, 3]], 1),
+    "conv_strided": _convolution([[-1, 256, 14, 14], [512, 256, 3, 3]], 2),
+    "conv_nhwc": Program(
+        [[-1, 56, 56, 64], [3, 3, 64, 64]],
+        lambda x, w: topi.nn.conv2d_nhwc(x, w, 1, 1, 1),
+        lambda torch, x, w: torch.conv2d(x.permute(0, 3, 1, 2), w.permute(3, 2, 0, 1), padding=1),
+        lambda x, w: np.moveaxis(_convolve(np.moveaxis(x, 3, 1), w.transpose(3, 2, 0, 1)), 1, 3),
+        False,
+    ),
+    "attention": Program(
+        [[-12, 256, 64]] * 3,
+        _attention,
+        lambda torch, *qkv: torch.nn.functional.scaled_dot_product_attention(
+            *(x[None] for x in qkv)
+        ),
+        lambda q, k, v: _softmax(_by_rows(q, k) * q.shape[-1] ** -0.5) @ v,
+        False,
+    ),
+    "softmax": Program(
+        [[-2048, 1024]], topi.nn.softmax, lambda _, x: x.softmax(-1), _softmax, False
+    ),
+    "layer_norm": Program(
+        [[-2048, 768], [768], [768]],
+        lambda x, gain, offset: topi.nn.layer_norm(x, gain, offset, [1]),
+        lambda torch, x, gain, offset: torch.layer_norm(x, gain.shape, gain, offset),
+        lambda x, g, b: (x - x.mean(1)[:, None]) / np.sqrt(x.var(1)[:, None] + 1e-5) * g + b,
+        False,
+    ),
+    "gelu": Program(
+        [[-(2**21)]],
+        lambda x: x * 0.5 * (1 + topi.erf(x * 0.5**0.5)),
+        lambda torch, x: torch.nn.functional.gelu(x),
+        lambda x: x * 0.5 * (1 + np.vectorize(math.erf)(x * 0.5**0.5)),
+        False,
+    ),
+    **{name: _function(name) for name in ("exp", "tanh", "sin")},
+    "argmax": Program(
+        [[-2048, 1024]],
+        lambda x: topi.argmax(x, 1),
+        lambda _, x: x.argmax(1),
+        lambda x: x.argmax(1),
+    ),
+    "transpose": Program(
+        [[-2048, 2048]], topi.transpose, lambda _, x: x.T.contiguous(), lambda x: x.T.copy()
+    ),
+    "sum": _function("sum", 2**24),
+}
+
+
+def measure_program(name: str, scale: int, rounds: int) -> Result:
+    program, rng = PROGRAMS[name], np.random.default_rng(0)
+    arrays = [rng.normal(0.1, 1, shape).astype(program.dtype) for shape in program.scaled(scale)]
+    calls = {"tvm_ext": functools.partial(jit(program.compute), *arrays)}
+    want = program.in_numpy(*(x.astype("float64") for x in arrays))
+    error = np.abs(calls["tvm_ext"]() - want).max() / np.abs(want).max()
+    if not error < _TOLERANCE:
+        raise CheckError(f"{name} gave a wrong answer: it is off by {error:.1e} of the largest")
+    if program.numpy_is_a_peer:
+        calls["NumPy"] = functools.partial(program.in_numpy, *arrays)
+    absent: dict[str, float | str] = {"PyTorch": "not installed"}
+    if importlib.util.find_spec("torch"):
+        torch, absent = importlib.import_module("torch"), {}
+        torch.set_num_threads(tvm.runtime.num_threads())
+        calls["PyTorch"] = functools.partial(
+            program.in_torch, torch, *map(torch.from_numpy, arrays)
+        )
+    turns: dict[str, Callable[[], float]] = {
+        who: functools.partial(time_round, call) for who, call in calls.items()
+    }
+    seconds = alternate(turns, rounds)
+    return Result(seconds.pop("tvm_ext"), None, {**seconds, **absent})
