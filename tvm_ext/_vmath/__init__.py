@@ -2,4 +2,4 @@
 
 from ._exponential import at_least, at_most, erf, exp, log, real, sigmoid, softplus, tanh
 from ._intrinsic import INTRINSICS, Formula, Intrinsic, is_formula, nesting
-from ._stock import formula_of, with_intrinsics
+from ._stock import formula_of, has_formula, with_intrinsics

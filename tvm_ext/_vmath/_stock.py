@@ -1,12 +1,13 @@
 """Which of TVM's own functions have a formula."""
 
 from collections.abc import Callable
+from typing import Any
 
 import tvm
 import tvm_ffi
 from tvm import tirx
 
-from .._tirkit import dtype_of
+from .._tirkit import dtype_of, find
 from ._exponential import erf, exact_sigmoid, exp, log, sigmoid, tanh
 from ._intrinsic import INTRINSICS, is_formula, nesting
 from ._power import power
@@ -36,6 +37,10 @@ def formula_of(call: tvm.ir.Call) -> Callable[..., tirx.Expr] | None:
     """The function of a `Formula` and the arguments that computes `call` on the CPU, or None."""
     name = getattr(call.op, "name", "")
     return INTRINSICS[name.rpartition(".")[2]].formula if is_formula(call) else _STOCK.get(name)
+
+
+def has_formula(root: Any) -> bool:
+    return any(map(formula_of, find(root, tvm.ir.Call)))
 
 
 def with_intrinsics(func: tirx.PrimFunc) -> tirx.PrimFunc:

@@ -24,7 +24,7 @@ from ._reduction import operand_strides, operands
 from .finish import working_dtype
 
 _ANY_WINDOW = 3  # stands for a symbolic side of a convolution's window
-_CONFLICT_BYTES = 1024  # rows that lie a multiple of this apart compete for a few cache sets
+_FAR_BYTES = 1024  # steps this long defeat the prefetcher, and soon the TLB
 
 
 class Tiled(NamedTuple):
@@ -144,10 +144,10 @@ def _awkward(nest: Nest, plan: Contraction, last: Axis) -> list[Access]:
         if across != 0 or not step or len(twins) > 1 or find(access.indices, tvm.ir.TensorLoad):
             continue
         dtype = str(access.buffer.dtype)
-        apart = (step.constant or 0) * tvm.DataType(dtype).itemsize
+        is_far = abs(step.constant or _FAR_BYTES) * tvm.DataType(dtype).itemsize >= _FAR_BYTES
         is_reused = about(stage, plan.column) > 2 * plan.columns
         is_argument = access.buffer in set(nest.sch.mod["main"].params)
-        if (is_reused and apart % _CONFLICT_BYTES == 0) or (is_argument and dtype in NARROW_FLOATS):
+        if (is_reused and is_far) or (is_argument and dtype in NARROW_FLOATS):
             found[access.buffer] = access
     return list(found.values())
 

@@ -3,10 +3,8 @@
 import itertools
 from collections.abc import Sequence
 
-import tvm
-
-from ..._tirkit import Machine, ceil_div, find, next_power_of_two, static, uses
-from ..._vmath import formula_of
+from ..._tirkit import Machine, ceil_div, next_power_of_two, static, uses
+from ..._vmath import has_formula
 from .._folds import plain_stores
 from .._stages import Axis, Stage, product
 from ._nest import SHORT, Nest, Tasks, guess, vectorize
@@ -36,10 +34,6 @@ def _is_short(axis: Axis) -> bool:
     return guess([axis]) <= SHORT
 
 
-def _has_formula(stage: Stage) -> bool:
-    return any(map(formula_of, find(stage.body, tvm.ir.Call)))
-
-
 def schedule_spatial(nest: Nest, machine: Machine) -> Tasks:
     nest = nest.with_periods_apart(SHORT)
     stage = nest.stage
@@ -54,7 +48,9 @@ def schedule_spatial(nest: Nest, machine: Machine) -> Tasks:
     if across := _transposed_run(stage, outer, run):
         return _in_squares(nest, [axis for axis in outer if axis not in across], across, run, lanes)
     # Loading lane by lane is worth it if much arithmetic follows.
-    gathers = stage.strides(axes[-1])[0] == 1 and not _is_short(axes[-1]) and _has_formula(stage)
+    gathers = (
+        stage.strides(axes[-1])[0] == 1 and not _is_short(axes[-1]) and has_formula(stage.body)
+    )
     is_long = not outer or guess(run) >= min(lanes, SHORT + 1)
     if (stage.is_contiguous(axes[-1]) or gathers) and is_long:
         return _in_vectors(nest, outer, run, lanes)
@@ -63,7 +59,7 @@ def schedule_spatial(nest: Nest, machine: Machine) -> Tasks:
 
 def _in_vectors(nest: Nest, outer: list[Axis], run: Sequence[Axis], lanes: int) -> Tasks:
     sch, length = nest.sch, static(product(run))
-    if not _has_formula(nest.stage):
+    if not has_formula(nest.stage.body):
         width = length if length is not None and length <= 4 * lanes else lanes
     elif length is None:
         width = 2 * lanes

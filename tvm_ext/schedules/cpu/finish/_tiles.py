@@ -14,7 +14,19 @@ import tvm
 from tvm import tirx
 from tvm.script.ir_builder import tirx as T
 
-from ...._tirkit import Poly, cast, ceil_div, dtype_of, find, int64, next_power_of_two, splat, when
+from ...._tirkit import (
+    Poly,
+    accesses,
+    cast,
+    ceil_div,
+    dtype_of,
+    find,
+    int64,
+    next_power_of_two,
+    splat,
+    when,
+)
+from ...._vmath import has_formula
 from ..._folds import Fold
 from ._cost import lanes_for
 from ._lanes import Cell, converted, kept
@@ -131,6 +143,10 @@ class TileWriter:
         values = Values(self._context, state.positions, piece, state.staged)
         stores, fold = self.leaf.stores, self.leaf.fold
         if fold is None:
+            # A formula is so long that the processor does not see the next loads early enough.
+            if values.tail is None and has_formula(stores):
+                for access in {a.buffer: a for a in accesses(stores)}.values():
+                    values.look_ahead(access)
             results = [values.vector(store.value) for store in stores]
         else:
             terms = self._terms(fold, values, key, state)

@@ -21,6 +21,7 @@ from tvm.tirx.op import masked_load, masked_store
 
 from ...._tirkit import (
     NARROW_FLOATS,
+    Access,
     Algebra,
     Machine,
     Poly,
@@ -34,6 +35,7 @@ from ...._tirkit import (
     int64,
     lanes_of,
     next_power_of_two,
+    prefetch,
     simplify,
     splat,
     static,
@@ -61,6 +63,7 @@ _INTEGER_ARITHMETIC = (tirx.Add, tirx.Sub, tirx.Mul, tirx.Cast, tirx.Var, *_DIVI
 _VECTOR_CALLS = ("tirx.isnan", "tirx.nearbyint", "tirx.rsqrt")  # which TVM does not list as such
 _EXACT_CALLS = ("tirx.call_extern", "tirx.call_pure_extern", "tirx.nextafter", "tirx.reinterpret")
 _MAX_PICKED = 4  # the longest stride for which whole vectors are loaded, and shuffled
+_LINE_BYTES, _AHEAD_BYTES = 64, 2048
 _FAR = 2**24  # beyond any lane's share of a guard, and far from the end of int32
 
 
@@ -323,6 +326,14 @@ class Values:
         result = Cell.of(splat(zero, self.width), is_indexed=True)
         each_lane([at], self.width, mask, lambda lane, own: result.set(read(*own), lane))
         return result.get()
+
+    def look_ahead(self, access: Access) -> None:
+        """Prefetch what a later vector will touch, if the lanes walk along a whole buffer."""
+        place, offset = self._storage[access.buffer], self._storage.offset(*access)
+        if place.scope is None and self._stride(offset) == 1:
+            itemsize = tvm.DataType(place.dtype).itemsize
+            for start in range(0, self.width * itemsize, _LINE_BYTES):
+                prefetch(place.buffer, self.first(offset) + (_AHEAD_BYTES + start) // itemsize)
 
     def store(self, target: tirx.BufferStore, value: tirx.Expr, whole: bool = False) -> None:
         """With `whole`, the piece has no lanes beyond its loop's extent."""
