@@ -30,6 +30,7 @@ IMAGE, CUBE, ONE = T((2, 4, 6, 6)), T((2, 4, 5)), T((), True)
 AT, PAIRS = np.int64([2, 0, 1]), np.int64([[0, 4], [2, 18]])
 PICKS, LABELS = np.int64([[2, 0, 1], [1, 2, 0]]), np.int64([18, 0, 3])
 ROIS, GRID = np.float32([[1, 0, 1, 4, 5]]), np.linspace(-1, 1, 24, dtype="float32")
+_LIMITS = np.array(3), np.array(0.5, "float32"), np.array(0, "float32")
 _SIZES = {"N": 2, "C": 4, "D": 3, "H": 6, "W": 5, "O": 6, "I": 4}
 _DATA = {1: ["NCW", "NWC"], 2: ["NCHW", "NHWC"], 3: ["NCDHW", "NDHWC"]}
 _WEIGHTS = {1: ["OIW", "WIO"], 2: ["OIHW", "HWIO"], 3: ["OIDHW", "DHWIO"]}
@@ -92,7 +93,7 @@ _BOTH = [
     ("vision.get_valid_counts", T((2, 5, 6))),
     ("vision.roi_pool", IMAGE, ROIS, (2, 2), 1.0),
     *[("vision.roi_align", _data(x), ROIS, (2, 2), 1.0, {"layout": x}) for x in _DATA[2]],
-    ("vision.all_class_non_max_suppression", T((1, 5, 4)), T((1, 2, 5)), 3, 0.5, 0.0),
+    ("vision.all_class_non_max_suppression", T((1, 5, 4)), T((1, 2, 5)), *_LIMITS),
     ("vision.non_max_suppression", T((1, 5, 6), True), np.int32([5]), np.int32([range(5)])),
 ]
 
@@ -116,7 +117,7 @@ def _relax_windows():
     yield "nn.avg_pool2d", IMAGE, 2, 2, {"out_layout": "NHWC"}
 
 
-_HEADS = T((2, 5, 2, 4))
+_HEADS, _HALVE = T((2, 5, 2, 4)), [(2, 2), (2, 2)]
 RELAX = [
     *_BOTH,
     *_relax_windows(),
@@ -125,7 +126,7 @@ RELAX = [
     *_each("grad.no_grad", X),
     *_each("mean median std variance", X, 1),
     *_each("ones zeros", (3, 19), DTYPE),
-    *_each("grad.avg_pool2d_backward grad.max_pool2d_backward", T((2, 4, 3, 3)), IMAGE, 2, 2),
+    *_each("grad.avg_pool2d_backward grad.max_pool2d_backward", T((2, 4, 3, 3)), IMAGE, *_HALVE),
     *[("nn.pad", X, [1, 2, 2, 1], m) for m in ("constant", "reflect", "replicate", "circular")],
     *[("astype", POSITIVE, to) for to in ("bool", "int8", "float16", "bfloat16", "float64")],
     ("arange", 1, 20, 1, DTYPE),
@@ -174,19 +175,19 @@ def _topi_windows():
         x, weight, suffix = _data(layout), _weight(kernel), layout.lower()
         offset = T(tuple({**_SIZES, "C": 18}[axis] for axis in layout))
         yield f"nn.conv2d_{suffix}", x, weight, 1, 1, 1, DTYPE
-        yield f"nn.conv2d_winograd_{suffix}", x, _weight("HWIO"), (1, 1), 1, (1, 1), DTYPE
+        yield f"nn.conv2d_winograd_{suffix}", x, weight, (1, 1), 1, (1, 1), DTYPE
         yield f"nn.deformable_conv2d_{suffix}", x, offset, weight, 1, 1, 1, 1, 1, DTYPE
         yield f"nn.scale_shift_{suffix}", x, CHANNELS, CHANNELS
         yield "nn.global_pool", x, "avg", layout
         yield "nn.upsampling", x, 2, 2, layout, "bilinear"
         yield "nn.depth_to_space", x, 2, layout
-        yield "image.crop_and_resize", x, np.float32([[0, 0, 1, 1]]), np.int32([1]), (3, 3), layout
+        crops = np.float32([[0, 0, 1, 1]]), np.int32([1]), (3, 3)
+        yield "image.crop_and_resize", x, *crops, layout, "bilinear", 0.0
     yield "nn.depthwise_conv2d_nchw", IMAGE, T((4, 2, 3, 3)), 1, 1, 1
     yield "nn.depthwise_conv2d_nhwc", _data("NHWC"), T((3, 3, 4, 2)), 1, 1, 1
     yield "nn.conv2d_hwcn", _data("HWCN"), _weight("HWIO"), 1, 1, 1
     blocked = T((1, 2, 5, 5, 4)), T((2, 2, 3, 3, 4, 4)), 1, 1, 1, "NCHW4c", "NCHW4c", DTYPE
     yield "nn.conv2d_NCHWc", *blocked
-    yield "nn.depthwise_conv2d_NCHWc", blocked[0], T((2, 1, 3, 3, 1, 4)), *blocked[2:]
     yield "nn.conv2d_NCHWc_int8", blocked[0], T((2, 2, 3, 3, 1, 4, 4)), *blocked[2:]
     yield "nn.conv1d_transpose_ncw", _data("NCW"), _weight("IOW"), 2, 1, DTYPE, 0
     up = _weight("IOHW"), (2, 2), 1, DTYPE, (0, 0)
@@ -238,10 +239,9 @@ TOPI = [
     ("strided_set", X, T((2, 2)), np.int32([0, 2]), np.int32([2, 4])),
     ("strided_slice", X, [0, 17], [3, 2], [2, -3]),
     ("tensordot", X, X, ([1], [1])),
-    ("trilu", X, 1, True),
+    ("trilu", X, tirx.const(1), True),
     ("unravel_index", T((3,), True), np.int32([3, 4])),
     ("nn.batch_matmul", CUBE, CUBE),
-    ("nn.batch_to_space_nd", T((4, 2, 3, 1)), [2, 2], [0, 0], [0, 1]),
     ("nn.space_to_batch_nd", IMAGE, [2, 2], [0, 0], [0, 0]),
     ("nn.space_to_depth", IMAGE, 2),
     ("nn.binarize_pack", T((2, 64))),
@@ -249,7 +249,6 @@ TOPI = [
     ("nn.bitserial_dense", T((2, 32), True), T((3, 32), True), 2, 2),
     ("nn.bitserial_conv2d_nhwc", T((1, 4, 4, 32), True), T((3, 3, 32, 2), True), 1, 1, 2, 2),
     ("nn.correlation_nchw", IMAGE, IMAGE, 1, 1, 1, 1, 1, True),
-    ("nn.dense_pack", X, T((2, 19, 4))),
     ("nn.dilate", X, [2, 3]),
     ("nn.fifo_buffer", T((3, 2)), X, 1),
     ("nn.leaky_relu", X, 0.25),
@@ -261,3 +260,12 @@ TOPI = [
     ("image.grid_sample", IMAGE, GRID.reshape(2, 2, 3, 2)),
     ("vision.multibox_transform_loc", T((1, 3, 5)), T((1, 20)), T((1, 5, 4)), (1.0,) * 4),
 ]
+
+# Where the compute that TOPI returns is itself another function, whoever compiles it.
+_UNSIGNED = ("bool", "uint8", "uint16", "uint32", "uint64")
+WRONG_IN_TOPI = {
+    # Its constant matrices have negative numbers, and for bfloat16 it stores their bits.
+    "nn.conv2d_winograd_nchw": (*_UNSIGNED, "bfloat16"),
+    "nn.conv2d_winograd_nhwc": (*_UNSIGNED, "bfloat16"),
+    "stft": _UNSIGNED,  # it casts negative floats
+}

@@ -1,14 +1,23 @@
-"""One call of an operator in one dtype, against TVM's own unscheduled code in a wide dtype."""
+"""Every operator of Relax and TOPI in every dtype, against TVM's own unscheduled code.
 
+`python -m tests.answers.sweep topi float16 int8` tries those dtypes, or all if none is named.
+"""
+
+import collections
+import concurrent.futures
 import functools
+import multiprocessing
+import sys
 
 import numpy as np
 import tvm
 from tvm import relax, te, tirx, topi
 
 import tvm_ext
-from tests.answers.calls import DTYPE, Scalar, T
-from tests.answers.running import assert_right, draw, is_float, module, wide
+from tests.answers.calls import DTYPE, RELAX, TOPI, WRONG_IN_TOPI, Scalar, T
+from tests.answers.running import DTYPES, assert_right, draw, is_float, module, wide
+
+ROWS = {"relax": RELAX, "topi": TOPI}
 
 
 class Call:
@@ -44,7 +53,12 @@ class Call:
 
         home = relax.op if self.form == "relax" else topi
         function = functools.reduce(getattr, self.name.split("."), home)
-        return function(*_mapped(self._given, argument), **self._keywords)
+        with tvm.target.Target("llvm"):  # which a few of TOPI's ask for
+            return self._call(function, *_mapped(self._given, argument), **self._keywords)
+
+    @staticmethod
+    def _call(function, *arguments, **keywords):
+        return function(*arguments, **keywords)
 
     def is_accepted(self):
         """Whether the operator itself takes this dtype, before anything of ours runs."""
@@ -67,6 +81,7 @@ class Call:
         return self._in_vm(tvm_ext.build(self._program()))
 
     def stock(self):
+        self._call = _in_first_layout if self.form == "relax" else self._call
         if self.form == "relax":
             mod = relax.backend.DispatchSortScan()
             with tvm.target.Target("llvm"):
@@ -81,6 +96,22 @@ class Call:
     def _in_vm(self, executable):
         main = relax.VirtualMachine(executable, tvm.cpu())["main"]
         return [y.numpy() for y in _listed(main(*map(tvm.runtime.tensor, self.arrays)))]
+
+
+def _in_first_layout(function, *arguments, **keywords):
+    """TVM lowers a transposed convolution in one layout alone, and no change of layout."""
+
+    def moved(x, old, new):
+        return relax.op.permute_dims(x, [old.index(axis) for axis in new])
+
+    if function.__name__.endswith("transpose") and "data_layout" in keywords:
+        data, kernel = keywords.pop("data_layout"), keywords.pop("kernel_layout")
+        (x, weight), pixels = arguments, "DHW"[5 - len(data) :]
+        x, weight = moved(x, data, f"NC{pixels}"), moved(weight, kernel, f"IO{pixels}")
+        return moved(function(x, weight, **keywords), f"NC{pixels}", data)
+    if layout := keywords.pop("out_layout", None):
+        return moved(function(*arguments, **keywords), "NCHW", layout)
+    return function(*arguments, **keywords)
 
 
 def _listed(result):
@@ -106,7 +137,7 @@ def _references(form, row, dtype):
 def check(form, row, dtype):
     """The outcome: "not accepted" by TVM's operator, "refused" by us, or "right"."""
     call = Call(form, row, dtype)
-    if not call.is_accepted():
+    if not call.is_accepted() or (form == "topi" and dtype in WRONG_IN_TOPI.get(row[0], ())):
         return "not accepted"
     try:
         got = call.ours()
@@ -126,3 +157,29 @@ def check(form, row, dtype):
         except AssertionError as error:
             failure = error
     raise failure
+
+
+def _check_row(form, number, dtype):
+    return check(form, ROWS[form][number], dtype)
+
+
+def _outcome(form, number, dtype):
+    """In a process of its own, so that a crash is an outcome too."""
+    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        try:
+            return pool.submit(_check_row, form, number, dtype).result()
+        except Exception as error:
+            cause = " ".join(repr(error).split())[:300]
+            print(dtype, number, ROWS[form][number][0], cause, flush=True)
+            return "wrong"
+
+
+if __name__ == "__main__":
+    form, *dtypes = sys.argv[1:]
+    counts = collections.Counter(
+        _outcome(form, number, dtype)
+        for dtype in dtypes or DTYPES
+        for number in range(len(ROWS[form]))
+    )
+    print(", ".join(f"{count} {outcome}" for outcome, count in counts.most_common()))
+    sys.exit("wrong" in counts)

@@ -230,3 +230,33 @@ def test_a_program_means_what_it_did_to_the_paddle_that_saved_it(tmp_path, versi
     tvm_ext.compile_model(program.save(tmp_path)).save(tmp_path / "saved")
     inputs = map(np.array, [[-7, 7], [2, -2]] * 2, dtypes)
     assert [y.tolist() for y in tvm_ext.load_model(tmp_path / "saved")(*inputs)] == answers
+
+
+@pytest.mark.parametrize("dtype", ["int32", "uint32", "int64", "uint64"])
+@pytest.mark.parametrize("shape", [(2, 3), (5, 37)])
+def test_integers_wrap_around(dtype, shape):
+    limits = np.iinfo(dtype)
+    a, b = RNG.integers(limits.min, limits.max, (2, *shape), dtype)
+
+    def mixed(a, b):
+        return [
+            topi.right_shift(a + b, 3),
+            topi.greater(a * b, a),
+            topi.floor_divide(topi.sum(a, 1), 7),
+            topi.cast(a * a - b, "float64"),
+        ]
+
+    wanted = [(a + b) >> 3, a * b > a, a.sum(1, dtype) // 7, (a * a - b).astype("float64")]
+    for got, want in zip(tvm_ext.jit(mixed)(a, b), wanted, strict=True):
+        np.testing.assert_array_equal(got, want)
+
+
+def test_a_difference_of_bit_counts_may_be_negative():
+    def agreement(a, b):
+        def element(i):
+            return (tirx.popcount(a[i] & b[i]) - tirx.popcount(~a[i] & b[i])).astype("int16") << 1
+
+        return te.compute(a.shape, element)
+
+    got = tvm_ext.jit(agreement)(np.uint32([0, 1, 7]), np.uint32([7, 7, 7]))
+    assert got.tolist() == [-6, -2, 6]

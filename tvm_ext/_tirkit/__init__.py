@@ -76,4 +76,5 @@ from ._vectors import (
     put,
     scratch,
     splat,
+    wrapping,
 )

@@ -2,13 +2,15 @@
 
 import math
 
-from tvm import tirx
+from tvm import DataType, tirx
 from tvm.script.ir_builder import tirx as T
 
 from ._builder import Buffer
 from ._dtypes import dtype_of
 from ._indices import Index, int64
 from ._nodes import keep_shape
+
+_TWICE_THE_BITS = {"int32": "int64", "uint32": "uint64", "int64": "int128", "uint64": "uint128"}
 
 
 def splat(value: tirx.Expr | float, width: int) -> tirx.Expr:
@@ -66,6 +68,30 @@ def extremum(kind: type, a: tirx.Expr, b: tirx.Expr) -> tirx.Expr:
     # With `a` as an accumulator, the test is off its chain of dependent instructions.
     nan = splat(tirx.const(math.nan, dtype_of(a).partition("x")[0]), lanes_of(a))
     return tirx.Select(tirx.isnan(b), nan, kind(b, a))
+
+
+def wrapping(kind: type, a: tirx.Expr, b: tirx.Expr) -> tirx.Expr:
+    """`kind(a, b)`, where a sum, difference or product of integers wraps around.
+
+    TVM tells LLVM that integers of 32 or 64 bits never overflow, not even unsigned ones. So this
+    takes twice the bits, which LLVM narrows again, without that promise.
+    """
+    dtype, times, lanes = dtype_of(a).partition("x")
+    if kind not in (tirx.Add, tirx.Sub, tirx.Mul) or dtype not in _TWICE_THE_BITS:
+        return kind(a, b)
+    if dtype.startswith("int") and _is_widened(a) and _is_widened(b):
+        return kind(a, b)  # it cannot overflow, and LLVM would not narrow it
+    wide = _TWICE_THE_BITS[dtype]
+    wide = (wide.removeprefix("u") if kind is tirx.Sub else wide) + times + lanes
+    return tirx.Cast(dtype_of(a), kind(tirx.Cast(wide, a), tirx.Cast(wide, b)))
+
+
+def _is_widened(x: tirx.Expr) -> bool:
+    """Whether `x` is an integer that half its bits can hold, with a sign."""
+    x = x.value if isinstance(x, tirx.Broadcast) else x
+    if not isinstance(x, tirx.Cast) or "int" not in (source := dtype_of(x.value)):
+        return False
+    return 2 * (DataType(source).bits + source.startswith("u")) <= DataType(dtype_of(x)).bits
 
 
 def _is_number(x: tirx.Expr) -> bool:

@@ -27,6 +27,7 @@ from ._dumps import dump_folder, dump_module
 from ._fusion import release_empty_groups
 from ._host_code import free_before_raising, small_buffers_on_stack
 from ._products import absorb_transposes
+from ._sorts import refuse_unsortable
 from ._tuned_layers import tuned_choices
 from ._vm_repairs import ensure_code, finish_host_functions, keep_tuple_fields
 from ._weights import SeparateWeights
@@ -71,7 +72,9 @@ def _phases(
     def schedule(mod: tvm.IRModule, _: PassContext) -> tvm.IRModule:
         return schedule_module(mod, target, winners)
 
-    kernels = {"schedule": [module_pass(schedule, opt_level=0, name="tvm_ext.Schedule")]}
+    kernels = {
+        "schedule": [refuse_unsortable, module_pass(schedule, opt_level=0, name="tvm_ext.Schedule")]
+    }
     if not has_relax(mod):
         return kernels
     return {

@@ -11,7 +11,7 @@ from tvm.target import Target
 from .._lock import COMPILING
 from .._log import LOG, first_line
 from .._tirkit import TargetLike, is_cpu, resolve_target, show_shape
-from ..errors import InvalidTypeError, UnsupportedError
+from ..errors import Error, InvalidTypeError, UnsupportedError
 from ..ops import OPERATORS
 from ..records import DatabaseLike, Winners
 from . import _cuda
@@ -222,7 +222,11 @@ class _Jitted:
 
     def _build(self, traced: Trace) -> Callable[..., None]:
         database = self._winners.folder if self._winners else None
-        return build(traced.inputs + traced.outputs, self._target, database=database).jit()["main"]
+        try:
+            built = build(traced.inputs + traced.outputs, self._target, database=database)
+        except Error as error:
+            raise type(error)(f"{getattr(self, '__name__', 'function')}: {error}") from error
+        return built.jit()["main"]
 
 
 class _JittedForGpu(_Jitted):

@@ -9,10 +9,21 @@ import tvm
 import tvm_ffi
 from tvm import tirx
 
-from .._tirkit import dtype_of, extremum, find, lanes_of, simplify, splat, substitute, uses
+from .._tirkit import (
+    dtype_of,
+    extremum,
+    find,
+    lanes_of,
+    simplify,
+    splat,
+    substitute,
+    uses,
+    wrapping,
+)
 
 Pair: TypeAlias = tuple[tirx.Expr, tirx.Expr]
 _ASSOCIATIVE = (tirx.Add, tirx.Mul, tirx.Min, tirx.Max, tirx.And, tirx.Or)
+_ON_BOOLS = {tirx.Add: tirx.Or, tirx.Max: tirx.Or, tirx.Mul: tirx.And, tirx.Min: tirx.And}
 _MAX_BINDINGS = 8  # each may double the size of what it is substituted into
 
 
@@ -65,7 +76,7 @@ class Fold(NamedTuple):
         """It repeats its arguments. `is_later` says that an argmax's new index is the larger."""
         if self.argument is None:
             return [
-                extremum(kind, a, b) if kind in (tirx.Min, tirx.Max) else kind(a, b)
+                (extremum if kind in (tirx.Min, tirx.Max) else wrapping)(kind, a, b)
                 for kind, a, b in zip(self.operations, old, new, strict=True)
             ]
 
@@ -101,7 +112,10 @@ def as_fold(stores: Sequence[tirx.BufferStore]) -> Fold | None:
         terms += others
     kinds = [type(store.value) for store in stores]
     if tirx.Select not in kinds:
-        return Fold(terms, kinds)
+        is_bool = [dtype_of(term) == "bool" for term in terms]
+        return Fold(
+            terms, [_ON_BOOLS.get(k, k) if b else k for k, b in zip(kinds, is_bool, strict=True)]
+        )
     if kinds != [tirx.Select] * 2:
         return None
     pairs = list(zip(states, terms, strict=True))

@@ -7,7 +7,6 @@ stored in an argument.
 from __future__ import annotations
 
 import copy
-import functools
 import math
 import operator
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -28,7 +27,6 @@ from ...._tirkit import (
     Quotient,
     any_lane,
     dtype_of,
-    extremum,
     find,
     flat_index,
     in_last_axis,
@@ -36,12 +34,11 @@ from ...._tirkit import (
     lanes_of,
     next_power_of_two,
     prefetch,
-    simplify,
     splat,
-    static,
     structural_key,
 )
 from ...._vmath import Formula, formula_of
+from ._arithmetic import DIVISIONS, binary, cast, compare, on_lanes
 from ._lanes import (
     Cell,
     converted,
@@ -49,7 +46,6 @@ from ._lanes import (
     element_type,
     from_narrow,
     kept,
-    rounded,
     to_narrow,
     vector_type,
     widened,
@@ -57,10 +53,12 @@ from ._lanes import (
 from ._storage import Placement, Storage, working_dtype
 from ._tree import as_guard
 
-_COMPARISONS = (tirx.LT, tirx.LE, tirx.GT, tirx.GE, tirx.EQ, tirx.NE)
-_DIVISIONS = (tirx.Div, tirx.Mod, tirx.FloorDiv, tirx.FloorMod)
-_INTEGER_ARITHMETIC = (tirx.Add, tirx.Sub, tirx.Mul, tirx.Cast, tirx.Var, *_DIVISIONS)
-_VECTOR_CALLS = ("tirx.isnan", "tirx.nearbyint", "tirx.rsqrt")  # which TVM does not list as such
+_INTEGER_ARITHMETIC = (tirx.Add, tirx.Sub, tirx.Mul, tirx.Cast, tirx.Var, *DIVISIONS)
+# Where TVM's own list of the calls that take vectors is wrong.
+_TAKES_VECTORS = {
+    **dict.fromkeys(("tirx.isnan", "tirx.nearbyint", "tirx.reinterpret", "tirx.rsqrt"), True),
+    **dict.fromkeys(("tirx.cosh", "tirx.sinh"), False),
+}
 _EXACT_CALLS = ("tirx.call_extern", "tirx.call_pure_extern", "tirx.nextafter", "tirx.reinterpret")
 _MAX_PICKED = 4  # the longest stride for which whole vectors are loaded, and shuffled
 _LINE_BYTES, _AHEAD_BYTES = 64, 2048
@@ -111,7 +109,7 @@ class Values:
         """The mask of `first + step * lane < 0`, in int32, which takes half the registers."""
         near = tirx.max(tirx.min(first, _FAR), -_FAR).astype("int32")
         steps = tirx.Ramp(tirx.const(0, "int32"), tirx.const(step, "int32"), width or self.width)
-        return _compare(tirx.LT, steps, -near)
+        return compare(tirx.LT, steps, -near)
 
     def _moves(self, poly: Poly) -> bool:
         return self._lane in self._algebra.variables(poly)
@@ -139,8 +137,8 @@ class Values:
         for term, coefficient in sorted(poly.terms.items()):
             product = int64(coefficient)
             for symbol in term:
-                product = _apply(operator.mul, atom(symbol), product)
-            total = _apply(operator.add, total, product)
+                product = on_lanes(operator.mul, atom(symbol), product)
+            total = on_lanes(operator.add, total, product)
         return total
 
     def _atom(self, symbol: int) -> tirx.Expr:
@@ -154,7 +152,7 @@ class Values:
                 is_natural = all(map(self._algebra.is_natural, atom))
                 dividend, divisor = kept(self.index(atom.dividend)), self.index(atom.divisor)
                 divide = tirx.truncdiv if is_natural else tirx.floordiv
-                value = _apply(divide, dividend, self._safe(kept(divisor)))
+                value = on_lanes(divide, dividend, self._safe(kept(divisor)))
             else:
                 value = converted(self._computed(atom), "int64")
             self._known[symbol] = kept(value)
@@ -165,7 +163,7 @@ class Values:
         if (self.tail is None and self._condition is None) or isinstance(divisor, tirx.IntImm):
             return divisor
         zero, one = (splat(tirx.const(n, element_type(divisor)), lanes_of(divisor)) for n in (0, 1))
-        return tirx.Select(_compare(tirx.EQ, divisor, zero), one, divisor)
+        return tirx.Select(compare(tirx.EQ, divisor, zero), one, divisor)
 
     def vector(self, expr: tirx.Expr) -> tirx.Expr:
         return widened(self.value(expr), self.width)
@@ -189,7 +187,7 @@ class Values:
         if isinstance(expr, tvm.ir.TensorLoad):
             return self._staged[expr] if expr in self._staged else self.load(expr)
         if isinstance(expr, tirx.Cast):
-            return self._cast(self.value(expr.value), dtype_of(expr))
+            return cast(self.value(expr.value), dtype_of(expr))
         if isinstance(expr, tvm.ir.Call):
             key = structural_key(expr)
             if key not in self._known:
@@ -199,7 +197,7 @@ class Values:
             condition, sides = self.value(expr.condition), (expr.false_value, expr.true_value)
             if isinstance(condition, tirx.IntImm):
                 return self.value(sides[condition.value])
-            return _apply(tirx.Select, condition, *map(self.value, sides[::-1]))
+            return on_lanes(tirx.Select, condition, *map(self.value, sides[::-1]))
         if isinstance(expr, tirx.Not | tirx.BitwiseNot):
             return type(expr)(self.value(expr.a))
         return self._binary(expr)
@@ -209,27 +207,7 @@ class Values:
         stride = None if guard is None else self._stride(guard)
         if guard is not None and stride and abs(stride.constant or _FAR) * self.width < _FAR:
             return self._is_negative(self.first(guard), stride.constant or 0)
-        a, b, kind = self.value(expr.a), self.value(expr.b), type(expr)
-        if element_type(a) == "bool" and kind not in (tirx.And, tirx.Or):  # TVM has no such code
-            a, b = converted(a, "uint8"), converted(b, "uint8")
-            return converted((_compare if kind in _COMPARISONS else _apply)(kind, a, b), "bool")
-        if kind in _COMPARISONS and "int" in element_type(a):
-            return _compare(kind, a, b)
-        if kind in (tirx.Min, tirx.Max) and "float" in element_type(a):
-            return _apply(functools.partial(extremum, kind), kept(a), kept(b))
-        if kind is tirx.NE and "float" in element_type(a):  # TVM's is false for NaN
-            return tirx.Not(kept(_apply(tirx.EQ, a, b)))
-        if kind in _DIVISIONS and "int" in element_type(a) and static(b) in (None, -1):
-            return _apply(functools.partial(_divide, kind), kept(a), kept(b))
-        return _apply(kind, a, b)
-
-    def _cast(self, value: tirx.Expr, dtype: str) -> tirx.Expr:
-        if dtype == "bool" and "float" in element_type(value):  # TVM's is false for NaN
-            zero = tirx.const(0, element_type(value))
-            return tirx.Not(kept(_apply(tirx.EQ, value, zero)))
-        if dtype not in NARROW_FLOATS:
-            return converted(value, dtype)
-        return rounded(converted(value, "float32"), dtype)
+        return binary(type(expr), self.value(expr.a), self.value(expr.b))
 
     def _call(self, call: tvm.ir.Call) -> tirx.Expr:
         name = getattr(call.op, "name", "")
@@ -256,7 +234,7 @@ class Values:
 
         if width == 1:
             return made(arguments, 1)
-        if name in (*_VECTOR_CALLS, "tirx.reinterpret") or call.op.get_attr("TVectorizable"):
+        if _TAKES_VECTORS.get(name, call.op.get_attr("TVectorizable")):
             return made([widened(x, width) for x in arguments], width)
         result = Cell.of(splat(tirx.const(0, working_dtype(dtype)), width), is_indexed=True)
         mask = _both(self.tail, self._condition)
@@ -270,7 +248,7 @@ class Values:
             return self.value(yes if condition.value else no)
         if lanes_of(condition) > 1:
             sides = (condition, yes), (tirx.Not(condition), no)
-            return _apply(tirx.Select, condition, *(self._branch(c).value(x) for c, x in sides))
+            return on_lanes(tirx.Select, condition, *(self._branch(c).value(x) for c, x in sides))
         moves = any(self._moves(self._algebra.of(var)) for var in find([yes, no], tirx.Var))
         result = Cell(working_dtype(dtype_of(yes)), self.width if moves else 1)
         with T.If(condition):
@@ -355,31 +333,6 @@ class Values:
             )
         else:
             each_lane([at, value], self.width, self.tail, lambda _, own: write(*own))
-
-
-def _apply(function: Callable[..., tirx.Expr], *operands: tirx.Expr) -> tirx.Expr:
-    width = max(map(lanes_of, operands))
-    return function(*(widened(x, width) for x in operands))
-
-
-def _compare(kind: type, a: tirx.Expr, b: tirx.Expr) -> tirx.Expr:
-    """Of integers. TVM fails on a comparison of vectors that it can prove, so it gets cells."""
-    width = max(lanes_of(a), lanes_of(b))
-    if width > 1:
-        return kind(*(Cell.of(widened(x, width)).get() for x in (a, b)))
-    is_known = isinstance(a, tirx.IntImm) and isinstance(b, tirx.IntImm)
-    return simplify(kind(a, b)) if is_known else kind(a, b)
-
-
-def _divide(kind: type, a: tirx.Expr, b: tirx.Expr) -> tirx.Expr:
-    """Of integers, as in NumPy. The processor traps on 0, and on the least number by -1."""
-    dtype = element_type(b)
-    zero, one = (splat(tirx.const(n, dtype), lanes_of(b)) for n in (0, 1))
-    traps = _compare(tirx.EQ, b, zero)
-    if not dtype.startswith("u"):
-        traps = tirx.Or(traps, _compare(tirx.EQ, b, splat(tirx.const(-1, dtype), lanes_of(b))))
-    result = kind(a, kept(tirx.Select(traps, one, b)))
-    return tirx.Select(traps, a * b, result) if kind in (tirx.Div, tirx.FloorDiv) else result
 
 
 def _both(a: tirx.Expr | None, b: tirx.Expr | None) -> Any:
