@@ -175,7 +175,8 @@ def _topi_windows():
         x, weight, suffix = _data(layout), _weight(kernel), layout.lower()
         offset = T(tuple({**_SIZES, "C": 18}[axis] for axis in layout))
         yield f"nn.conv2d_{suffix}", x, weight, 1, 1, 1, DTYPE
-        yield f"nn.conv2d_winograd_{suffix}", x, weight, (1, 1), 1, (1, 1), DTYPE
+        tiled = T(tuple({**_SIZES, "H": 4, "W": 4}[axis] for axis in layout))  # whole tiles
+        yield f"nn.conv2d_winograd_{suffix}", tiled, weight, (1, 1), 1, (1, 1), DTYPE
         yield f"nn.deformable_conv2d_{suffix}", x, offset, weight, 1, 1, 1, 1, 1, DTYPE
         yield f"nn.scale_shift_{suffix}", x, CHANNELS, CHANNELS
         yield "nn.global_pool", x, "avg", layout
@@ -268,4 +269,5 @@ WRONG_IN_TOPI = {
     "nn.conv2d_winograd_nchw": (*_UNSIGNED, "bfloat16"),
     "nn.conv2d_winograd_nhwc": (*_UNSIGNED, "bfloat16"),
     "stft": _UNSIGNED,  # it casts negative floats
+    "nn.correlation_nchw": ("bool",),  # a mean of bools, which has no right value
 }

@@ -260,3 +260,15 @@ def test_a_difference_of_bit_counts_may_be_negative():
 
     got = tvm_ext.jit(agreement)(np.uint32([0, 1, 7]), np.uint32([7, 7, 7]))
     assert got.tolist() == [-6, -2, 6]
+
+
+@pytest.mark.parametrize(("layout", "image"), [("nchw", (2, 3, 6, 5)), ("nhwc", (1, 13, 3, 3))])
+def test_topis_winograd_on_an_image_that_is_no_multiple_of_its_tile(layout, image):
+    def winograd(x, w):
+        return getattr(topi.nn, f"conv2d_winograd_{layout}")(x, w, (1, 1), 1, (1, 1), "float32")
+
+    x, w = draw(RNG, image, "float32"), draw(RNG, (3, 3, 3, 3), "float32")
+    direct = tvm_ext.jit(lambda x, w: getattr(topi.nn, f"conv2d_{layout}")(x, w, 1, 1, 1))
+    want = direct(x, w)
+    tvm_ext.jit(lambda x: topi.nn.softmax(x, 0))(np.full((2, 9999), np.nan))  # soils the workspace
+    np.testing.assert_allclose(tvm_ext.jit(winograd)(x, w), want, atol=1e-4)

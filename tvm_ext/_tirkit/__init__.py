@@ -33,7 +33,16 @@ from ._extents import (
     show,
     simplified,
 )
-from ._graphs import TensorKey, key_of, outputs_of, rebuilt, tensor_read, upstream, with_reads
+from ._graphs import (
+    TensorKey,
+    key_of,
+    outputs_of,
+    rebuilt,
+    tensor_read,
+    upstream,
+    with_body,
+    with_reads,
+)
 from ._indices import (
     Index,
     ceil_div,

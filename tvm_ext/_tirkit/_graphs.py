@@ -52,6 +52,10 @@ def with_reads(root: Any, new: Mapping[TensorKey, te.Tensor]) -> Any:
     return tvm_ffi.structural_map(root, (tvm.ir.Call, replace))
 
 
+def with_body(op: te.ComputeOp, body: Sequence[tirx.Expr]) -> te.ComputeOp:
+    return tvm_ffi.get_global_func("te.ComputeOp")(op.name, op.tag, op.attrs, op.axis, body)
+
+
 def rebuilt(op: Any, new: Mapping[TensorKey, te.Tensor]) -> Any:
     """`op`, reading each of the tensors `new` in place of its key."""
     if all(key_of(new.get(key_of(x), x)) == key_of(x) for x in op.input_tensors):

@@ -15,6 +15,7 @@ from .._tirkit import (
     substitute,
     tensor_read,
     upstream,
+    with_body,
 )
 from ._folds import extreme
 
@@ -30,7 +31,7 @@ def with_plain_reductions(tensors: Sequence[te.Tensor]) -> list[te.Tensor]:
     for op in upstream(tensors):
         made = rebuilt(op, new)
         if isinstance(made, te.ComputeOp) and moments.keys() & map(key_of, made.input_tensors):
-            made = _with_body(made, [_two_passes(value, moments) for value in made.body])
+            made = with_body(made, [_two_passes(value, moments) for value in made.body])
         outputs = outputs_of(made)
         if isinstance(made, te.ComputeOp) and isinstance(made.body[0], tirx.Reduce):
             if _is_moments(made.body[0]):
@@ -40,10 +41,6 @@ def with_plain_reductions(tensors: Sequence[te.Tensor]) -> list[te.Tensor]:
                 outputs = _honoured(made)
         new.update(zip(map(key_of, outputs_of(op)), outputs, strict=True))
     return [new[key_of(tensor)] for tensor in tensors]
-
-
-def _with_body(op: te.ComputeOp, body: Sequence[tirx.Expr]) -> te.ComputeOp:
-    return tvm_ffi.get_global_func("te.ComputeOp")(op.name, op.tag, op.attrs, op.axis, body)
 
 
 def _honoured(op: te.ComputeOp) -> list[te.Tensor]:
@@ -59,7 +56,7 @@ def _honoured(op: te.ComputeOp) -> list[te.Tensor]:
         ]
     always = tirx.const(True)
     body = [tirx.Reduce(combiner, terms, given.axis, always, n) for n in range(len(terms))]
-    results = outputs_of(_with_body(op, body))
+    results = outputs_of(with_body(op, body))
     if not starts:
         return results
 

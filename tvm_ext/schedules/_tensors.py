@@ -7,7 +7,18 @@ from typing import TypeAlias
 import tvm
 from tvm import te, tirx
 
-from .._tirkit import dtype_of, static, upstream
+from .._tirkit import (
+    TensorKey,
+    dtype_of,
+    key_of,
+    outputs_of,
+    rebuilt,
+    static,
+    substitute,
+    tensor_read,
+    upstream,
+    with_body,
+)
 from ..errors import InvalidTypeError, InvalidValueError
 from ._reductions import with_plain_reductions
 
@@ -34,9 +45,37 @@ def as_program(what: Buildable) -> tirx.PrimFunc | tvm.IRModule:
     # ones they need casts, which hide from TVM that an access is contiguous.
     largest = max(math.prod(static(dim) or 1 for dim in tensor.shape) for tensor in tensors)
     wide = largest >= 2**31 or any(dtype_of(dim) == "int64" for x in tensors for dim in x.shape)
-    plain = iter(with_plain_reductions(listed))
+    plain = iter(with_plain_reductions(_with_enough_padding(listed)))
     arguments = [next(plain) if isinstance(item, te.Tensor) else item for item in what]
     return te.create_prim_func(arguments, "int64" if wide else None)
+
+
+def _with_enough_padding(tensors: Sequence[te.Tensor]) -> list[te.Tensor]:
+    """TOPI's Winograd copies its tiles from a padded image that may be too small to hold them."""
+    new: dict[TensorKey, te.Tensor] = {}
+    for op in upstream(tensors):
+        made = rebuilt(op, new)
+        source = tensor_read(made.body[0]) if isinstance(made, te.ComputeOp) else None
+        if source is not None and source.op.tag == "injective,pad" and len(made.body) == 1:
+            made = with_body(made, [_padded_without_end(source, made.body[0].args[1:])])
+        new.update(zip(map(key_of, outputs_of(op)), outputs_of(made), strict=True))
+    return [new[key_of(tensor)] for tensor in tensors]
+
+
+def _padded_without_end(padded: te.Tensor, at: Sequence[tirx.Expr]) -> tirx.Expr:
+    """An element of the result of `topi.nn.pad`, which tests only the axes that it pads."""
+    here = {
+        axis.var: i.astype(dtype_of(axis.var)) for axis, i in zip(padded.op.axis, at, strict=True)
+    }
+    value = substitute(padded.op.body[0], here)
+    if getattr(getattr(value, "op", None), "name", "") == "prim.if_then_else":
+        condition, read, fill = value.args
+    else:
+        condition, read, fill = True, value, tirx.const(0, dtype_of(value))
+    if tensor_read(read) is None:
+        return padded(*at)
+    inside = [i < n for i, n in zip(read.args[1:], read.args[0].shape, strict=True)]
+    return tirx.if_then_else(tirx.all(condition, *inside), read, fill)
 
 
 def _is_input(tensor: te.Tensor) -> bool:
