@@ -11,6 +11,7 @@ ORDER = [
     "errors",
     "_tvm",
     "_log",
+    "_interrupts",
     "_refusals",
     "_process",
     "_lock",

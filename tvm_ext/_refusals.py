@@ -5,6 +5,7 @@ import traceback
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from ._interrupts import interruptible
 from .errors import Error, InvalidTypeError, InvalidValueError, UnsupportedError
 
 
@@ -27,7 +28,8 @@ def refusal(subject: str, error: Exception) -> Error:
 def refusing(name: str, operands: Sequence[Any] = ()) -> Iterator[None]:
     """Blame a failure of TVM on the operator `name`. Each operand has a dtype and a shape."""
     try:
-        yield
+        with interruptible():
+            yield
     except Exception as error:
         if not is_from_tvm(error):
             raise

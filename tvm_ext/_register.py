@@ -12,7 +12,17 @@ from tvm.tirx.script.builder.ir import register_script_namespace
 
 from . import errors
 from ._vmath import INTRINSICS
-from .collectives import INTO, RETURNING, abort_on_failure, collective_into, collective_result
+from .collectives import (
+    INTO,
+    RAISE,
+    RETURNING,
+    TRY_INTO,
+    abort_on_failure,
+    collective_into,
+    collective_result,
+    raise_collective_error,
+    try_collective_into,
+)
 from .ops import OPERATORS
 from .pipeline import PIPELINE_NAME, named_pipeline, tir_pipeline
 from .relax import BACKWARD, FORWARD, gradient_rule
@@ -69,6 +79,8 @@ def _add_collectives() -> None:
     for name, call in (
         (INTO, collective_into),
         (RETURNING, collective_result),
+        (TRY_INTO, try_collective_into),
+        (RAISE, raise_collective_error),
     ):
         tvm.register_global_func(name, call, override=True)
     # Not at the first collective: a rank may fail before it, while the others wait there.

@@ -262,12 +262,13 @@ TOPI = [
     ("vision.multibox_transform_loc", T((1, 3, 5)), T((1, 20)), T((1, 5, 4)), (1.0,) * 4),
 ]
 
-# Where the compute that TOPI returns is itself another function, whoever compiles it.
+# Where TVM's own answer means nothing, so that there is none to compare with.
 _UNSIGNED = ("bool", "uint8", "uint16", "uint32", "uint64")
-WRONG_IN_TOPI = {
+NO_REFERENCE = {
     # Its constant matrices have negative numbers, and for bfloat16 it stores their bits.
     "nn.conv2d_winograd_nchw": (*_UNSIGNED, "bfloat16"),
     "nn.conv2d_winograd_nhwc": (*_UNSIGNED, "bfloat16"),
+    "nn.nll_loss": _UNSIGNED,  # it negates, and TVM takes it that nothing wraps around
     "stft": _UNSIGNED,  # it casts negative floats
     "nn.correlation_nchw": ("bool",),  # a mean of bools, which has no right value
 }

@@ -14,7 +14,7 @@ import tvm
 from tvm import relax, te, tirx, topi
 
 import tvm_ext
-from tests.answers.calls import DTYPE, RELAX, TOPI, WRONG_IN_TOPI, Scalar, T
+from tests.answers.calls import DTYPE, NO_REFERENCE, RELAX, TOPI, Scalar, T
 from tests.answers.running import DTYPES, assert_right, draw, is_float, module, wide
 
 ROWS = {"relax": RELAX, "topi": TOPI}
@@ -137,7 +137,7 @@ def _references(form, row, dtype):
 def check(form, row, dtype):
     """The outcome: "not accepted" by TVM's operator, "refused" by us, or "right"."""
     call = Call(form, row, dtype)
-    if not call.is_accepted() or (form == "topi" and dtype in WRONG_IN_TOPI.get(row[0], ())):
+    if not call.is_accepted() or dtype in NO_REFERENCE.get(row[0], ()):
         return "not accepted"
     try:
         got = call.ours()

@@ -1,89 +1,130 @@
 import os
 
+import numpy as np
 import pytest
 
+import tvm_ext
 from tests.helpers import run_python
-from tvm_ext import _threads
+from tests.paddle.writers import save_linear
+from tvm_ext._threads import _count, _sharing
 
-CORES = _threads.default_thread_count()
-COUNT_AFTER_JIT = """
-    import os, numpy, tvm, tvm_ext
-    before = os.environ.get("TVM_NUM_THREADS")
-    tvm_ext.jit(tvm_ext.ops.cbrt)(numpy.ones(3))
-    print(before, tvm.runtime.num_threads())
+CORES = _count._usable(physical=True)
+needs_two_cores = pytest.mark.skipif(CORES < 2, reason="needs two cores")
+COUNTS = """
+    import os, threading, numpy, tvm, tvm_ext
+    {before}
+    environment, cpus = dict(os.environ), os.sched_getaffinity(0)
+    cbrt = tvm_ext.jit(tvm_ext.ops.cbrt)
+
+    def request():
+        cbrt(numpy.ones(10**6))
+        print(tvm.runtime.num_threads())
+
+    request()
+    (thread := threading.Thread(target=request)).start()
+    assert dict(os.environ) == environment
+    assert os.sched_getaffinity(0) == cpus
+    thread.join()
 """
+AS_PADDLE = "import sys; sys.modules['paddle'] = os; os.environ['OMP_NUM_THREADS'] = '1'"
 
 
 @pytest.mark.parametrize(
-    ("env", "want"),
+    ("env", "before", "want"),
     [
-        ({}, f"None {CORES}"),
-        ({"TVM_NUM_THREADS": "1"}, "1 1"),
-        ({"OMP_NUM_THREADS": "1"}, "None 1"),
-        ({"TVM_NUM_THREADS": "99", "TVM_EXT_DEFAULT_THREADS": "99"}, f"99 {CORES}"),
+        ({}, "", CORES),
+        ({"TVM_NUM_THREADS": "1"}, "", 1),
+        ({"TVM_NUM_THREADS": "3", "OMP_NUM_THREADS": "1"}, "", 3),
+        ({"OMP_NUM_THREADS": "1"}, AS_PADDLE, 1),
+        ({}, AS_PADDLE, CORES),
+        ({}, "os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})", 1),
     ],
 )
-def test_the_first_compile_sets_the_count_unless_the_user_has(env, want):
-    assert run_python(COUNT_AFTER_JIT, **env) == want
+def test_each_thread_gets_the_count_and_nothing_is_left_in_the_environment(env, before, want):
+    assert run_python(COUNTS.format(before=before), **env).split() == [str(want)] * 2
 
 
 @pytest.mark.parametrize(
-    ("allowed", "ranks", "quota", "want"),
-    [
-        (16, "", 99, 8),
-        (4, "", 99, 2),
-        (16, "4", 99, 2),
-        (4, "4", 99, 2),
-        (16, "32", 99, 1),
-        (16, "", 3, 3),
-    ],
+    ("usable", "ranks", "want"), [(8, "", 8), (2, "", 2), (8, "4", 2), (1, "4", 1), (8, "32", 1)]
 )
-def test_the_default_count(monkeypatch, allowed, ranks, quota, want):
-    monkeypatch.setattr(os, "cpu_count", lambda: 16)
-    monkeypatch.setattr(_threads, "_allowed_cpus", lambda: set(range(allowed)))
-    monkeypatch.setattr(_threads, "_physical_cores", lambda cpus: len(cpus) // 2)
-    monkeypatch.setattr(_threads, "_cpu_quota", lambda: quota)
-    monkeypatch.setenv("MPI_LOCALNRANKS", ranks)
-    assert _threads.default_thread_count() == want
+def test_ranks_share_the_hosts_cores(monkeypatch, usable, ranks, want):
+    monkeypatch.setattr(_count.loky, "cpu_count", lambda **_: usable)
+    monkeypatch.setattr(_count.psutil, "cpu_count", lambda **_: 8)
+    monkeypatch.setattr(os, "environ", {"MPI_LOCALNRANKS": ranks})
+    assert _count.default_thread_count() == want
 
 
-@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
-def test_the_users_choice_of_cpus_is_kept():
+@needs_two_cores
+def test_a_running_pool_is_left_alone_and_warned_of_once():
     code = """
-        import os, warnings, numpy, tvm, tvm_ext
-        warnings.simplefilter("error")
-        chosen = {min(os.sched_getaffinity(0))}
-        os.sched_setaffinity(0, chosen)
-        tvm_ext.jit(tvm_ext.ops.cbrt)(numpy.ones(10**6))
-        print(tvm.runtime.num_threads(), os.sched_getaffinity(0) == chosen)
-    """
-    assert run_python(code) == "1 True"
-
-
-@pytest.mark.skipif(CORES < 2, reason="needs two cores")
-def test_a_smaller_running_pool_is_warned_of_once():
-    code = """
-        import os, warnings, numpy, tvm, tvm_ext
-        os.environ["TVM_NUM_THREADS"] = "1"
-        tvm.runtime.num_threads()
-        del os.environ["TVM_NUM_THREADS"]
+        import warnings, numpy, tvm, tvm_ext
+        tvm.get_global_func("runtime.config_threadpool")(1, 1)
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
-            for n in (3, 4):
+            for n in (30000, 40000):
                 tvm_ext.jit(tvm_ext.ops.cbrt)(numpy.ones(n))
-        print(sum("TVM_NUM_THREADS" in str(warning.message) for warning in caught))
+        warned = sum("TVM_NUM_THREADS" in str(warning.message) for warning in caught)
+        print(warned, tvm.runtime.num_threads())
     """
-    assert run_python(code) == "1"
+    assert run_python(code) == "1 1"
 
 
-@pytest.mark.full
-def test_cores_that_tvm_leaves_out_are_no_cause_for_a_warning():
+def test_a_call_takes_its_share_and_puts_the_pool_back():
     code = """
-        import os, warnings, tvm
-        from tvm_ext import _threads
-        warnings.simplefilter("error")
-        _threads.default_thread_count = lambda *_: os.cpu_count() + 1
-        _threads.configure_threads()
-        print(tvm.runtime.num_threads() <= os.cpu_count())
+        import tvm
+        from tvm_ext._threads import _sharing, sharing_cores
+
+        def count(free=None, others=0, threads=None):
+            _sharing._LOAD.free_cpus = lambda: free
+            _sharing._calls[:] = [None] * others
+            return sharing_cores(tvm.runtime.num_threads, threads)()
+
+        print(count(), count(free=3), count(free=0), count(others=1), count(free=2, others=7))
+        print(count(threads=2), count(threads=2, others=1), count(threads=2, free=1), count())
     """
-    assert run_python(code) == "True"
+    assert run_python(code, TVM_NUM_THREADS="4").split() == [*"43121", *"2214"]
+
+
+@pytest.mark.parametrize(
+    ("others_seconds", "runnable", "free"), [(0.3, 5, None), (1.7, 5, 6), (1.7, 2, 7), (8, 1, None)]
+)
+def test_cpus_that_others_have_used_and_still_want_are_not_free(
+    monkeypatch, others_seconds, runnable, free
+):
+    samples = iter([_sharing._Sample(0, 0, 1, 8), _sharing._Sample(1, others_seconds, runnable, 8)])
+    monkeypatch.setattr(_sharing, "_sample", samples.__next__)
+    monkeypatch.setattr(_sharing, "_PERIOD_SECONDS", 0)
+    load = _sharing._Load()
+    assert [load.free_cpus(), load.free_cpus()] == [None, free]
+
+
+@needs_two_cores
+def test_a_model_may_ask_for_more_threads_than_the_default(tmp_path):
+    code = f"""
+        import numpy, tvm, tvm_ext
+        from tvm_ext._threads import _sharing
+        from tvm_ext.model import _vm_pool
+
+        def counting(kernel, threads):
+            def counted(*arrays):
+                print(tvm.runtime.num_threads())
+                return kernel(*arrays)
+
+            return _sharing.sharing_cores(counted, threads)
+
+        _vm_pool.sharing_cores, _sharing._LOAD.free_cpus = counting, lambda: None
+        for threads in (None, 2, None):
+            model = tvm_ext.compile_model({str(save_linear(tmp_path, ".json"))!r}, threads=threads)
+            model(numpy.ones((1, *model.inputs["x"].shape[1:]), "float32"))
+    """
+    assert run_python(code, OMP_NUM_THREADS="1").split() == ["1", "2", "1"]
+
+
+@pytest.mark.parametrize("threads", [0, -1, 1.5, "2", True])
+def test_a_bad_count_is_refused(tmp_path, threads):
+    with pytest.raises(tvm_ext.Error, match="threads must be"):
+        tvm_ext.compile_model(save_linear(tmp_path, ".json"), threads=threads)
+
+
+def test_a_count_may_be_numpys(tmp_path):
+    assert tvm_ext.compile_model(save_linear(tmp_path, ".json"), threads=np.int64(1)).inputs

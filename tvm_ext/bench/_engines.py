@@ -1,10 +1,10 @@
 """The other engines that can run a Paddle model: in float32, on the same number of threads."""
 
+import functools
 import importlib
-import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -12,20 +12,22 @@ from ..errors import SetupError
 from ..runtime import time_round
 from ._paddle import PaddlePeer
 
+Call: TypeAlias = Callable[[], Sequence[np.ndarray]]  # which several threads may make at once
+Start: TypeAlias = Callable[[], PaddlePeer]
+
 
 class Task(NamedTuple):
     program: Path
     weights: Path
     inputs: Sequence[np.ndarray]
     threads: int
+    folder: Path  # for converted models
 
 
 class Engine(NamedTuple):
     results: Sequence[np.ndarray]
     time_round: Callable[[], float]
-
-
-Start = Callable[[], PaddlePeer]
+    reopen: Callable[[], Call] | None = None  # in another process, so it can be pickled
 
 
 class NotInstalledError(SetupError):
@@ -40,42 +42,62 @@ def _package(name: str) -> Any:
         raise NotInstalledError from None
 
 
-def _in_process(call: Callable[[], Sequence[np.ndarray]]) -> Engine:
-    return Engine([np.array(result) for result in call()], lambda: time_round(call))
+def _in_process(opener: Callable[[Task], Call], task: Task) -> Engine:
+    call = opener(task)
+    results = [np.array(result) for result in call()]
+    return Engine(results, lambda: time_round(call), functools.partial(opener, task))
 
 
 def _files(task: Task) -> dict[str, Any]:
     return {"program": str(task.program), "weights": str(task.weights)}
 
 
-def openvino(task: Task, _start_paddle: Start) -> Engine:
+def _open_openvino(task: Task) -> Call:
     core = _package("openvino").Core()
     model = core.read_model(task.program, task.weights)
     model.reshape({i: list(array.shape) for i, array in enumerate(task.inputs)})
     options = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": task.threads}
-    request = core.compile_model(model, "CPU", options).create_infer_request()
-    return _in_process(lambda: request.infer(list(task.inputs), share_inputs=True).to_tuple())
+    compiled = core.compile_model(model, "CPU", options)
+    idle: list[Any] = []  # a request serves one call at a time
+
+    def call() -> Sequence[np.ndarray]:
+        try:
+            request = idle.pop()
+        except IndexError:
+            request = compiled.create_infer_request()
+        results = request.infer(list(task.inputs), share_inputs=True).to_tuple()
+        idle.append(request)
+        return tuple(results)
+
+    return call
 
 
-def onnx_runtime(task: Task, start_paddle: Start) -> Engine:
-    runtime = _package("onnxruntime")
+def openvino(task: Task, _start_paddle: Start) -> Engine:
+    return _in_process(_open_openvino, task)
+
+
+def _open_onnx_runtime(task: Task) -> Call:
+    runtime, file = _package("onnxruntime"), str(task.folder / "model.onnx")
     options = runtime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = task.threads, 3
-    with tempfile.TemporaryDirectory() as folder:
-        file = str(Path(folder, "model.onnx"))
-        start_paddle().run("to_onnx", {**_files(task), "file": file})
-        # It picks better kernels when it knows the shapes, as we do.
-        for given, array in zip(
-            runtime.InferenceSession(file, options).get_inputs(), task.inputs, strict=True
-        ):
-            for name, extent in zip(given.shape, array.shape, strict=True):
-                if isinstance(name, str):
-                    options.add_free_dimension_override_by_name(name, extent)
-        session = runtime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
+    # It picks better kernels when it knows the shapes, as we do.
+    for given, array in zip(
+        runtime.InferenceSession(file, options).get_inputs(), task.inputs, strict=True
+    ):
+        for name, extent in zip(given.shape, array.shape, strict=True):
+            if isinstance(name, str):
+                options.add_free_dimension_override_by_name(name, extent)
+    session = runtime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
     feeds = {
         given.name: array for given, array in zip(session.get_inputs(), task.inputs, strict=True)
     }
-    return _in_process(lambda: session.run(None, feeds))
+    return lambda: session.run(None, feeds)
+
+
+def onnx_runtime(task: Task, start_paddle: Start) -> Engine:
+    _package("onnxruntime")
+    start_paddle().run("to_onnx", {**_files(task), "file": str(task.folder / "model.onnx")})
+    return _in_process(_open_onnx_runtime, task)
 
 
 def paddle_inference(task: Task, start_paddle: Start) -> Engine:

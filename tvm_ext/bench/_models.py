@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -17,6 +18,7 @@ from ..paddle.formats.files import find_program, find_weights
 from ..runtime import time_round
 from ..testing import CheckError
 from ._engines import ENGINES, NotInstalledError, Task
+from ._load import Opener, measure_under_load
 from ._operators import alternate
 from ._paddle import PaddlePeer, start_paddle
 
@@ -28,6 +30,7 @@ class ModelResult(NamedTuple):
     seconds: float
     checked: bool  # against another engine
     peers: dict[str, tuple[float, float] | str]  # seconds and difference, or why there are none
+    under_load: dict[str, dict[str, str]]  # by condition and by engine
 
 
 def random_inputs(path: str, shapes: Mapping[str, Sequence[int]]) -> dict[str, np.ndarray]:
@@ -62,20 +65,25 @@ def measure_model(
     rounds: int,
     dynamic: bool,
     database: str | None,
+    threads: int | None = None,
+    under_load: bool = False,
 ) -> ModelResult:
     """With `dynamic` or `database`, ours is also timed with dynamic dimensions, or tuned."""
     shapes = {name: array.shape for name, array in inputs.items()}
     start = time.perf_counter()
-    ours = functools.partial(compile_model(path, shapes), **inputs)
+    compiled = functools.partial(compile_model, path, threads=threads)
+    ours = functools.partial(compiled(shapes), **inputs)
     compile_seconds = time.perf_counter() - start
     results = _outputs(ours)
-    variants = {"tvm_ext, open": compile_model(path)} if dynamic else {}
+    variants = {"tvm_ext, open": compiled()} if dynamic else {}
     if database is not None:
-        variants["tvm_ext, tuned"] = compile_model(path, shapes, database=database)
+        variants["tvm_ext, tuned"] = compiled(shapes, database=database)
     program = find_program(Path(path))
-    task = Task(program, find_weights(program), list(inputs.values()), tvm.runtime.num_threads())
+    count = threads or tvm.runtime.num_threads()
 
     with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        task = Task(program, find_weights(program), list(inputs.values()), count, folder)
 
         def new_paddle() -> PaddlePeer:
             if python is None:
@@ -86,11 +94,13 @@ def measure_model(
             "tvm_ext": functools.partial(time_round, ours)
         }
         differences, absent = {}, {}
+        openers: dict[str, Opener] = {"tvm_ext": functools.partial(functools.partial, ours)}
         for name, prepare in ENGINES.items():
             try:
                 engine = prepare(task, new_paddle)
                 differences[name] = _difference(results, engine.results)
                 contenders[name] = engine.time_round
+                openers |= {name: engine.reopen} if engine.reopen else {}
             except NotInstalledError as error:
                 absent[name] = str(error)
             except Exception as error:  # each engine refuses in its own way
@@ -105,5 +115,6 @@ def measure_model(
             differences[name] = _difference(results, _outputs(call))
             contenders[name] = functools.partial(time_round, call)
         seconds = alternate(contenders, rounds)
+        loaded = dict(measure_under_load(openers, rounds)) if under_load else {}
     timed = {name: (seconds[name], error) for name, error in differences.items()}
-    return ModelResult(compile_seconds, seconds["tvm_ext"], checked, {**timed, **absent})
+    return ModelResult(compile_seconds, seconds["tvm_ext"], checked, {**timed, **absent}, loaded)

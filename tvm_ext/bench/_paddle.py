@@ -72,8 +72,9 @@ def start_paddle(python: str) -> Iterator[PaddlePeer]:
         )
     except OSError as error:
         raise MissingFileError(f"cannot run the interpreter {python}: {error.strerror}") from None
-    with contextlib.suppress(BrokenPipeError), process, tempfile.TemporaryDirectory() as folder:
-        try:
+    try:
+        with tempfile.TemporaryDirectory() as folder:
             yield PaddlePeer(process, Path(folder))
-        finally:
+    finally:
+        with contextlib.suppress(BrokenPipeError), process:  # which closes its pipes
             process.kill()

@@ -35,6 +35,15 @@ def add_shape_option(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_threads_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--threads",
+        type=positive,
+        metavar="N",
+        help="the most threads that a model uses (default: the physical cores)",
+    )
+
+
 def by_name(option: str, pairs: Iterable[tuple[str, _T]]) -> dict[str, _T]:
     """The values of a repeated NAME=VALUE option."""
     values: dict[str, _T] = {}

@@ -12,7 +12,7 @@ import tvm
 from .._threads import configure_threads
 from .._tirkit import resolve_target
 from ..errors import InvalidValueError, SetupError
-from ._options import add_shape_option, by_name, positive
+from ._options import add_shape_option, add_threads_option, by_name, positive
 
 HELP = "compile operators, TE programs or models, check them, and time them beside their peers"
 _MAX_SCALE = 100  # about 10 GB at the peak, with the references
@@ -38,6 +38,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--database", metavar="DIR", help="also time a model as tuned there")
     parser.add_argument("--profile", action="store_true", help="also time each kernel of a model")
+    parser.add_argument(
+        "--load",
+        action="store_true",
+        help="also time a model beside a busy process, with many callers, and with few",
+    )
+    add_threads_option(parser)
 
 
 def _header(paddle: str) -> None:
@@ -97,8 +103,8 @@ def _model(path: str, python: str | None, args: argparse.Namespace) -> None:
         f"\n{path}: {', '.join(f'{name} {list(shape)}' for name, shape in shapes.items())}",
         flush=True,
     )
-    compile_seconds, seconds, checked, peers = measure_model(
-        path, inputs, python, args.rounds, args.open, args.database
+    compile_seconds, seconds, checked, peers, under_load = measure_model(
+        path, inputs, python, args.rounds, args.open, args.database, args.threads, args.load
     )
     caveat = "" if checked else ", answer not checked"
     _row("tvm_ext", seconds, note=f"compiled in {compile_seconds:.1f} s{caveat}")
@@ -107,6 +113,10 @@ def _model(path: str, python: str | None, args: argparse.Namespace) -> None:
             _row(name, peer)
         else:
             _row(name, peer[0], seconds, f"differs by {peer[1]:.1e} of the largest output")
+    for condition, engines in under_load.items():
+        print(f"\n  {condition}")
+        for name, figures in engines.items():
+            _row(name, figures)
     if args.profile:
         kernels = profile(from_paddle(path, shapes), list(inputs.values()))
         peak = peak_rate()
@@ -135,6 +145,8 @@ def run(args: argparse.Namespace) -> int:
         raise InvalidValueError(f"--scale must be at most {_MAX_SCALE}, not {args.scale}")
     if not models and (args.shape or args.open or args.database or args.profile):
         raise InvalidValueError("--shape, --open, --database and --profile need a model")
+    if not models and (args.load or args.threads):
+        raise InvalidValueError("--load and --threads need a model")
 
     python = args.peer_python or (sys.executable if importlib.util.find_spec("paddle") else None)
     if operators:

@@ -9,7 +9,7 @@ import numpy as np
 
 from .._files import check_destination, replacing
 from ..errors import InvalidValueError, MissingFileError
-from ._options import by_name
+from ._options import add_threads_option, by_name
 from ._progress import progress
 
 HELP = "run a Paddle model, or one that `tvm-ext compile` saved"
@@ -39,6 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE.npz",
         help="save the outputs, under Paddle's names; without it they are only listed",
     )
+    add_threads_option(parser)
 
 
 def _read_array(path: Path) -> np.ndarray:
@@ -83,11 +84,12 @@ def run(args: argparse.Namespace) -> int:
     inputs = {name: _read_array(path) for name, path in by_name("--input", args.input).items()}
     with progress("compiling"):
         if is_saved_model(args.model):
-            model = load_model(args.model)
+            model = load_model(args.model, threads=args.threads)
         else:
             program = load(args.model)
             inputs = paddle_signature(program, {}).bind((), inputs)
-            model = compile_model(program, {name: x.shape for name, x in inputs.items()})
+            shapes = {name: x.shape for name, x in inputs.items()}
+            model = compile_model(program, shapes, threads=args.threads)
     result = model(**inputs)
     names = [escape(name) for name in model.output_names]
     outputs = _named(names, result if isinstance(result, tuple) else [result])

@@ -3,6 +3,8 @@
 import ctypes
 import functools
 import math
+import threading
+import traceback
 from typing import Any
 
 import numpy as np
@@ -15,8 +17,11 @@ from ._groups import communicator
 ALLGATHER = "c_allgather"
 INTO = "tvm_ext.collective_into"
 RETURNING = "tvm_ext.collective"
+# `INTO` in two steps, between which a kernel can free its workspaces.
+TRY_INTO, RAISE = "tvm_ext.try_collective_into", "tvm_ext.raise_collective_error"
 
 _CPU = 1  # in DLPack
+_failed = threading.local()
 
 
 @functools.cache
@@ -45,6 +50,21 @@ def collective_into(name: str, dtype: str, ring_id: int, nranks: int, x: Any, re
         _exchange(comm if ranks > 1 else None, name, dtype, x, result, size)
     else:
         _staged(comm if ranks > 1 else None, name, dtype, x, result, size)
+
+
+def try_collective_into(*arguments: Any) -> int:
+    """0, or 1 if `collective_into` fails. `raise_collective_error` then raises its error."""
+    try:
+        collective_into(*arguments)
+    except BaseException as error:
+        traceback.clear_frames(error.__traceback__)  # they hold views of the kernel's stack
+        _failed.error = error
+        return 1
+    return 0
+
+
+def raise_collective_error() -> None:
+    raise vars(_failed).pop("error")
 
 
 def _exchange(comm: Any, name: str, dtype: str, x: Any, result: Any, size: int) -> None:

@@ -18,11 +18,11 @@ import zlib
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from .._files import Contents, blame, check_not_impostor, release, replacing, set_aside
+from .._files import Contents, blame, check_not_impostor, release, set_aside
 from ..errors import Error, InvalidValueError, MissingFileError, UnsupportedError
 from ..pipeline import weight_block
 from ._source import Source, SourceReader
@@ -42,7 +42,7 @@ class Code(NamedTuple):
     constants: np.ndarray | None
 
 
-def write_archive(path: Path, source: Source, code: Code | None) -> None:
+def write_archive(file: BinaryIO, source: Source, code: Code | None) -> None:
     manifest = {"format": FORMAT, "shapes": source.signature.shapes, "code": code and code.needs}
     members: dict[str, Any] = {
         _MANIFEST: json.dumps(manifest, indent=1).encode(),
@@ -50,7 +50,7 @@ def write_archive(path: Path, source: Source, code: Code | None) -> None:
         **({_LIBRARY: code.library} if code else {}),
         **({_CONSTANTS: code.constants.data} if code and code.constants is not None else {}),
     }
-    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+    with zipfile.ZipFile(file, "w") as archive:
         for name, contents in members.items():
             archive.writestr(zipfile.ZipInfo(name), contents)
             release(contents)
@@ -83,13 +83,20 @@ def read_archive(path: Path, read_source: SourceReader) -> tuple[Source, Code | 
             raise InvalidValueError(
                 "is not a file that model.save wrote; give a Paddle model to compile_model"
             )
-        try:
-            with zipfile.ZipFile(path) as archive:
-                return _read_members(archive, path.stat().st_size, read_source)
-        except Error:
-            raise
-        except _DAMAGE as error:
-            raise InvalidValueError(f"is truncated or damaged: {error}") from None
+        with path.open("rb") as file:
+            return unpack_archive(file, path.stat().st_size, read_source)
+
+
+def unpack_archive(
+    file: BinaryIO, size: int, read_source: SourceReader
+) -> tuple[Source, Code | None]:
+    try:
+        with zipfile.ZipFile(file) as archive:
+            return _read_members(archive, size, read_source)
+    except Error:
+        raise
+    except _DAMAGE as error:
+        raise InvalidValueError(f"is truncated or damaged: {error}") from None
 
 
 def _read_members(

@@ -12,6 +12,7 @@ from typing import Any
 
 from tvm.target import Target, codegen
 
+from .._files import Contents
 from .._tirkit import cpu_features, is_cpu, resolve_target
 from .._tvm import SUPPORTED
 from ..runtime import local_arch, missing_cuda
@@ -21,10 +22,20 @@ _PREFERENCE = re.compile(
     r"(slow|fast|faster|false-deps|prefer|tuning|no-bypass|use|allow|idiv.|fuse|sbb|lea|pad)-"
     r"|.*fusion$|vzeroupper$|branch-hint$|ermsb$|fsrm$"
 )
+# Instructions for the system, for caches and for cryptography, which LLVM emits only by name.
+_NEVER_EMITTED = re.compile(
+    r"(adx|aes|amx-.*|cldemote|clflushopt|clwb|clzero|enqcmd|fsgsbase|fxsr|hreset|invpcid|kl|lwp"
+    r"|movdir64b|movdiri|mwaitx|pclmul|pconfig|pku|ptwrite|rdpid|rdpru|rdrnd|rdseed|rtm|serialize"
+    r"|sgx|sha|sha512|shstk|sm3|sm4|tsxldtrk|uintr|usermsr|vaes|vpclmulqdq|waitpkg|wbnoinvd"
+    r"|widekl|xsave.*)$"
+)
+# AMD's SSE4a, which LLVM uses for a rare shuffle: `extrq`, `insertq`, `movntsd` and `movntss`.
+_SSE4A = re.compile(rb"[\x66\xf2][\x40-\x4f]?\x0f[\x78\x79]|[\xf2\xf3][\x40-\x4f]?\x0f\x2b")
 
 
 def _instructions(target: Target) -> set[str]:
-    return {feature for feature in cpu_features(target) if not _PREFERENCE.match(feature)}
+    features = cpu_features(target)
+    return {x for x in features if not _PREFERENCE.match(x) and not _NEVER_EMITTED.match(x)}
 
 
 @functools.cache
@@ -60,8 +71,8 @@ def _gpu_incompatibility(arch: str) -> str | None:
     return f"this one is {local_arch()!r}" if generation(local_arch()) < generation(arch) else None
 
 
-def incompatibility(needed: Mapping[str, Any]) -> str | None:
-    """Why code with these `needs` cannot run here, or `None` if it can."""
+def incompatibility(needed: Mapping[str, Any], library: Contents | None = None) -> str | None:
+    """Why code with these `needs` cannot run here, or `None`. `library` is that code."""
     here = needs(resolve_target("llvm"))
     for name in sorted((here.keys() | needed.keys()) - {"instructions", "gpu"}):
         if needed.get(name) != here.get(name):
@@ -71,5 +82,7 @@ def incompatibility(needed: Mapping[str, Any]) -> str | None:
     listed = needed.get("instructions")
     if not isinstance(listed, list):
         return "it does not say which instructions it uses"
-    missing = sorted(set(map(str, listed)) - set(here["instructions"]))
-    return f"it uses instructions that this CPU lacks: {missing}" if missing else None
+    missing = set(map(str, listed)) - set(here["instructions"])
+    if "sse4a" in missing and library is not None and not _SSE4A.search(library):
+        missing.remove("sse4a")
+    return f"it uses instructions that this CPU lacks: {sorted(missing)}" if missing else None

@@ -1,5 +1,7 @@
 """The compiled model, and how one is made from its source or its file."""
 
+import io
+import numbers
 import os
 import warnings
 from collections.abc import Mapping
@@ -10,14 +12,15 @@ import numpy as np
 import tvm
 from tvm.target import Target
 
-from .._files import PathLike, as_path, blame, check_destination
+from .._files import PathLike, as_path, blame, check_destination, replacing
 from .._lock import COMPILING
+from .._threads import configure_threads
 from .._tirkit import resolve_target
-from ..errors import Error, InvalidValueError, SetupError
+from ..errors import Error, InvalidTypeError, InvalidValueError, SetupError
 from ..pipeline import SeparateWeights
 from ..records import DatabaseLike
 from ..runtime import build_program, link, load_library, trim_heap
-from ._archive import Code, read_archive, write_archive
+from ._archive import Code, read_archive, unpack_archive, write_archive
 from ._compatibility import incompatibility, needs
 from ._source import Source, SourceReader
 from ._vm_pool import VMPool
@@ -28,7 +31,7 @@ class Model:
 
     Call it with arrays (NumPy's, or any DLPack producer's), by position or by name. A
     `<name>_lod` may be a list. The result is a new NumPy array, or a tuple of several. Any number
-    of threads may call it at once.
+    of threads may call it at once. It can be pickled, with its machine code.
     """
 
     def __init__(
@@ -37,15 +40,18 @@ class Model:
         needed: Mapping[str, Any],
         code: tvm.runtime.Executable | Code,
         constants: np.ndarray | None,
+        threads: int | None = None,
     ) -> None:
-        self._constants = constants
+        self._constants, self._threads = constants, threads
         self._source, self._needs, self._code = source, needed, code
         self._signature = source.signature
-        self._incompatibility = incompatibility(needed)
+        self._incompatibility = incompatibility(
+            needed, code.library if isinstance(code, Code) else None
+        )
         if self._incompatibility is None:
             module = load_library(code.library) if isinstance(code, Code) else code.jit()
             fixed = all(-1 not in shape for shape in self._signature.shapes.values())
-            self._run = VMPool(module, constants, fixed)
+            self._run = VMPool(module, constants, fixed, threads)
 
     @property
     def inputs(self) -> dict[str, Any]:
@@ -81,20 +87,35 @@ class Model:
         """
         path = as_path("file", file)
         check_destination(path)
-        code: Code | None
-        if isinstance(self._code, Code):
-            code = self._code
-        elif (library := link(self._code)) is not None:
-            code = Code(self._needs, library, self._constants)
-        else:
-            code = None
+        if (code := self._linked()) is None:
             warnings.warn(
                 f"{path}: saving without machine code, so every load will recompile: linking "
                 "needs a C compiler, and neither gcc nor clang is on PATH",
                 RuntimeWarning,
                 stacklevel=2,
             )
-        write_archive(path, self._source, code)
+        with replacing(path) as archive:
+            write_archive(archive, self._source, code)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        write_archive(archive := io.BytesIO(), self._source, self._linked())
+        return _unpickled, (archive.getvalue(), self._source.read, self._threads)
+
+    def _linked(self) -> Code | None:
+        if isinstance(self._code, Code):
+            return self._code
+        library = link(self._code)
+        return None if library is None else Code(self._needs, library, self._constants)
+
+
+def checked_threads(threads: Any) -> int | None:
+    if threads is None:
+        return None
+    if isinstance(threads, bool) or not isinstance(threads, numbers.Integral):
+        raise InvalidTypeError(f"threads must be an integer or None, not {type(threads).__name__}")
+    if threads < 1:
+        raise InvalidValueError(f"threads must be at least 1, not {threads}")
+    return min(int(threads), os.cpu_count() or 1)
 
 
 def compile_source(
@@ -102,30 +123,41 @@ def compile_source(
     target: Target,
     database: DatabaseLike | None = None,
     dump: PathLike | None = None,
+    threads: int | None = None,
 ) -> Model:
     weights = SeparateWeights()
+    configure_threads(threads or 1)
     with COMPILING:
         executable = build_program(source.to_relax(), target, database, dump, weights)
     trim_heap()
-    return Model(source, needs(target), executable, weights.block)
+    return Model(source, needs(target), executable, weights.block, threads)
 
 
-def open_model(path: Path, read_source: SourceReader) -> Model:
+def open_model(path: Path, read_source: SourceReader, threads: int | None = None) -> Model:
     """The saved model at `path`, compiled anew for this host if its code cannot run here."""
     source, code = read_archive(path, read_source)
     with blame(path):
-        reason = "it is absent" if code is None else incompatibility(code.needs)
-        if code is not None and code.constants is None:
-            reason = reason or "its weights are absent"
-        if code is not None and reason is None:
-            try:
-                return Model(source, code.needs, code, code.constants)
-            except SetupError as error:
-                reason = str(error)
-        warnings.warn(
-            f"{path}: recompiling, because the machine code does not fit: {reason}. "
-            "Save the model again to keep the new code.",
-            RuntimeWarning,
-            stacklevel=3,
-        )
-        return compile_source(source, resolve_target("llvm"))
+        return _restored(str(path), source, code, threads)
+
+
+def _unpickled(archive: bytes, read_source: SourceReader, threads: int | None) -> Model:
+    contents = unpack_archive(io.BytesIO(archive), len(archive), read_source)
+    return _restored("a pickled model", *contents, threads)
+
+
+def _restored(name: str, source: Source, code: Code | None, threads: int | None) -> Model:
+    reason = "it is absent" if code is None else incompatibility(code.needs, code.library)
+    if code is not None and code.constants is None:
+        reason = reason or "its weights are absent"
+    if code is not None and reason is None:
+        try:
+            return Model(source, code.needs, code, code.constants, threads)
+        except SetupError as error:
+            reason = str(error)
+    warnings.warn(
+        f"{name}: recompiling, because the machine code does not fit: {reason}. "
+        "Save the model again to keep the new code.",
+        RuntimeWarning,
+        stacklevel=4,
+    )
+    return compile_source(source, resolve_target("llvm"), threads=threads)

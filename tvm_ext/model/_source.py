@@ -21,6 +21,10 @@ class Source(Protocol):
     def members(self) -> dict[str, Contents]:
         """What a saved model keeps of it, by name."""
 
+    @classmethod
+    def read(cls, member: "MemberReader", shapes: Mapping[str, Any]) -> "Source":
+        """The inverse of `members`."""
+
 
 # From a member's name, and the most bytes that it may have, to its bytes in pieces.
 MemberReader: TypeAlias = Callable[[str, int | None], Iterator[bytes]]

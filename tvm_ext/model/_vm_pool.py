@@ -1,5 +1,6 @@
 """A pool of virtual machines for one compiled module."""
 
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,8 +9,8 @@ import tvm
 from tvm import relax
 
 from .._lock import COMPILING
-from .._threads import configure_threads
-from ..runtime import device_modules, first_gpu, on_device, taking_numpy
+from .._threads import configure_threads, sharing_cores
+from ..runtime import device_modules, first_gpu, on_device, taking_numpy, trim_heap
 
 _Shapes = list[tuple[int, ...]]
 
@@ -17,8 +18,11 @@ _Shapes = list[tuple[int, ...]]
 class VMPool:
     """Calls a module's `main` on NumPy arrays and then its weights, from any number of threads."""
 
-    def __init__(self, module: tvm.runtime.Module, weights: Any, fixed_shapes: bool) -> None:
-        configure_threads()
+    def __init__(
+        self, module: tvm.runtime.Module, weights: Any, fixed_shapes: bool, threads: int | None
+    ) -> None:
+        configure_threads(threads or 1)
+        self._threads = threads
         self._module = module
         self._gpu = first_gpu() if any(True for _ in device_modules(module)) else None
         self._weights = weights if self._gpu is None else on_device(self._gpu, weights)
@@ -30,10 +34,11 @@ class VMPool:
         allocator = "pooled" if fixed_shapes else "naive"
         with COMPILING:  # LLVM makes the machine code when it is first looked up
             self._idle[allocator].append(self._start(allocator))
+        weakref.finalize(self, _free_unused_blocks).atexit = False
 
     def _start(self, allocator: str) -> Any:
         machine = relax.VirtualMachine(self._module, self._gpu or tvm.cpu(), allocator)
-        return machine, machine["main"]
+        return machine, sharing_cores(machine["main"], self._threads)
 
     def _allocator(self, shapes: _Shapes) -> str:
         """Reuse buffers only when the input shapes repeat, so that memory stays bounded.
@@ -47,7 +52,7 @@ class VMPool:
         if shapes != last:
             return "naive"
         if self._pooled_shapes is not None:
-            tvm.get_global_func("vm.builtin.memory_manager.clear")()  # of its unused blocks
+            _free_unused_blocks()
         self._pooled_shapes = shapes
         return "pooled"
 
@@ -65,6 +70,12 @@ class VMPool:
         self._idle[allocator].append((machine, main))
         # Copies, because a result may be a view of an input or of a weight.
         return tuple(map(_copy, result)) if isinstance(result, Sequence) else _copy(result)
+
+
+def _free_unused_blocks() -> None:
+    """All models share one pooled allocator, which gives nothing back until it is told to."""
+    tvm.get_global_func("vm.builtin.memory_manager.clear")()
+    trim_heap()
 
 
 def _copy(tensor: Any) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Two repairs to how the host's code uses workspaces."""
+"""Repairs to how the host's code uses workspaces."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -10,6 +10,7 @@ from tvm import tirx
 from tvm.ir.transform import Pass
 
 from .._tirkit import find, sequence, static
+from ..collectives import INTO, RAISE, TRY_INTO
 
 _ON_STACK = {"disable_lower_builtin": tirx.const(True)}
 _STACK_BYTES = 4096  # for one buffer: twice the registers of AVX-512, and one workspace page
@@ -33,10 +34,25 @@ def _on_stack(alloc: tirx.AllocBuffer) -> tirx.Stmt:
     return tirx.AllocBuffer(alloc.buffer, {**alloc.annotations, **_ON_STACK}) if small else alloc
 
 
+def _calls(stmt: tirx.Stmt, name: str) -> bool:
+    """Whether `stmt` is a call of this packed function, lowered or not."""
+    arguments = getattr(stmt.value, "args", ()) if isinstance(stmt, tirx.Evaluate) else ()
+    return getattr(next(iter(arguments), None), "value", None) == name
+
+
+def _raising_apart(stmt: tirx.Evaluate) -> tirx.Stmt:
+    """A packed call that fails returns at once, with no place to free anything."""
+    if not _calls(stmt, INTO):
+        return stmt
+    failed = tirx.call_packed(TRY_INTO, *stmt.value.args[1:])
+    return tirx.IfThenElse(failed != 0, tirx.Evaluate(tirx.call_packed(RAISE)), None)
+
+
 def _free_before_raising(block: tirx.SeqStmt) -> tirx.Stmt:
-    """A failed assertion returns at once, and would keep the block's workspaces for ever."""
+    """An error returns at once, and would keep the block's workspaces for ever."""
     frees = [call for call in map(_free, block.seq) if call is not None]
-    if not frees or not find(block, tirx.AssertStmt):
+    exits = find(block, (tirx.AssertStmt, tirx.Evaluate)) if frees else ()
+    if not any(isinstance(stmt, tirx.AssertStmt) or _calls(stmt, RAISE) for stmt in exits):
         return block
     stmts = []
     held: list[tvm.ir.Call] = []
@@ -62,7 +78,10 @@ def _freeing(stmt: tirx.Stmt, frees: Sequence[tvm.ir.Call]) -> tirx.Stmt:
     threaded = [loop for loop in find(stmt, tirx.For) if loop.kind == tirx.ForKind.PARALLEL]
     in_threads = find(threaded, tirx.AssertStmt)
 
-    def change(assertion: tirx.AssertStmt) -> tirx.Stmt:
+    def change(assertion: tirx.AssertStmt | tirx.Evaluate) -> tirx.Stmt:
+        if isinstance(assertion, tirx.Evaluate):
+            raises = _calls(assertion, RAISE)
+            return sequence([*map(tirx.Evaluate, frees), assertion]) if raises else assertion
         if any(map(assertion.same_as, in_threads)):
             return assertion
         # The condition goes first, whatever the names of this constructor's parameters say.
@@ -70,8 +89,9 @@ def _freeing(stmt: tirx.Stmt, frees: Sequence[tvm.ir.Call]) -> tirx.Stmt:
         leave = sequence([*map(tirx.Evaluate, frees), fail])
         return tirx.IfThenElse(tirx.Not(assertion.condition), leave, None)
 
-    return tvm_ffi.structural_map(stmt, (tirx.AssertStmt, change))
+    return tvm_ffi.structural_map(stmt, ((tirx.AssertStmt, tirx.Evaluate), change))
 
 
 small_buffers_on_stack = _on_each(tirx.AllocBuffer, _on_stack)
+collectives_raise_apart = _on_each(tirx.Evaluate, _raising_apart)
 free_before_raising = _on_each(tirx.SeqStmt, _free_before_raising)

@@ -25,7 +25,7 @@ from ._codegen import with_kernels_compiled
 from ._constants import fold_weights
 from ._dumps import dump_folder, dump_module
 from ._fusion import release_empty_groups
-from ._host_code import free_before_raising, small_buffers_on_stack
+from ._host_code import collectives_raise_apart, free_before_raising, small_buffers_on_stack
 from ._products import absorb_transposes
 from ._sorts import refuse_unsortable
 from ._tuned_layers import tuned_choices
@@ -96,6 +96,7 @@ def tir_pipeline() -> tuple[Pass, Callable[[], Pass], Callable[[], Pass]]:
     lower, _, finish_device = tirx.get_tir_pipeline("default")
     finish_host = [
         small_buffers_on_stack,
+        collectives_raise_apart,
         tirx.transform.LowerTVMBuiltin(),
         free_before_raising,
         tirx.transform.LowerIntrin(),

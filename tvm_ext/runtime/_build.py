@@ -4,6 +4,7 @@ import tvm
 from tvm.target import Target
 
 from .._files import PathLike
+from .._interrupts import interruptible
 from .._lock import COMPILING
 from .._threads import configure_threads
 from .._tirkit import TargetLike, resolve_target
@@ -33,7 +34,7 @@ def build_program(
     weights: SeparateWeights | None = None,
 ) -> tvm.runtime.Executable:
     """`build`, with the options that only a model has."""
-    with COMPILING:
+    with COMPILING, interruptible():
         program = as_program(what)
         configure_threads()
         mod = program if isinstance(program, tvm.IRModule) else tvm.IRModule.from_expr(program)

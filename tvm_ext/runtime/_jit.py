@@ -1,15 +1,20 @@
 """Calling a function of tensors on arrays."""
 
 import functools
+import math
+import pickle
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import cloudpickle
 import numpy as np
 import tvm
 from tvm.target import Target
 
+from .._interrupts import interruptible
 from .._lock import COMPILING
 from .._log import LOG, first_line
+from .._threads import sharing_cores
 from .._tirkit import TargetLike, is_cpu, resolve_target, show_shape
 from ..errors import Error, InvalidTypeError, UnsupportedError
 from ..ops import OPERATORS
@@ -27,6 +32,9 @@ from ._trace import ArrayType, Trace, signature_of, trace
 _MAX_SIGNATURES = 64
 _MAX_PLANS = 128
 _MAX_PATTERNS = 32  # for each signature
+
+# A smaller call hardly ever starts threads, and cannot afford the time to ask how many it may.
+_MIN_SHARED_ELEMENTS = 2048
 
 
 class _Plan(NamedTuple):
@@ -116,6 +124,11 @@ class _Jitted:
         kernel(*arrays, result)
         return result
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The function goes by value if it has no name to import, and is compiled again."""
+        database = self._winners.folder.absolute() if self._winners else None
+        return _unpickled, (cloudpickle.dumps(self._function), self._target, database)
+
     def _name(self, position: int, positional: int, keywords: Sequence[Any]) -> str:
         if position >= positional:
             return str(keywords[position - positional])
@@ -131,7 +144,9 @@ class _Jitted:
         return to_numpy(name, array)
 
     def _adapted(self, kernel: Callable[..., None], types: list[ArrayType]) -> Callable[..., None]:
-        return taking_numpy(kernel, types)
+        kernel = taking_numpy(kernel, types)
+        is_small = sum(math.prod(shape) for shape, _ in types) < _MIN_SHARED_ELEMENTS
+        return kernel if is_small else sharing_cores(kernel)
 
     def _prepare(self, key: Hashable, arrays: list[Any], args: Any, kwargs: Any) -> _Plan:
         values = [value for _, value in self._named(args, kwargs)]
@@ -147,7 +162,7 @@ class _Jitted:
         # A new size of a symbolic kernel need not wait for what another thread is compiling.
         if (plan := self._symbolic_plan(kinds, shapes, exact)) is not None:
             return self._remember(key, plan, arrays)
-        with COMPILING:
+        with COMPILING, interruptible():
             if (plan := self._plans.get(key)) is not None:  # another thread has just made it
                 return plan
             signature = self._signatures.get(kinds) or _Signature()
@@ -259,6 +274,10 @@ class _JittedForGpu(_Jitted):
         return kernel
 
 
+def _unpickled(function: bytes, target: Target, database: DatabaseLike | None) -> Any:
+    return jit(pickle.loads(function), target, database=database)
+
+
 def jit(
     function: Callable[..., Any],
     target: TargetLike = "llvm",
@@ -274,7 +293,7 @@ def jit(
     The first three shapes get a kernel each. After that the axes that varied become symbolic, if
     `function` allows it, and one kernel serves every size at which `function`, traced again, is the
     same program. Shapes that have a winner in `database`, a folder that `tune` wrote, always get
-    their own.
+    their own. The result can be pickled, and compiles again where it is unpickled.
 
     With `target="cuda"`, NumPy arrays are copied to the first GPU and back. Arrays that are on it
     already are not copied, and if there is one, the results stay there, as TVM tensors that any

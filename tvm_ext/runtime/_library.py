@@ -1,9 +1,13 @@
 """Compiled code as a shared library: linking one, and loading it."""
 
+import contextlib
+import os
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import tvm
+import tvm_ffi
 from tvm.support import cc
 
 from .._files import Contents, release, set_aside
@@ -46,16 +50,29 @@ def link(executable: tvm.runtime.Executable) -> Contents | None:
         raise SetupError(f"cannot link the machine code with {cc.get_cc()}: {cause}") from error
 
 
+@contextlib.contextmanager
+def _executable(path: Path) -> Iterator[Path]:
+    """On Linux, make `path` a link to a file in memory, as its folder may be mounted `noexec`."""
+    if not hasattr(os, "memfd_create"):
+        yield path
+        return
+    with open(os.memfd_create(path.name), "wb") as file:
+        path.symlink_to(f"/proc/self/fd/{file.fileno()}")
+        yield path
+
+
 def load_library(library: Contents) -> tvm.runtime.Module:
     """The module that `link` stored. Raises `SetupError` if the system will not load it."""
     try:
         # The system knows a library by its path, so each gets a new one.
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            path = Path(folder, "model.so")
+        with (
+            tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
+            _executable(Path(folder, "model.so")) as path,
+        ):
             path.write_bytes(library)
             release(library)
             # Kernels that were built with no GPU are stored as source, and compiled now.
             with _cuda.ieee_arithmetic(_cuda.local_arch()):
-                return tvm.runtime.load_module(str(path))
+                return tvm_ffi.load_module(path, keep_module_alive=False)
     except (OSError, RuntimeError, ValueError) as error:
         raise SetupError(f"it cannot be loaded: {' '.join(str(error).split())[:300]}") from error

@@ -8,6 +8,7 @@ from tvm import s_tir, tirx
 from tvm.s_tir.dlight import ScheduleRule
 from tvm.target import Target
 
+from .._interrupts import interruptible
 from .._log import LOG
 from .._tirkit import TargetLike, is_cpu, is_gpu, resolve_target
 from ..errors import InvalidTypeError, InvalidValueError, UnsupportedError
@@ -30,6 +31,7 @@ def rules(target: TargetLike) -> list[ScheduleRule]:
     raise UnsupportedError(f"target must be llvm or a GPU, not {target.kind.name}")
 
 
+@interruptible()
 def default_schedule(func: Buildable, target: TargetLike = "llvm") -> s_tir.Schedule:
     """Our schedule for one function, with its trace, to read, replay or take further.
 
@@ -77,8 +79,9 @@ def schedule_module(mod: tvm.IRModule, target: Target, winners: Winners | None) 
     mod, in_order = mod.clone(), rules(target)
     for name, func in list(mod.functions_items()):
         if isinstance(func, tirx.PrimFunc):
-            func = _scheduled(name.name_hint, func, target, in_order, winners)
-            mod[name] = any_alignment(func) if is_cpu(target) else func
+            with interruptible():
+                func = _scheduled(name.name_hint, func, target, in_order, winners)
+                mod[name] = any_alignment(func) if is_cpu(target) else func
     return mod
 
 

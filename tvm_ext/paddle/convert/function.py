@@ -8,6 +8,7 @@ import numpy as np
 import tvm
 from tvm import relax
 
+from ..._interrupts import interruptible
 from ..._tirkit import is_unwieldy
 from ...errors import Error, InvalidValueError, UnsupportedError
 from ...pipeline import constant
@@ -21,6 +22,7 @@ from .context import Context, Shared, check_dtype, has_lod, label, with_shape
 from .folding import Folder
 
 
+@interruptible()
 def from_paddle(
     model: str | os.PathLike[str] | Program, shapes: inputs.Shapes | None = None
 ) -> tvm.IRModule:

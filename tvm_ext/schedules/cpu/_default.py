@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator
 from tvm import s_tir
 from tvm.s_tir.schedule import SBlockRV
 
+from ..._interrupts import raise_if_interrupted
 from ..._log import LOG
 from ..._tirkit import Machine
 from .._stages import is_empty
@@ -44,6 +45,7 @@ def _attempt(node: Node) -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:  # a refusal, or one of TVM's internal checks
+        raise_if_interrupted()
         cause = " ".join(str(error).rpartition("Error message:")[2].split())
         LOG.warning("%s is only partly scheduled: %s", node.stage.block.name_hint, cause)
 

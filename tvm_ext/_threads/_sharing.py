@@ -1,0 +1,91 @@
+"""Giving each call its share of the cores.
+
+A parallel loop ends when its slowest thread does. So one thread that waits for a CPU costs a time
+slice in every kernel, and a call is faster with only as many threads as there are free CPUs.
+"""
+
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import tvm
+
+from ._pool import POOL, allowed_cpus, configure_threads
+
+_STATISTICS = Path("/proc/stat")
+_PERIOD_SECONDS = 0.2  # the system counts each CPU's time in hundredths of a second
+
+
+class _Sample(NamedTuple):
+    time: float
+    others_seconds: float  # that other processes have had of our CPUs
+    runnable: int  # threads, on the whole host
+    cpus: int
+
+
+def _sample() -> _Sample:
+    cpus = {f"cpu{cpu}" for cpu in allowed_cpus()}
+    lines = _STATISTICS.read_text().splitlines()
+    rows = {line.partition(" ")[0]: line for line in lines}
+    # The first three fields are the ticks in user code, in niced code and in the system.
+    ticks = sum(int(n) for name in cpus & rows.keys() for n in rows[name].split()[1:4])
+    others = ticks / os.sysconf("SC_CLK_TCK") - time.process_time()
+    return _Sample(time.monotonic(), others, int(rows["procs_running"].split()[1]), len(cpus))
+
+
+class _Load:
+    """How many of our CPUs other processes leave free, where the system says."""
+
+    def __init__(self) -> None:
+        self._last: _Sample | None = None
+        self._due = 0.0 if os.access(_STATISTICS, os.R_OK) else float("inf")
+        self._free: int | None = None
+
+    def free_cpus(self) -> int | None:
+        """None if all are."""
+        if time.monotonic() >= self._due:
+            self._due = time.monotonic() + _PERIOD_SECONDS
+            last, now = self._last, _sample()
+            self._last = now
+            if last is not None and last.cpus == now.cpus:
+                average = (now.others_seconds - last.others_seconds) / (now.time - last.time)
+                # What has ended since the last call counts no longer.
+                taken = min(round(average), now.runnable - 1)
+                self._free = now.cpus - taken if taken > 0 else None
+        return self._free
+
+
+_LOAD = _Load()
+_calls: list[None] = []  # one for each that is running
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_calls.clear)
+
+
+def sharing_cores(kernel: Callable[..., Any], threads: int | None = None) -> Callable[..., Any]:
+    """`kernel`, on `threads` threads or the default, less those that others are using."""
+    free_cpus, pool = _LOAD.free_cpus, POOL
+    free_cpus()
+
+    def call(*arguments: Any) -> Any:
+        if not pool.count:
+            configure_threads(threads or 1)
+        _calls.append(None)
+        try:
+            most, free = threads or pool.count, free_cpus()
+            room = max(most, pool.count) if free is None else min(free, max(most, pool.count))
+            count = max(min(most, room // (len(_calls) or 1)), 1)
+            if count == pool.count or not (pool.is_ours or threads):
+                return kernel(*arguments)
+            before = tvm.runtime.num_threads()
+            pool.use(count if threads else min(count, before))
+            try:
+                return kernel(*arguments)
+            finally:
+                pool.use(before)
+        finally:
+            del _calls[-1:]
+
+    return call
