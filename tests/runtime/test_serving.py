@@ -41,6 +41,20 @@ def test_models_and_called_functions_go_to_a_spawned_worker(tmp_path):
     np.testing.assert_array_equal(twice(ROWS), linear_answer(ROWS))
 
 
+def test_threads_may_pickle_and_save_one_model_at_once(tmp_path):
+    code = f"""
+        import concurrent.futures, pickle, numpy, tvm_ext
+        model = tvm_ext.compile_model({str(save_linear(tmp_path, ".json"))!r})
+        with concurrent.futures.ThreadPoolExecutor(4) as pool:
+            saves = [pool.submit(model.save, {str(tmp_path)!r} + f"/{{n}}") for n in range(4)]
+            copies = list(pool.map(pickle.dumps, [model] * 8))
+        x = numpy.float32({ROWS.tolist()})
+        models = [*map(pickle.loads, copies), tvm_ext.load_model({str(tmp_path / "3")!r})]
+        print(all((each(x) == model(x)).all() for each in models), [s.result() for s in saves])
+    """
+    assert run_python(code).strip() == "True [None, None, None, None]"
+
+
 def test_a_dropped_model_frees_its_buffers(tmp_path):
     shape = [-1, 2**20]
     operations = [pir_op("1.data", [], {1: shape}, name="x"), pir_op("1.relu", [1], {2: shape})]

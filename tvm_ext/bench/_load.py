@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ._server import Turn, a_thread_for_each, serve, turn
+from ._server import Turn, a_thread_for_each, end_with_parent, serve, turn
 
 _TURN_SECONDS, _PAUSE_SECONDS = 2.0, 0.3
 _REQUEST_THREADS = 1000
@@ -58,7 +58,10 @@ def measure_under_load(
     spawn = multiprocessing.get_context("spawn")
     with contextlib.ExitStack() as stack:
         servers = {
-            name: [stack.enter_context(ProcessPoolExecutor(1, spawn)) for _ in range(2)]
+            name: [
+                stack.enter_context(ProcessPoolExecutor(1, spawn, end_with_parent))
+                for _ in range(2)
+            ]
             for name in openers
         }
         for name, opener in openers.items():

@@ -1,5 +1,7 @@
 """A process that serves one model, and the ways in which it is called."""
 
+import multiprocessing
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -16,6 +18,17 @@ class Turn(NamedTuple):
     latencies: list[float]
     seconds: float
     processor_seconds: float
+
+
+def end_with_parent() -> None:
+    """A pool's worker would wait for ever for a parent that was killed."""
+
+    def watch() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def serve(opener: Callable[[], Callable[[], Any]]) -> None:

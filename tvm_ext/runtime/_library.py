@@ -43,7 +43,8 @@ def link(executable: tvm.runtime.Executable) -> Contents | None:
     try:
         with tempfile.TemporaryDirectory() as folder:
             library = Path(folder, "model.so")
-            executable.export_library(str(library), workspace_dir=folder)
+            with COMPILING:  # LLVM crashes if two threads write out one module
+                executable.export_library(str(library), workspace_dir=folder)
             return set_aside(lambda: [library.read_bytes()])
     except (OSError, RuntimeError, ValueError) as error:
         cause = " ".join(str(error).split())[:300]
