@@ -81,6 +81,16 @@ def test_bench_times_and_profiles_a_model(capsys, tmp_path):
     assert re.search(r"of \d+ GFLOP/s\n +[\d.]+ +1 +\d+% +dense", out)
 
 
+@pytest.mark.full
+def test_bench_times_a_model_under_load(capsys, tmp_path):
+    model = str(save_linear(tmp_path, ".json"))
+    assert main(["bench", model, "--rounds=1", "--load", "--threads=1"]) == 0
+    out = capsys.readouterr().out
+    for condition in ("idle", "busy process", "processes", "calling threads", "a second"):
+        assert re.search(rf"{condition}\n +tvm_ext +median .* 95th percentile .* calls/s", out)
+    assert re.search(r"request threads\n +tvm_ext +0 threads left", out)
+
+
 def test_bench_checks_a_model_against_its_peers(capsys, tmp_path, monkeypatch):
     def wrong(task, _):
         return _engines.Engine([np.full_like(compile_model(task.program)(*task.inputs), 9)], float)
@@ -97,6 +107,8 @@ def test_bench_checks_a_model_against_its_peers(capsys, tmp_path, monkeypatch):
         (["bench", "cbrtt"], "cbrtt"),
         (["bundle", "cube", "-o", "unused", "--target", "llvm"], "cannot hold 'cube'"),
         (["bench", "--profile"], "need a model"),
+        (["bench", "--load"], "need a model"),
+        (["bench", "--threads", "0"], "--threads"),
         (["bench", "--scale", "0"], "--scale"),
         (["bench", "--scale", "1000000"], "--scale"),
         (["bench", "--peer-python", "no/such/python"], "no/such/python"),

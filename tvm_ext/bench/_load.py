@@ -5,7 +5,7 @@ import multiprocessing
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any, TypeAlias
 
@@ -53,7 +53,7 @@ def _summary(rounds: Sequence[Sequence[Turn]]) -> str:
 
 def measure_under_load(
     openers: Mapping[str, Opener], rounds: int
-) -> Iterator[tuple[str, dict[str, str]]]:
+) -> Generator[tuple[str, dict[str, str]], None, None]:
     """Each condition, and each engine's figures. They take turns, in processes of their own."""
     spawn = multiprocessing.get_context("spawn")
     with contextlib.ExitStack() as stack:

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,7 +30,7 @@ class ModelResult(NamedTuple):
     seconds: float
     checked: bool  # against another engine
     peers: dict[str, tuple[float, float] | str]  # seconds and difference, or why there are none
-    under_load: dict[str, dict[str, str]]  # by condition and by engine
+    under_load: Iterable[tuple[str, dict[str, str]]]  # each condition is measured as it is read
 
 
 def random_inputs(path: str, shapes: Mapping[str, Sequence[int]]) -> dict[str, np.ndarray]:
@@ -58,6 +58,7 @@ def _outputs(call: Callable[[], Any]) -> tuple[np.ndarray, ...]:
     return results if isinstance(results, tuple) else (results,)
 
 
+@contextlib.contextmanager
 def measure_model(
     path: str,
     inputs: Mapping[str, np.ndarray],
@@ -67,7 +68,7 @@ def measure_model(
     database: str | None,
     threads: int | None = None,
     under_load: bool = False,
-) -> ModelResult:
+) -> Iterator[ModelResult]:
     """With `dynamic` or `database`, ours is also timed with dynamic dimensions, or tuned."""
     shapes = {name: array.shape for name, array in inputs.items()}
     start = time.perf_counter()
@@ -115,6 +116,12 @@ def measure_model(
             differences[name] = _difference(results, _outputs(call))
             contenders[name] = functools.partial(time_round, call)
         seconds = alternate(contenders, rounds)
-        loaded = dict(measure_under_load(openers, rounds)) if under_load else {}
-    timed = {name: (seconds[name], error) for name, error in differences.items()}
-    return ModelResult(compile_seconds, seconds["tvm_ext"], checked, {**timed, **absent}, loaded)
+        timed = {name: (seconds[name], error) for name, error in differences.items()}
+        conditions = stack.enter_context(contextlib.closing(measure_under_load(openers, rounds)))
+        yield ModelResult(
+            compile_seconds,
+            seconds["tvm_ext"],
+            checked,
+            {**timed, **absent},
+            conditions if under_load else (),
+        )

@@ -103,20 +103,20 @@ def _model(path: str, python: str | None, args: argparse.Namespace) -> None:
         f"\n{path}: {', '.join(f'{name} {list(shape)}' for name, shape in shapes.items())}",
         flush=True,
     )
-    compile_seconds, seconds, checked, peers, under_load = measure_model(
+    with measure_model(
         path, inputs, python, args.rounds, args.open, args.database, args.threads, args.load
-    )
-    caveat = "" if checked else ", answer not checked"
-    _row("tvm_ext", seconds, note=f"compiled in {compile_seconds:.1f} s{caveat}")
-    for name, peer in peers.items():
-        if isinstance(peer, str):
-            _row(name, peer)
-        else:
-            _row(name, peer[0], seconds, f"differs by {peer[1]:.1e} of the largest output")
-    for condition, engines in under_load.items():
-        print(f"\n  {condition}")
-        for name, figures in engines.items():
-            _row(name, figures)
+    ) as (compile_seconds, seconds, checked, peers, under_load):
+        caveat = "" if checked else ", answer not checked"
+        _row("tvm_ext", seconds, note=f"compiled in {compile_seconds:.1f} s{caveat}")
+        for name, peer in peers.items():
+            if isinstance(peer, str):
+                _row(name, peer)
+            else:
+                _row(name, peer[0], seconds, f"differs by {peer[1]:.1e} of the largest output")
+        for condition, engines in under_load:
+            print(f"\n  {condition}")
+            for name, figures in engines.items():
+                _row(name, figures)
     if args.profile:
         kernels = profile(from_paddle(path, shapes), list(inputs.values()))
         peak = peak_rate()
