@@ -18,13 +18,12 @@ from tvm.s_tir.schedule import LoopRV, SBlockRV
 
 from ..._tirkit import NARROW_FLOATS, Access, Machine, ceil_div, find, static, uses
 from .._stages import Axis, Stage, product
-from ._contraction_plan import Contraction, about
+from ._contraction_plan import Contraction, about, is_far
 from ._nest import Nest, Tasks, guess, vectorize
 from ._reduction import operand_strides, operands
 from .finish import working_dtype
 
 _ANY_WINDOW = 3  # stands for a symbolic side of a convolution's window
-_FAR_BYTES = 1024  # steps this long defeat the prefetcher, and soon the TLB
 
 
 class Tiled(NamedTuple):
@@ -144,10 +143,9 @@ def _awkward(nest: Nest, plan: Contraction, last: Axis) -> list[Access]:
         if across != 0 or not step or len(twins) > 1 or find(access.indices, tvm.ir.TensorLoad):
             continue
         dtype = str(access.buffer.dtype)
-        is_far = abs(step.constant or _FAR_BYTES) * tvm.DataType(dtype).itemsize >= _FAR_BYTES
         is_reused = about(stage, plan.column) > 2 * plan.columns
         is_argument = access.buffer in set(nest.sch.mod["main"].params)
-        if (is_reused and is_far) or (is_argument and dtype in NARROW_FLOATS):
+        if (is_reused and is_far(stage, access)) or (is_argument and dtype in NARROW_FLOATS):
             found[access.buffer] = access
     return list(found.values())
 

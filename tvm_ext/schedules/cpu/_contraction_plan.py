@@ -33,6 +33,7 @@ from .finish import lanes_for
 _COPY, _TRANSPOSE, _GATHER_PER_LANE = 4, 12, 3
 _UNALIGNED = 1.25  # for each multiply-add on columns that are read where they lie
 _UNTILED = 2  # for each multiply-add under the rule for any reduction
+_FAR_BYTES = 1024  # steps this long defeat the prefetcher, and soon the TLB
 
 
 class Contraction(NamedTuple):
@@ -52,6 +53,14 @@ def about(stage: Stage, axis: Axis) -> int:
     if uses(stage.accesses[0].indices[0], axis.var):
         return 1
     return 56 if len(stage.reduction) > 1 else ANY_EXTENT
+
+
+def is_far(stage: Stage, access: Access) -> bool:
+    """Whether each step of the sum takes this operand far in memory."""
+    offset, itemsize = stage.offset(access), tvm.DataType(str(access.buffer.dtype)).itemsize
+    steps = [stage.algebra.stride(offset, stage.symbol(axis)) for axis in stage.reduction]
+    lengths = [abs(step.constant or _FAR_BYTES) * itemsize for step in steps if step]
+    return min(lengths, default=0) >= _FAR_BYTES
 
 
 def plan_contraction(
@@ -99,6 +108,9 @@ def _plans(
     )
     stored = 0 if stage.strides(column)[0] == 1 else _TRANSPOSE / guess(stage.reduction)
     others *= math.prod(about(stage, axis) for axis in rows) / total_rows
+    # The rows' operands that are transposed first. Without their cost, the larger one might be.
+    far = sum(is_far(stage, load) for load, step in zip(loads, strides, strict=True) if step == 0)
+    staged = far * _TRANSPOSE * total_rows / width
     # Of equal plans the first wins, and the rows of the last axis lie closest.
     for row, height in zip(rows[::-1], heights[::-1], strict=False):
         for tile in ranked_tiles(machine, height, ceil_div(count, width) * width, width):
@@ -115,7 +127,7 @@ def _plans(
             sums = tile.cost(height, 1) * total_rows / height * slowdown
             copies = tile.vectors * (per_vector + stored * total_rows)
             order = [*(axis for axis in rows if axis is not row), row]
-            cost = others * panels * (sums + copies)
+            cost = others * (panels * (sums + copies) + (staged if count > 2 * columns else 0))
             yield Contraction(column, order, tile, columns, packed, tile.vectors * per_vector, cost)
 
 
