@@ -1,13 +1,18 @@
 """Differential fuzzers. `python -m tests.answers.fuzz te 0 2000` runs those seeds of one."""
 
+import signal
 import sys
 import traceback
 from unittest import mock
+
+import loky
 
 import tvm_ext
 from tests.answers.programs import Program
 from tests.answers.running import call, module
 from tvm_ext.runtime import _shapes
+
+_SECONDS_FOR_EACH = 60
 
 
 def check_te(seed):
@@ -44,19 +49,32 @@ def _judged(program, shapes, run):
     return len(cases)
 
 
-if __name__ == "__main__":
-    check, seeds = (
-        {"te": check_te, "relax": check_relax}[sys.argv[1]],
-        range(*map(int, sys.argv[2:])),
-    )
-    counts, wrong = [], 0
+def _in_time(check, seed):
+    signal.alarm(_SECONDS_FOR_EACH)
+    try:
+        return check(seed)
+    except Exception as error:
+        return " ".join("".join(traceback.format_exception_only(error)).split())
+
+
+def _outcomes(check, seeds):
+    """Each seed's number of checked calls, or its fault. A worker's death ends only that seed."""
     for seed in seeds:
+        worker = loky.get_reusable_executor(1, timeout=None)
         try:
-            counts.append(check(seed))
-        except Exception as error:
+            yield seed, worker.submit(_in_time, check, seed).result()
+        except loky.BrokenProcessPool as error:
+            yield seed, f"crashed, or took too long: {' '.join(str(error).split())[-160:]}"
+
+
+if __name__ == "__main__":
+    check = {"te": check_te, "relax": check_relax}[sys.argv[1]]
+    counts, wrong = [], 0
+    for seed, outcome in _outcomes(check, range(*map(int, sys.argv[2:]))):
+        if isinstance(outcome, str):
             wrong += 1
-            print(
-                seed, " ".join("".join(traceback.format_exception_only(error)).split()), flush=True
-            )
+            print(seed, outcome, flush=True)
+        else:
+            counts.append(outcome)
     print(f"{sum(map(bool, counts))} programs right in {sum(counts)} calls, {wrong} not")
     sys.exit(bool(wrong))

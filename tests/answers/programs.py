@@ -38,7 +38,6 @@ class State:
     sums: int = 0
     needs_elements: bool = False
     reshaped: bool = False
-    has_partner: bool = True  # TVM folds `x - x` and `x == x`, as docs/arithmetic.md says
 
 
 def _same(name, numpy, theirs=None, **changes):
@@ -53,7 +52,7 @@ def _binary(name, numpy, **changes):
 def _elementwise(rng, s):
     yield _binary("maximum", np.maximum)
     yield _binary("minimum", np.minimum)
-    if s.is_exact and s.has_partner:
+    if s.is_exact:
         name = str(rng.choice(["less", "equal", "not_equal", "greater_equal"]))
         test = _binary(name, getattr(np, name))
         yield test._replace(changes={"dtype": "bool", "is_small": True})
@@ -77,7 +76,7 @@ def _elementwise(rng, s):
     grown = {"is_small": False, "is_exact": s.is_exact and (s.is_small or not is_float(s.dtype))}
     yield _binary("add", np.add, **grown)
     if s.dtype[0] != "u":
-        yield from [_binary("subtract", np.subtract, **grown)] * s.has_partner
+        yield _binary("subtract", np.subtract, **grown)
         yield _same("abs", np.abs)
     if s.is_small:
         yield _binary("multiply", np.multiply, **grown)
@@ -259,7 +258,7 @@ class Program:
             step = steps[rng.integers(len(steps))]
             is_new = step.changes.get("reshaped") or "dtype" in step.changes
             self.steps.append((step, is_new))
-            state = dataclasses.replace(state, **step.changes, has_partner=not is_new)
+            state = dataclasses.replace(state, **step.changes)
             is_image &= not step.changes.get("reshaped")
             self.dtypes.add(state.dtype)
         self.result_dtype, self._needs_elements = state.dtype, state.needs_elements

@@ -1,12 +1,15 @@
 """Programs on which TVM is silently wrong, or crashes, each with its right answer."""
 
+import functools
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import tvm
 from tvm import relax, te, tirx, topi
 
 import tvm_ext
-from tests.answers.running import assert_right, draw, module, run, wide
+from tests.answers.running import assert_right, call, draw, module, run, wide
 from tests.gpu import needs_pocl, run_emulated, stand_in_gpu
 from tests.helpers import run_python
 from tests.paddle.writers import Legacy, pir_op, save_pir
@@ -272,3 +275,76 @@ def test_topis_winograd_on_an_image_that_is_no_multiple_of_its_tile(layout, imag
     want = direct(x, w)
     tvm_ext.jit(lambda x: topi.nn.softmax(x, 0))(np.full((2, 9999), np.nan))  # soils the workspace
     np.testing.assert_allclose(tvm_ext.jit(winograd)(x, w), want, atol=1e-4)
+
+
+CANCELLING = {
+    "(x + y) - y": lambda op, x, y: (x + y) - y,
+    "y - (x + y)": lambda op, x, y: y - (x + y),
+    "y - y": lambda op, x, y: y - y,
+    "y / y": lambda op, x, y: y / y,
+    "y == y": lambda op, x, y: op.equal(y, y),
+    "y != y": lambda op, x, y: op.not_equal(y, y),
+    "y >= y": lambda op, x, y: op.greater_equal(y, y),
+}
+
+
+@pytest.mark.parametrize("name", CANCELLING)
+def test_floats_are_not_cancelled(name):
+    def in_one_stage(x, y):
+        scalars = SimpleNamespace(equal=tirx.EQ, not_equal=tirx.NE, greater_equal=tirx.GE)
+        return te.compute(x.shape, lambda i: CANCELLING[name](scalars, x[i] + 0.0, y[i] + 0.0))
+
+    x, y = np.float32([1, 1, np.inf, 2, 3] * 4), np.float32([1e9, np.inf, 1, np.nan, 0] * 4)
+    with np.errstate(all="ignore"):
+        want = CANCELLING[name](np, x, y)
+    np.testing.assert_array_equal(run(functools.partial(CANCELLING[name], R), x, y), want)
+    for function in (in_one_stage, lambda x, y: CANCELLING[name](topi, x, y)):
+        np.testing.assert_array_equal(tvm_ext.jit(function)(x, y), want)
+
+
+def test_zero_over_itself_is_zero():
+    x = np.int32([0, 5, -3])
+    assert tvm_ext.jit(lambda x: topi.floor_divide(x, x))(x).tolist() == [0, 1, 1]
+    assert run(lambda x: R.floor_divide(x, x), x).tolist() == [0, 1, 1]
+
+
+def test_constants_are_folded_with_our_arithmetic():
+    def folded(function, constant, x):
+        mod = module(lambda x: x + function(relax.const(constant, str(constant.dtype))), [x])
+        kernels = tvm_ext.get_pipeline("llvm")(mod).functions.values()
+        assert sum(len(getattr(func, "params", ())) == 3 for func in kernels) == 1
+        return call(tvm_ext.build(mod), [x]).tolist()
+
+    zero, ones = np.zeros(1, "float16"), np.ones((1, 4096), "float16")
+    assert folded(lambda c: R.flip(R.matmul(c, R.permute_dims(c)), 0), ones, zero) == [[4096]]
+    assert np.isnan(folded(R.max, np.float16([1, np.nan, 2]), zero))
+    pairs = np.int32([[3, -3], [1, 1]])
+    assert folded(lambda c: R.sum(R.abs(c), 1) // R.sum(c, 1), pairs, np.int32([0])) == [0, 1]
+
+
+def test_a_symbolic_product_packs_the_result_of_an_earlier_stage():
+    """Extents that are inferred from fused loops take TVM many minutes to lower."""
+
+    def product(x):
+        y = topi.nn.pad(x, [1, 0, 2], [0, 2, 1])
+        k = te.reduce_axis((0, y.shape[2]))
+        shape = *y.shape[:2], y.shape[1]
+        return te.compute(shape, lambda b, i, j: te.sum(y[b, i, k] * y[b, j, k], axis=k))
+
+    x = te.placeholder((3, te.var("n", "int64"), te.var("k", "int64")))
+    sch = tvm_ext.default_schedule(te.create_prim_func([x, product(x)]), "llvm")
+    shapes = [buffer.shape for buffer in sch.mod["main"].body.block.alloc_buffers]
+    assert "cache_read" in str(sch.trace) and "Select" not in str(shapes)
+
+
+@pytest.mark.parametrize("term", [lambda x, y: y * y, lambda x, y: (x + y) - x + y * (y - 1)])
+def test_two_sums_in_one_reduction_need_not_be_a_variance(term):
+    def sums(x, y):
+        both = te.comm_reducer(
+            lambda a, b: (a[0] + b[0], a[1] + b[1]),
+            lambda *types: [tirx.const(0, t) for t in types],
+        )
+        k = te.reduce_axis((0, x.shape[0]))
+        return te.compute((1,), lambda _: both((x[k], term(x[k], y[k])), axis=k))
+
+    assert np.ravel(tvm_ext.jit(sums)(np.float32([1, 2]), np.float32([3, 4]))).tolist() == [3, 25]

@@ -42,6 +42,7 @@ from ._graphs import (
     upstream,
     with_body,
     with_reads,
+    with_values,
 )
 from ._indices import (
     Index,

@@ -56,16 +56,22 @@ def with_body(op: te.ComputeOp, body: Sequence[tirx.Expr]) -> te.ComputeOp:
     return tvm_ffi.get_global_func("te.ComputeOp")(op.name, op.tag, op.attrs, op.axis, body)
 
 
+def with_values(op: te.ComputeOp, change: Callable[[Any], Any]) -> te.ComputeOp:
+    """`op` with `change` applied to its body. The results of a reduction must share their parts."""
+    if not isinstance(op.body[0], tirx.Reduce):
+        return with_body(op, change(op.body))
+    first = change(op.body[0])
+    shared = first.combiner, first.source, first.axis, first.condition
+    return with_body(op, [tirx.Reduce(*shared, n, first.init) for n in range(len(op.body))])
+
+
 def rebuilt(op: Any, new: Mapping[TensorKey, te.Tensor]) -> Any:
     """`op`, reading each of the tensors `new` in place of its key."""
     if all(key_of(new.get(key_of(x), x)) == key_of(x) for x in op.input_tensors):
         return op
-    make, label = tvm_ffi.get_global_func(f"te.{type(op).__name__}"), (op.name, op.tag, op.attrs)
-    if isinstance(op, te.ExternOp):
-        inputs = [new.get(key_of(x), x) for x in op.inputs]
-        return make(*label, inputs, op.input_placeholders, op.output_placeholders, op.body)
-    first = with_reads(op.body[0], new)
-    if not isinstance(first, tirx.Reduce):
-        return make(*label, op.axis, with_reads(op.body, new))
-    shared = first.combiner, first.source, first.axis, first.condition
-    return make(*label, op.axis, [tirx.Reduce(*shared, n, first.init) for n in range(len(op.body))])
+    if not isinstance(op, te.ExternOp):
+        return with_values(op, lambda body: with_reads(body, new))
+    inputs = [new.get(key_of(x), x) for x in op.inputs]
+    return tvm_ffi.get_global_func("te.ExternOp")(
+        op.name, op.tag, op.attrs, inputs, op.input_placeholders, op.output_placeholders, op.body
+    )

@@ -22,6 +22,7 @@ from ..relax import IsolateCollectives
 from ..schedules import schedule_module
 from ._channels_last import Chooser, channels_last
 from ._codegen import with_kernels_compiled
+from ._constant_kernels import fold_constant_kernels
 from ._constants import fold_weights
 from ._dumps import dump_folder, dump_module
 from ._fusion import release_empty_groups
@@ -53,7 +54,7 @@ def _graph_phases(target: Target, choose: Chooser) -> Phases:
             relax.backend.DispatchSortScan(),
             legalize_ops,
             relax.transform.AnnotateTIROpPattern(),
-            relax.transform.FoldConstant(),
+            fold_constant_kernels,
         ],
         "fuse": [
             relax.transform.FuseOps(),

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import tvm_ffi
 from tvm import te, tirx
+from tvm.ir.prim import expr_deep_equal
 
 from .._tirkit import (
     TensorKey,
@@ -90,7 +91,7 @@ def _is_moments(reduction: tirx.Reduce) -> bool:
     return (
         "float" in dtype_of(x)
         and all(getattr(start, "value", None) == 0 for start in combiner.identity_element)
-        and tvm_ffi.structural_equal([square, *combiner.result], [x * x, *sums])
+        and all(map(expr_deep_equal, [square, *combiner.result], [x * x, *sums]))
     )
 
 
@@ -115,7 +116,7 @@ def _two_passes(value: tirx.Expr, moments: dict[TensorKey, te.Tensor]) -> tirx.E
             return difference
         total, at, count = moments[key_of(squares)], first.a.args[1:], first.b
         mean = total(*at) / count
-        if not tvm_ffi.structural_equal(difference.b, mean * mean):
+        if not expr_deep_equal(difference.b, mean * mean):
             return difference
         x, own = total.op.body[0].source[0], [axis.var for axis in total.op.axis]
         deviation = x - total(*own) / count

@@ -20,6 +20,7 @@ from .._tirkit import (
     with_body,
 )
 from ..errors import InvalidTypeError, InvalidValueError
+from ._cancellations import without_cancellations
 from ._reductions import with_plain_reductions
 
 Buildable: TypeAlias = Sequence[te.Tensor] | tirx.PrimFunc | tvm.IRModule
@@ -45,7 +46,7 @@ def as_program(what: Buildable) -> tirx.PrimFunc | tvm.IRModule:
     # ones they need casts, which hide from TVM that an access is contiguous.
     largest = max(math.prod(static(dim) or 1 for dim in tensor.shape) for tensor in tensors)
     wide = largest >= 2**31 or any(dtype_of(dim) == "int64" for x in tensors for dim in x.shape)
-    plain = iter(with_plain_reductions(_with_enough_padding(listed)))
+    plain = iter(without_cancellations(with_plain_reductions(_with_enough_padding(listed))))
     arguments = [next(plain) if isinstance(item, te.Tensor) else item for item in what]
     return te.create_prim_func(arguments, "int64" if wide else None)
 

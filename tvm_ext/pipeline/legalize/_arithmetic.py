@@ -1,4 +1,4 @@
-"""Operators that TVM would compute with too few bits."""
+"""Operators that TVM would compute with too few bits, or cancel."""
 
 from typing import Any
 
@@ -16,9 +16,9 @@ _WIDENED = frozenset(
         *("mean", "variance", "std", "nn.layer_norm", "nn.group_norm", "nn.instance_norm"),
         *("nn.rms_norm", "nn.batch_norm", "nn.cross_entropy_with_logits", "nn.nll_loss"),
         *(f"nn.{kind}_pool{rank}d" for kind in ("avg", "adaptive_avg") for rank in (1, 2, 3)),
-        *("sum", "prod"),  # which TVM's own kernels compute if the operand is a constant
     }
 )
+_CANCELLED = ("subtract", "divide", "floor_divide", "equal", "not_equal")
 
 
 def _is_narrow(kind: Any) -> bool:
@@ -36,6 +36,14 @@ def in_float32(builder: relax.BlockBuilder, call: relax.Call) -> relax.Expr | No
         return relax.op.astype(result, dtype)
     result = builder.emit(result)
     return relax.Tuple([result[i].astype(dtype) for i in range(len(call.ty.fields))])
+
+
+def with_operands_apart(builder: relax.BlockBuilder, call: relax.Call) -> relax.Expr | None:
+    """`x - x` or `x != x` on a copy of `x`, which is inlined once TVM has made the kernel."""
+    if operator_of(call) not in _CANCELLED or not call.args[0].same_as(call.args[1]):
+        return None
+    x = call.args[0]
+    return relax.Call(call.op, [x, builder.emit_te(topi.identity, x)])
 
 
 def normalization(builder: relax.BlockBuilder, call: relax.Call) -> relax.Expr | None:

@@ -8,7 +8,7 @@ from tvm import relax
 from tvm.ir.transform import PassContext, module_pass
 
 from ..._refusals import refusing
-from ._arithmetic import in_float32, normalization
+from ._arithmetic import in_float32, normalization, with_operands_apart
 from ._indices import with_checked_indices
 from ._scatter import scatter
 from ._windows import grouped_transposed_convolution, in_standard_layout
@@ -20,6 +20,7 @@ Correction: TypeAlias = Callable[[relax.BlockBuilder, relax.Call], relax.Expr | 
 _CORRECTIONS: Sequence[Correction] = (
     in_float32,
     normalization,
+    with_operands_apart,
     in_standard_layout,
     grouped_transposed_convolution,
 )

@@ -29,7 +29,7 @@ def schedule_stages(sch: s_tir.Schedule, machine: Machine) -> None:
     groups = row_groups(stage_graph(sch), machine)
     alone = [group.nodes[0] for group in groups if len(group.nodes) == 1]
     scheduler = _Scheduler(sch, machine)
-    for group in groups:
+    for group in _readers_first(groups):
         for node in group.nodes:
             sch.annotate(node.block, FINISH, 1)
         with _attempt(group.nodes[-1]):
@@ -37,6 +37,16 @@ def schedule_stages(sch: s_tir.Schedule, machine: Machine) -> None:
                 scheduler.stage(group.nodes[0], alone, is_alone=True)
             else:
                 scheduler.group(group)
+
+
+def _readers_first(groups: list[Group]) -> list[Group]:
+    """The reductions from the last to the first, and then the rest, their epilogues among them.
+
+    `cache_read` takes a copy's extents from the loops of the operand's writer. If those are fused
+    already and symbolic, it finds formulas that take TVM minutes to lower.
+    """
+    reducing = [group for group in groups if any(node.stage.reduction for node in group.nodes)]
+    return [*reversed(reducing), *(group for group in groups if group not in reducing)]
 
 
 @contextlib.contextmanager

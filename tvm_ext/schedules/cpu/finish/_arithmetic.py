@@ -26,7 +26,9 @@ def binary(kind: type, a: tirx.Expr, b: tirx.Expr) -> tirx.Expr:
         if kind in (tirx.Min, tirx.Max):
             return on_lanes(functools.partial(extremum, kind), kept(a), kept(b))
         if kind is tirx.NE:  # TVM's is false for NaN
-            return tirx.Not(kept(on_lanes(tirx.EQ, a, b)))
+            return tirx.Not(kept(binary(tirx.EQ, a, b)))
+        if kind in (tirx.Sub, *_COMPARISONS):  # TVM would cancel `(x + y) - y` and `x == x`
+            return on_lanes(kind, kept(a), kept(b))
     elif kind in _COMPARISONS:
         return compare(kind, a, b)
     elif kind in DIVISIONS and static(b) in (None, -1):

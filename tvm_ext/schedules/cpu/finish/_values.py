@@ -172,7 +172,8 @@ class Values:
         """A scalar if `expr` is the same in every lane, and otherwise a vector."""
         if isinstance(expr, _INTEGER_ARITHMETIC) and dtype_of(expr) in ("int32", "int64"):
             poly = self._algebra.of(expr)
-            if self._algebra.is_plain(poly):
+            # Elements may cancel in the polynomial, but they wrap around and may be 0.
+            if self._algebra.is_plain(poly) and not find(expr, tvm.ir.TensorLoad):
                 return self.index(poly, dtype_of(expr))
         return self._computed(expr)
 
