@@ -302,6 +302,22 @@ def test_floats_are_not_cancelled(name):
         np.testing.assert_array_equal(tvm_ext.jit(function)(x, y), want)
 
 
+@pytest.mark.parametrize("name", [*list(CANCELLING)[:4], "y * 0"])
+def test_floats_are_not_cancelled_in_a_layers_epilogue(name):
+    def after_layer(x):
+        y = R.nn.conv2d(x, relax.const(np.ones((16, 1, 1, 1), "float32")))
+        if name == "y * 0":
+            return R.nn.relu(y) * relax.const(0.0)
+        y = relax.BlockBuilder.current().emit(y)
+        return CANCELLING[name](R, R.nn.relu(y), y)
+
+    x = np.float32([0, np.inf, -1, np.nan] * 4).reshape(1, 1, 4, 4)
+    y = x.repeat(16, 1)
+    with np.errstate(all="ignore"):
+        want = y * 0 if name == "y * 0" else CANCELLING[name](np, np.maximum(y, 0), y)
+    np.testing.assert_array_equal(run(after_layer, x), want)
+
+
 def test_zero_over_itself_is_zero():
     x = np.int32([0, 5, -3])
     assert tvm_ext.jit(lambda x: topi.floor_divide(x, x))(x).tolist() == [0, 1, 1]
@@ -325,14 +341,14 @@ def test_constants_are_folded_with_our_arithmetic():
 def test_a_symbolic_product_packs_the_result_of_an_earlier_stage():
     """Extents that are inferred from fused loops take TVM many minutes to lower."""
 
-    def product(x):
-        y = topi.nn.pad(x, [1, 0, 2], [0, 2, 1])
-        k = te.reduce_axis((0, y.shape[2]))
-        shape = *y.shape[:2], y.shape[1]
-        return te.compute(shape, lambda b, i, j: te.sum(y[b, i, k] * y[b, j, k], axis=k))
-
-    x = te.placeholder((3, te.var("n", "int64"), te.var("k", "int64")))
-    sch = tvm_ext.default_schedule(te.create_prim_func([x, product(x)]), "llvm")
+    shape = 3, te.var("n", "int64"), te.var("k", "int64")
+    a, b = te.placeholder(shape), te.placeholder(shape)
+    x, y = (topi.nn.pad(operand, [1, 0, 2], [0, 2, 1]) for operand in (a, b))
+    k = te.reduce_axis((0, y.shape[2]))
+    product = te.compute(
+        (*x.shape[:2], y.shape[1]), lambda n, i, j: te.sum(x[n, i, k] * y[n, j, k], axis=k)
+    )
+    sch = tvm_ext.default_schedule(te.create_prim_func([a, b, product]), "llvm")
     shapes = [buffer.shape for buffer in sch.mod["main"].body.block.alloc_buffers]
     assert "cache_read" in str(sch.trace) and "Select" not in str(shapes)
 

@@ -44,7 +44,7 @@ def _gelu_tanh(x: tirx.Expr) -> tirx.Expr:
 
 FUNCTIONS: dict[str, Callable[..., tirx.Expr]] = {
     "add": lambda a, b: a + b,
-    "subtract": lambda a, b: a - b,
+    "subtract": lambda a, b: a + b * splat(-1, lanes_of(b)),  # TVM would make `x - x` 0
     "multiply": lambda a, b: a * b,
     "divide": lambda a, b: a / b,
     "maximum": _greater,
