@@ -324,6 +324,34 @@ def test_zero_over_itself_is_zero():
     assert run(lambda x: R.floor_divide(x, x), x).tolist() == [0, 1, 1]
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "int32", "uint64"])
+@pytest.mark.parametrize("divide", [topi.floor_divide, topi.floor_mod])
+def test_a_divisor_that_turns_out_to_be_zero(divide, dtype):
+    x = np.arange(9, dtype=dtype)
+    assert not tvm_ext.jit(lambda x: divide(x, x - x))(x).any()
+
+
+def test_a_sum_over_an_empty_first_axis():
+    got = tvm_ext.jit(lambda x: topi.sum(x, 0))(np.ones((0, 5, 5, 2), "int16"))
+    np.testing.assert_array_equal(got, np.zeros((5, 5, 2)))
+
+
+def test_an_int32_index_among_int64_loops():
+    argmin = tvm_ext.jit(lambda x: topi.argmin(topi.max(x, 0, keepdims=True), 0))
+    assert argmin(np.full(4, np.inf, "float32")) == 0
+
+
+@pytest.mark.parametrize(
+    ("length", "before", "after", "dtype"),
+    [(7, 0, 2, "bfloat16"), (9, 9, 3, "bool"), (12, 9, 0, "float32")],
+)
+def test_a_whole_register_of_padding(length, before, after, dtype):
+    """LLVM reads such lanes from memory, or aborts, if they are half of one masked load."""
+    x = np.ones((5, 5, length), "float32")
+    padded = tvm_ext.jit(lambda x: topi.nn.pad(x, [0, 1, before], [2, 0, after]).astype(dtype))
+    np.testing.assert_array_equal(padded(x), np.pad(x, [(0, 2), (1, 0), (before, after)]))
+
+
 def test_constants_are_folded_with_our_arithmetic():
     def folded(function, constant, x):
         mod = module(lambda x: x + function(relax.const(constant, str(constant.dtype))), [x])

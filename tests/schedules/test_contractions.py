@@ -64,6 +64,20 @@ def test_any_sum_of_products_is_right_and_tiled(formula, symbolic, caplog):
     assert "product: a contraction" in caplog.text or formula.startswith("k,")
 
 
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda times, a, b: times(a, b) + times(b, a),
+        lambda times, a, b: times(a, b) + b,
+        lambda times, a, b: (h := times(a, b)) + times(h, b),
+    ],
+)
+def test_products_that_share_an_operand_or_a_reader(program):
+    a, b = (RNG.integers(-2, 3, (48, 48)).astype("float32") for _ in range(2))
+    got = tvm_ext.jit(lambda a, b: program(topi.matmul, a, b))(a, b)
+    np.testing.assert_array_equal(got, program(np.matmul, a, b))
+
+
 @pytest.mark.parametrize("dtype", ["float64", "float16", "bfloat16", "int32"])
 def test_other_dtypes_are_rounded_once(dtype):
     check_formula("ik,jk->ij", dtype)

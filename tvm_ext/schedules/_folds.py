@@ -10,6 +10,7 @@ import tvm_ffi
 from tvm import tirx
 
 from .._tirkit import (
+    cast,
     dtype_of,
     extremum,
     find,
@@ -99,10 +100,10 @@ class Fold(NamedTuple):
 def as_fold(stores: Sequence[tirx.BufferStore]) -> Fold | None:
     """The stores as a fold, if they are sums, products, extrema, or one argmax or argmin."""
     states = [tirx.BufferLoad(store.buffer, store.indices) for store in stores]
-    terms = []
-    for store, state in zip(stores, states, strict=True):
-        value = store.value
+    terms, values = [], [_selection(store.value) for store in stores]
+    for value, state in zip(values, states, strict=True):
         if isinstance(value, tirx.Select):
+            state = cast(state, dtype_of(value))
             sides = [value.true_value, value.false_value]
         else:
             sides = [value.a, value.b] if isinstance(value, _ASSOCIATIVE) else []
@@ -110,7 +111,7 @@ def as_fold(stores: Sequence[tirx.BufferStore]) -> Fold | None:
         if len(others) != 1 or any(uses(others[0], other.buffer) for other in stores):
             return None
         terms += others
-    kinds = [type(store.value) for store in stores]
+    kinds = list(map(type, values))
     if tirx.Select not in kinds:
         is_bool = [dtype_of(term) == "bool" for term in terms]
         return Fold(
@@ -121,6 +122,13 @@ def as_fold(stores: Sequence[tirx.BufferStore]) -> Fold | None:
     pairs = list(zip(states, terms, strict=True))
     found = (_as_argmax(stores, pairs, index) for index in (0, 1))
     return next((fold for fold in found if fold is not None), None)
+
+
+def _selection(value: tirx.Expr) -> tirx.Expr:
+    """Where loops are int64, TVM chooses an int32 index in int64 and casts it back."""
+    is_narrowed = isinstance(value, tirx.Cast) and dtype_of(value) == "int32"
+    inner = value.value if is_narrowed else value
+    return inner if isinstance(inner, tirx.Select) and dtype_of(inner) == "int64" else value
 
 
 def _as_argmax(
@@ -144,7 +152,7 @@ def _as_argmax(
         if results == wanted:
             signs = (of_value, of_index) if index else (of_index, of_value)
             kinds = [tirx.Max if sign > 0 else tirx.Min for sign in signs]
-            return Fold([term for _, term in pairs], kinds, index)
+            return Fold([cast(term, dtype_of(state)) for state, term in pairs], kinds, index)
     return None
 
 

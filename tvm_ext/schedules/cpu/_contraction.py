@@ -51,7 +51,7 @@ def schedule_contraction(
     )
     inner = []
     for access in plan.packed:
-        inner.append(sch.cache_read(nest.block, _read_number(nest, access), "global"))
+        inner.append(_copy_of(nest, access))
         _order_axes(sch, inner[-1], access, [*batch, *axes, column])
         sch.compute_at(inner[-1], [*tasks, *blocks][-1], preserve_unit_loops=True)
     inner.append(epilogue or sch.cache_write(nest.block, 0, "global"))
@@ -151,14 +151,16 @@ def _awkward(nest: Nest, plan: Contraction, last: Axis) -> list[Access]:
 
 
 def _staged(nest: Nest, access: Access, last: Axis) -> SBlockRV:
-    copy = nest.sch.cache_read(nest.block, _read_number(nest, access), "global")
+    copy = _copy_of(nest, access)
     _order_axes(nest.sch, copy, access, [last])
     return copy
 
 
-def _read_number(nest: Nest, access: Access) -> int:
+def _copy_of(nest: Nest, access: Access) -> SBlockRV:
+    """A copy of an operand for this block alone. Other stages go on reading the original."""
     reads = nest.sch.get(nest.block).reads
-    return next(n for n, region in enumerate(reads) if region.source.same_as(access.buffer))
+    number = next(n for n, region in enumerate(reads) if region.source.same_as(access.buffer))
+    return nest.sch.cache_read(nest.block, number, "global", consumer_blocks=[nest.block])
 
 
 def _order_axes(

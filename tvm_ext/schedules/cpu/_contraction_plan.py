@@ -71,7 +71,7 @@ def plan_contraction(
     A tile must divide an axis that `is_partial`, or TVM would move the epilogue past its end.
     """
     fold = fold_of(stage)
-    if fold is None or len(fold.terms) > 1 or not stage.reduction or is_empty(stage):
+    if fold is None or len(fold.terms) > 1 or guess(stage.reduction) < 2 or is_empty(stage):
         return None
     lanes = lanes_for(stage.body, machine)
     plans = [p for axis in stage.spatial for p in _plans(stage, axis, lanes, machine, is_partial)]

@@ -19,7 +19,7 @@ class Node:
     stage: Stage
     position: int  # among the function's top-level statements
     readers: "list[Node] | None" = None  # None if its result is also needed elsewhere
-    last_input: int = -1  # the position of the last statement that writes what it reads
+    producers: int = 0  # how many statements write what it reads
 
 
 def stage_graph(sch: s_tir.Schedule) -> list[Node]:
@@ -35,10 +35,8 @@ def stage_graph(sch: s_tir.Schedule) -> list[Node]:
         for buffer in used:
             users[buffer].append(position)
         if stage is not None:
-            inputs = [writers[buffer][-1] for buffer in used if writers[buffer]]
-            nodes[position] = Node(
-                handles[stage.block], stage, position, None, max(inputs, default=-1)
-            )
+            producers = {writer for buffer in used for writer in writers[buffer]}
+            nodes[position] = Node(handles[stage.block], stage, position, None, len(producers))
         for buffer in used if stage is None else {region.source for region in stage.block.writes}:
             writers[buffer].append(position)
     temporary = set(func.body.block.alloc_buffers)
@@ -79,5 +77,5 @@ def epilogue_of(node: Node) -> Node | None:
         return None
     axes = matching_axes(node.stage, reader.stage)
     one_to_one = len(axes) == len(node.stage.spatial) == len(reader.stage.spatial)
-    is_ready = reader.last_input <= node.position
-    return reader if one_to_one and is_ready and can_vectorize(reader.stage) else None
+    can_move = reader.producers == 1  # `reverse_compute_at` wants them all in the one loop
+    return reader if one_to_one and can_move and can_vectorize(reader.stage) else None

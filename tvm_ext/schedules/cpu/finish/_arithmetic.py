@@ -31,7 +31,7 @@ def binary(kind: type, a: tirx.Expr, b: tirx.Expr) -> tirx.Expr:
             return on_lanes(kind, kept(a), kept(b))
     elif kind in _COMPARISONS:
         return compare(kind, a, b)
-    elif kind in DIVISIONS and static(b) in (None, -1):
+    elif kind in DIVISIONS and static(b) in (None, -1, 0):
         return on_lanes(functools.partial(_divide, kind), kept(a), kept(b))
     return on_lanes(functools.partial(wrapping, kind), a, b)
 

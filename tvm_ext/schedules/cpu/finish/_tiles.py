@@ -88,6 +88,10 @@ class TileWriter:
         count = self.vector.count
         unit = min(lanes_for(self.leaf.stores, self._context.machine), next_power_of_two(count))
         rounded = ceil_div(count, unit) * unit
+        if self.leaf.conditional_loads:
+            # LLVM 22 splits a wider masked load for AVX2. If a half then proves to have no lane,
+            # it loads that half whole, or aborts.
+            return [(first, unit) for first in range(0, rounded, unit)]
         widths = [1 << bit for bit in reversed(range(rounded.bit_length())) if rounded >> bit & 1]
         return list(zip(itertools.accumulate(widths, initial=0), widths, strict=False))
 
@@ -273,13 +277,14 @@ def _fold_into(
 
 def _across_lanes(fold: Fold, pieces: list[list[Cell]]) -> list[Cell]:
     """Combine the lanes of all the pieces, widest first, by halves."""
-    [cells, *narrower] = pieces
-    while (width := cells[0].width // 2) > 0:
+    [cells, *others] = pieces
+    while True:
+        while others and others[0][0].width == cells[0].width:
+            _fold_into(fold, cells, [cell.get() for cell in others.pop(0)])
+        if (width := cells[0].width // 2) == 0:
+            return cells
         low, high = (
             [tirx.Shuffle([cell.get()], list(range(start, start + width))) for cell in cells]
             for start in (0, width)
         )
         cells = [Cell.of(value) for value in fold.combine(low, high)]
-        if narrower and narrower[0][0].width == width:
-            _fold_into(fold, cells, [cell.get() for cell in narrower.pop(0)])
-    return cells

@@ -9,7 +9,7 @@ import tvm
 from tvm import tirx
 from tvm.script.ir_builder import tirx as T
 
-from ...._tirkit import Buffer, dtype_of, find, int64, is_constant, next_power_of_two, put, scratch
+from ...._tirkit import Buffer, dtype_of, int64, is_constant, next_power_of_two, put, scratch
 from ._lanes import Cell
 from ._storage import working_dtype
 from ._tree import Loop
@@ -31,13 +31,11 @@ def stage_transposed(
     algebra, storage, _ = context
     inner, [leaf] = outer.chain[-1], outer.leaves
     side = tile_side(outer)
-    choices = [c for c in find(leaf.stores, tvm.ir.Call) if c.op.name == "prim.if_then_else"]
-    conditional = find(choices, tvm.ir.TensorLoad)
     staged = {}
     for source in leaf.loads:
         offset = storage.offset(source.source, source.indices)
         across, down = (algebra.stride(offset, own.symbol) for own in (outer, inner))
-        if across != 1 or not down or down == 1 or any(map(source.same_as, conditional)):
+        if across != 1 or not down or down == 1 or any(map(source.same_as, leaf.conditional_loads)):
             continue
         lines = [Cell(working_dtype(dtype_of(source)), side) for _ in range(side)]
 

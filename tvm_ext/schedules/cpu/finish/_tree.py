@@ -64,6 +64,14 @@ class Leaf:
     def loads(self) -> list[tvm.ir.TensorLoad]:
         return find([self.stores, self.conditions], tvm.ir.TensorLoad)
 
+    @functools.cached_property
+    def conditional_loads(self) -> list[tvm.ir.TensorLoad]:
+        calls = find(self.stores, tvm.ir.Call)
+        return find(
+            [c for c in calls if getattr(c.op, "name", "") == "prim.if_then_else"],
+            tvm.ir.TensorLoad,
+        )
+
     @property
     def leaves(self) -> list[Leaf]:
         return [self]
