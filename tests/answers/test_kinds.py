@@ -56,14 +56,14 @@ def test_a_long_sum_is_taken_in_blocks(target, axis):
 @pytest.mark.parametrize(
     ("function", "answer"),
     [
-        (lambda x: R.sum(x, [2]), 900),
+        (lambda x: R.sum(x, [3]), 9000),
         (lambda x: R.mean(x, [2, 3]), 3),
-        (lambda x: R.nn.avg_pool2d(x, 300), 3),
-        (lambda x: R.matmul(x, R.permute_dims(x, [0, 1, 3, 2])), 2700),
+        (lambda x: R.nn.avg_pool2d(x, (8, 3000)), 3),
+        (lambda x: R.matmul(x, R.permute_dims(x, [0, 1, 3, 2])), 27008),  # 27,000, rounded
     ],
 )
 def test_float16_accumulates_in_float32(target, function, answer):
-    assert (run_on(target, function, np.full((1, 1, 300, 300), 3, "float16")) == answer).all()
+    assert (run_on(target, function, np.full((1, 1, 8, 3000), 3, "float16")) == answer).all()
 
 
 @pytest.mark.parametrize("name", ["group_norm", "instance_norm"])

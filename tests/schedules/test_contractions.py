@@ -112,7 +112,8 @@ def test_a_trace_replays_to_the_same_module(name):
     func = function_of(program.compute, *((shape, program.dtype) for shape in program.scaled(1)))
     made, again = tvm_ext.default_schedule(func), s_tir.Schedule(func)
     made.trace.apply_to_schedule(again, remove_postproc=False)
-    assert {"Split", "Vectorize", "Parallel"} <= {step.kind.name for step in made.trace.insts}
+    assert {"Split", "Parallel"} <= {step.kind.name for step in made.trace.insts}
+    assert "sch.vectorize" in str(made.trace) or "tvm_ext.lanes" in str(made.trace)
     tvm.ir.assert_structural_equal(again.mod, made.mod)
 
 

@@ -21,6 +21,9 @@ def _lines() -> Iterator[str]:
     yield f"{_FUNCTION} half select(half no, half yes, short which) {{ return which ? yes : no; }}"
     for n in (2, 4, 8, 16):
         yield f"typedef half half{n} __attribute__((ext_vector_type({n})));"
+        for name in (f"half{n}", f"float{n}"):
+            yield f"#undef convert_{name}"
+            yield f"#define convert_{name}(x) __builtin_convertvector(x, {name})"
         each = f"for (int k = 0; k < {n}; ++k)"
         for space in ("__global", "__local", "__private"):
             yield f"{_FUNCTION} half{n} vload{n}(size_t i, const {space} half* p)"
