@@ -193,7 +193,8 @@ class _Reader:
         if kind == "fetch" and len(reads.get("X", ())) == 1:
             attributes["name"], writes = reads["X"][0], {}
         outputs = {slot: [Value(self._declared(n)) for n in writes[slot]] for slot in writes}
-        operations = translate(LegacyOp(kind, inputs, outputs, attributes, regions, self._release))
+        legacy = LegacyOp(kind, inputs, outputs, attributes, regions, release=self._release)
+        operations = translate(legacy)
         # Translation drops results that only gradients use, such as XShape.
         kept = {result for operation in operations for result in operation.results}
         for slot, names in writes.items():

@@ -37,8 +37,8 @@ class LegacyOp:
     outputs: dict[str, list[Value]]
     attributes: dict[str, Any]
     regions: list[list[Block]]
-    release: tuple[int, int] | None = None  # of the Paddle that saved it
     operations: list[Operation] = field(default_factory=list)
+    release: tuple[int, int] | None = None  # of the Paddle that saved it
 
     def is_before(self, major: int, minor: int) -> bool:
         """Whether it was saved before this release of Paddle."""
