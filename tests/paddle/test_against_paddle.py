@@ -32,8 +32,11 @@ def test_operator(exported, name, version):
 def test_every_converter_has_a_case(exported):
     folders = [exported(version, name) for name in CASES for version in CASES[name].versions]
     used = {op.name for folder in folders for op in load(folder).block.walk()}
-    # Paddle has no cbrt, and its collectives need a group. Those have tests of their own.
-    assert CONVERTERS.keys() - used == {"pd_op.cbrt", "pd_op.all_gather", "pd_op.all_reduce"}
+    # Paddle has no cbrt, its collectives need a group, and only its older releases write the
+    # divisions that truncate. Those have tests of their own.
+    collectives = {"pd_op.all_gather", "pd_op.all_reduce", "pd_op.all_reduce_"}
+    divisions = {"pd_op.trunc_divide", "legacy.trunc_remainder"}
+    assert CONVERTERS.keys() - used == {"pd_op.cbrt", *collectives, *divisions}
 
 
 @pytest.mark.parametrize(

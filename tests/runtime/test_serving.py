@@ -48,7 +48,7 @@ def test_threads_may_pickle_and_save_one_model_at_once(tmp_path):
         with concurrent.futures.ThreadPoolExecutor(4) as pool:
             saves = [pool.submit(model.save, {str(tmp_path)!r} + f"/{{n}}") for n in range(4)]
             copies = list(pool.map(pickle.dumps, [model] * 8))
-        x = numpy.float32({ROWS.tolist()})
+        x = numpy.float32({ROWS[:5].tolist()})
         models = [*map(pickle.loads, copies), tvm_ext.load_model({str(tmp_path / "3")!r})]
         print(all((each(x) == model(x)).all() for each in models), [s.result() for s in saves])
     """

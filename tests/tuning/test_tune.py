@@ -41,7 +41,7 @@ def test_the_winner_has_no_intermediate_buffer_in_a_new_process(tmp_path, clock)
     assert (result.trials, result.tuned_seconds) == ((0.5,) * 3, 0.5)
     code = f"""
         import sys
-        sys.modules.update(dict.fromkeys(["xgboost", "cloudpickle", "filelock", "matplotlib"]))
+        sys.modules.update(dict.fromkeys(["xgboost", "filelock", "matplotlib"]))
         import tvm_ext
         import tvm, tvm_ffi
         heavy = ("tvm.s_tir.tensor_intrin", "tvm_ext.tuning")

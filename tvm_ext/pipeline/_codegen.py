@@ -14,6 +14,9 @@ from ._vm_repairs import ensure_code
 
 # TVM takes a TIR pipeline only by the name that it is registered under.
 PIPELINE_NAME = "tvm_ext"
+# TVM's elimination of common subexpressions, which LLVM and nvcc repeat, can make a variable that
+# TVM then fails on: one that holds an index times a symbolic float, or one that a `Let` uses early.
+_FAULTS_OF_CSE = ("IntImm supports only", "has been used before definition")
 
 
 def generate_code(what: Any, target: Target, **options: Any) -> tvm.runtime.Executable:
@@ -40,11 +43,9 @@ def _compile(what: Any, target: Target, **options: Any) -> tvm.runtime.Executabl
     options = {"tir_pipeline": PIPELINE_NAME, **options}
     try:
         return tvm.compile(what, target, **options)
-    except ValueError as error:
-        if "IntImm supports only" not in str(error):
+    except (ValueError, RuntimeError) as error:
+        if not any(cause in str(error) for cause in _FAULTS_OF_CSE):
             raise
-    # TVM's range analysis fails on a variable that holds an index times a symbolic float, as in a
-    # resize. Only its own elimination of common subexpressions makes one, and LLVM repeats that.
     outer = PassContext.current()
     config = {**outer.config, "tirx.disable_cse_tir": True}
     with PassContext(

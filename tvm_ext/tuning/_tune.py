@@ -25,7 +25,7 @@ from ._store import open_store
 from ._task import Session, Task
 from ._worker import Worker
 
-_PACKAGES = ("cloudpickle", "filelock", "matplotlib", "xgboost")
+_PACKAGES = ("filelock", "matplotlib", "xgboost")
 
 
 def tune(

@@ -20,6 +20,7 @@ from ..._tirkit import (
 from .._stages import Stage, as_stage, top_level
 
 _ARITHMETIC = (tirx.Add, tirx.Sub, tirx.Mul, tirx.Div)
+_MOST_REPEATED = 8  # selections in the operands. Each level of nesting triples them
 
 
 def keeping_nan(root: Any) -> Any:
@@ -28,10 +29,12 @@ def keeping_nan(root: Any) -> Any:
     def keep(node: tirx.Min | tirx.Max) -> tirx.Expr:
         if "float" not in dtype_of(node):
             return node
-        a, b = (tirx.Var(name, dtype_of(node)) for name in "ab")
+        # TVM's elimination of common subexpressions can fail on a `Let`, so operands are repeated.
+        is_deep = len(find(node, tirx.Select)) > _MOST_REPEATED
+        a, b = (tirx.Var(name, dtype_of(node)) for name in "ab") if is_deep else (node.a, node.b)
         wins = a > b if isinstance(node, tirx.Max) else a < b
         choice = tirx.Select(tirx.any(wins, tirx.isnan(a.astype(_wide(dtype_of(a))))), a, b)
-        return tirx.Let(a, node.a, tirx.Let(b, node.b, choice))
+        return tirx.Let(a, node.a, tirx.Let(b, node.b, choice)) if is_deep else choice
 
     return tvm_ffi.structural_map(root, ((tirx.Min, tirx.Max), keep))
 
