@@ -352,6 +352,18 @@ def test_a_whole_register_of_padding(length, before, after, dtype):
     np.testing.assert_array_equal(padded(x), np.pad(x, [(0, 2), (1, 0), (before, after)]))
 
 
+@pytest.mark.parametrize(
+    "element", [lambda i, j, x: i, lambda i, j, x: (x[j] <= i).astype("int64")]
+)
+def test_an_int64_position_as_a_value(element):
+    def positions(x):
+        return te.compute((x.shape[0] // 4, x.shape[0]), lambda i, j: element(i, j, x))
+
+    x = np.arange(24) % 5
+    want = np.broadcast_to(element(*np.ogrid[:6, :24], x), (6, 24))
+    np.testing.assert_array_equal(tvm_ext.jit(positions)(x), want)
+
+
 def test_constants_are_folded_with_our_arithmetic():
     def folded(function, constant, x):
         mod = module(lambda x: x + function(relax.const(constant, str(constant.dtype))), [x])

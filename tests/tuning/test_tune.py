@@ -215,7 +215,8 @@ def test_the_command_takes_every_operator(tmp_path, clock, hits, capsys, name):
         operator(**workload.arguments(np.random.default_rng(0), 1))
         # Workloads that differ only in their data share the first one's row.
         row = rows.get(f"{name}: {workload.title}") or rows[f"{name}: {workloads[0].title}"]
-        assert hits.pop() != ("opaque" in row["note"])
+        assert any(hits) != ("opaque" in row["note"])
+        hits.clear()
 
 
 @pytest.mark.parametrize(

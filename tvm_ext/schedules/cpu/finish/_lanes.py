@@ -8,7 +8,7 @@ import tvm_ffi
 from tvm import tirx
 from tvm.script.ir_builder import tirx as T
 
-from ...._tirkit import Index, dtype_of, lanes_of, load, loop, put, sequence, splat, when
+from ...._tirkit import Index, dtype_of, find, lanes_of, load, loop, put, sequence, splat, when
 from ._storage import working_dtype
 
 
@@ -21,7 +21,11 @@ def element_type(value: tirx.Expr) -> str:
 
 
 def widened(value: tirx.Expr, width: int) -> tirx.Expr:
-    return value if lanes_of(value) == width else splat(value, width)
+    if lanes_of(value) == width:
+        return value
+    # TVM may narrow a loop's variable to int32. It casts a scalar back to store it, but no vector.
+    is_position = dtype_of(value) == "int64" and not find(value, tvm.ir.TensorLoad)
+    return splat(kept(value) if is_position else value, width)
 
 
 def converted(value: tirx.Expr, dtype: str) -> tirx.Expr:
