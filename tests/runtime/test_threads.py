@@ -98,6 +98,16 @@ def test_cpus_that_others_have_used_and_still_want_are_not_free(
     assert [load.free_cpus(), load.free_cpus()] == [None, free]
 
 
+def test_a_cpu_is_taken_back_as_soon_as_others_stop_wanting_it(monkeypatch):
+    samples = [(0, 0, 1, 2), (1, 1, 2, 2), (1.01, 1, 2, 2), (1.02, 1, 1, 2)]
+    monkeypatch.setattr(_sharing, "_sample", map(_sharing._Sample._make, samples).__next__)
+    monkeypatch.setattr(_sharing, "_RECHECK_SECONDS", 0)
+    load = _sharing._Load()
+    assert load.free_cpus() is None
+    load._due = 0
+    assert [load.free_cpus() for _ in range(3)] == [1, 1, None]
+
+
 @needs_two_cores
 def test_a_model_may_ask_for_more_threads_than_the_default(tmp_path):
     code = f"""

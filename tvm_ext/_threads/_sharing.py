@@ -16,6 +16,7 @@ from ._pool import POOL, allowed_cpus, configure_threads
 
 _STATISTICS = Path("/proc/stat")
 _PERIOD_SECONDS = 0.2  # the system counts each CPU's time in hundredths of a second
+_RECHECK_SECONDS = 0.01  # while CPUs are left out, how often to ask whether they are still wanted
 
 
 class _Sample(NamedTuple):
@@ -41,20 +42,23 @@ class _Load:
     def __init__(self) -> None:
         self._last: _Sample | None = None
         self._due = 0.0 if os.access(_STATISTICS, os.R_OK) else float("inf")
-        self._free: int | None = None
+        self._taken = 0
 
     def free_cpus(self) -> int | None:
         """None if all are."""
         if time.monotonic() >= self._due:
             self._due = time.monotonic() + _PERIOD_SECONDS
-            last, now = self._last, _sample()
-            self._last = now
-            if last is not None and last.cpus == now.cpus:
+            last, now, taken = self._last, _sample(), self._taken
+            if last is None or last.cpus != now.cpus:
+                self._last, taken = now, 0
+            elif now.time - last.time >= _PERIOD_SECONDS:
                 average = (now.others_seconds - last.others_seconds) / (now.time - last.time)
-                # What has ended since the last call counts no longer.
-                taken = min(round(average), now.runnable - 1)
-                self._free = now.cpus - taken if taken > 0 else None
-        return self._free
+                self._last, taken = now, round(average)
+            # What has ended since the average was taken counts no longer.
+            self._taken = max(min(taken, now.runnable - 1), 0)
+            if self._taken:
+                self._due = time.monotonic() + _RECHECK_SECONDS
+        return self._last.cpus - self._taken if self._last and self._taken else None
 
 
 _LOAD = _Load()
