@@ -33,6 +33,7 @@ from .finish import lanes_for
 _COPY, _TRANSPOSE, _GATHER_PER_LANE = 4, 12, 3
 _UNALIGNED = 1.25  # for each multiply-add on columns that are read where they lie
 _UNTILED = 2  # for each multiply-add under the rule for any reduction
+_SCATTERED = 1.3  # for each multiply-add in a tile that takes each row from another NCHW image
 _FAR_BYTES = 1024  # steps this long defeat the prefetcher, and soon the TLB
 
 
@@ -125,6 +126,7 @@ def _plans(
                 continue
             panels = ceil_div(count, columns)
             sums = tile.cost(height, 1) * total_rows / height * slowdown
+            sums *= _SCATTERED if stored and len(rows) > 2 and row is rows[0] else 1
             copies = tile.vectors * (per_vector + stored * total_rows)
             order = [*(axis for axis in rows if axis is not row), row]
             cost = others * (panels * (sums + copies) + (staged if count > 2 * columns else 0))
