@@ -15,7 +15,7 @@ from PIL import Image, ImageOps
 from scipy import ndimage
 
 import tvm_ext
-from tvm_ext.paddle import Model, compile_model, load_model
+from tvm_ext import Model, compile_model, load_model
 
 # The sizes and thresholds that PaddleOCR uses with these models.
 PAGE_SIDE, PAGE_MULTIPLE = 960, 32

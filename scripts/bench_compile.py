@@ -19,7 +19,7 @@ import time
 COMPILE = """
 import sys, time
 import numpy as np
-from tvm_ext.paddle import compile_model
+from tvm_ext import compile_model
 inputs, start = dict(np.load(sys.argv[2])), time.perf_counter()
 compile_model(sys.argv[1], {name: x.shape for name, x in inputs.items()})(**inputs)
 print(time.perf_counter() - start)

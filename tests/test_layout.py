@@ -26,11 +26,8 @@ ORDER += ["relax", "records", "schedules", "kernels", "pipeline", "runtime", "mo
 ORDER += ["paddle.ir", "paddle.formats", "paddle.convert", "paddle", "frontends"]
 ORDER += ["tuning", "testing", "bench", "_register", "_user_operators", "cli", "__main__"]
 PACKAGE = ROOT / "tvm_ext"
-# They only pass on names, and so may import from anywhere.
-RE_EXPORTS = {
-    PACKAGE / "__init__.py",
-    *(PACKAGE / "paddle" / f for f in ("__init__.py", "model.py")),
-}
+# It only passes on names, and so may import from anywhere.
+RE_EXPORTS = {PACKAGE / "__init__.py"}
 
 
 def layer(module):

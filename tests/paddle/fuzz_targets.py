@@ -10,10 +10,11 @@ from unittest import mock
 import numpy as np
 
 import tvm_ext
+from tvm_ext import compile_model, load_model
 from tvm_ext._files import blame
 from tvm_ext.errors import SetupError
 from tvm_ext.model import _archive, _model
-from tvm_ext.paddle import Program, TensorType, compile_model, from_paddle, load, load_model
+from tvm_ext.paddle import Program, TensorType, from_paddle, load
 from tvm_ext.paddle.formats import pdiparams, pir
 from tvm_ext.paddle.formats.loader import weight_types
 from tvm_ext.paddle.summary import summarize

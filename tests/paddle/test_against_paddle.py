@@ -5,7 +5,8 @@ from collections import Counter
 
 import pytest
 
-from tvm_ext.paddle import compile_model, from_paddle, load
+from tvm_ext import compile_model
+from tvm_ext.paddle import from_paddle, load
 from tvm_ext.paddle.convert.registry import CONVERTERS
 
 from .cases import CASES, SLOW
@@ -36,7 +37,14 @@ def test_every_converter_has_a_case(exported):
     # divisions that truncate. Those have tests of their own.
     collectives = {"pd_op.all_gather", "pd_op.all_reduce", "pd_op.all_reduce_"}
     divisions = {"pd_op.trunc_divide", "legacy.trunc_remainder"}
-    drawn = {name for name, found in CONVERTERS.items() if found.replaceable}  # test_draws.py
+    # test_draws.py and test_control_flow.py have these.
+    families = ("terms", "arrays", "regions", "regions_of_interest", "sampling")
+    singles = "conv3d conv3d_transpose sync_batch_norm_ max_pool3d_with_index matrix_nms nms"
+    drawn = {f"pd_op.{name}" for name in singles.split()} | {
+        name
+        for name, found in CONVERTERS.items()
+        if getattr(found.function, "__module__", "").rpartition(".")[2].lstrip("_") in families
+    }
     assert CONVERTERS.keys() - used - drawn == {"pd_op.cbrt", *collectives, *divisions}
 
 

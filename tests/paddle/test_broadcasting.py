@@ -9,7 +9,8 @@ import tvm
 from tvm import relax
 
 import tvm_ext
-from tvm_ext.paddle import compile_model, from_paddle
+from tvm_ext import compile_model
+from tvm_ext.paddle import from_paddle
 
 from .programs import Builder, one_operation
 from .refusals import refused

@@ -4,11 +4,12 @@ import time
 import numpy as np
 import pytest
 
+from tvm_ext import load_model
 from tvm_ext.cli import _progress
 from tvm_ext.cli import compile as compile_
 from tvm_ext.cli import print as print_
 from tvm_ext.cli import run as run_
-from tvm_ext.paddle import load, load_model
+from tvm_ext.paddle import load
 
 from .refusals import refused
 from .writers import linear_answer, pir_linear, pir_op, save_pir

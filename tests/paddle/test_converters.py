@@ -1,14 +1,13 @@
 """What holds for converters whatever Paddle would answer."""
 
-import inspect
 import sys
 
 import numpy as np
 import pytest
 from tvm import relax
 
-from tvm_ext import cli
-from tvm_ext.paddle import Context, compile_model, from_paddle, register_converter
+from tvm_ext import cli, compile_model
+from tvm_ext.paddle import from_paddle, register_converter
 from tvm_ext.pipeline import _constant_kernels
 
 from .programs import Builder, one_operation
@@ -76,15 +75,15 @@ def test_what_depends_only_on_weights_needs_no_kernel(monkeypatch):
     np.testing.assert_allclose(got, want / want.sum(1, keepdims=True), 1e-5)
 
 
-def test_a_users_converter_from_before_ours_keeps_the_operations_that_it_fits():
-    @register_converter("pd_op.pow")
-    def mine(ctx, x, *, factor: float):
+@pytest.mark.parametrize("name", ["pd_op.relu", "pd_op.stanh"])
+def test_replacing_any_converter_needs_override(name):
+    def mine(ctx, x):
         return relax.op.negative(x)
 
-    for attributes, want in [({"factor": 2.0}, -3), ({"y": 2.0}, 9)]:
-        assert (
-            compile_model(one_operation("pd_op.pow", [(1,)], **attributes))(np.float32([3])) == want
-        )
+    with refused(ValueError, "override=True"):
+        register_converter(name)(mine)
+    register_converter(name, override=True)(mine)
+    assert compile_model(one_operation(name, [(1,)]))(np.float32([3])) == -3
 
 
 @pytest.mark.parametrize(("mode", "numpys"), [("constant",) * 2, ("reflect",) * 2, ("edge",) * 2])
@@ -117,7 +116,3 @@ def test_the_command_line_takes_a_module_of_converters(tmp_path, monkeypatch, ca
     assert "cannot convert:\n  none" in capsys.readouterr().out
     assert cli.main([*command, "--converters", f"absent_{module}"]) == 2
     assert "--converters absent_own_converters" in capsys.readouterr().err
-
-
-def test_the_context_keeps_its_released_parameters():
-    assert list(inspect.signature(Context).parameters)[:2] == ["shared", "operation"]

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tvm_ext.paddle import compile_model
+from tvm_ext import compile_model
 
 from .writers import pir_op, save_pir
 

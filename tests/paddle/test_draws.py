@@ -8,7 +8,8 @@ import pytest
 
 from tests.helpers import ROOT
 from tests.peers import paddle_python
-from tvm_ext.paddle import compile_model, load
+from tvm_ext import compile_model
+from tvm_ext.paddle import load
 from tvm_ext.paddle.convert.registry import CONVERTERS, converter_of
 
 from .draws import FAMILIES

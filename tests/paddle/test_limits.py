@@ -7,7 +7,8 @@ import zipfile
 
 import numpy as np
 
-from tvm_ext.paddle import compile_model, from_paddle, load, load_model
+from tvm_ext import compile_model, load_model
+from tvm_ext.paddle import from_paddle, load
 from tvm_ext.paddle.formats.loader import MAX_PROGRAM_BYTES
 from tvm_ext.paddle.formats.messages import CLASSES
 

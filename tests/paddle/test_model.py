@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import tvm
 
-from tvm_ext.paddle import TensorType, compile_model
+from tvm_ext import compile_model
+from tvm_ext.paddle import TensorType
 
 from .refusals import refused
 from .writers import Legacy, linear_answer, save_linear

@@ -8,7 +8,8 @@ import pytest
 from PIL import Image
 
 from tests.helpers import ROOT
-from tvm_ext.paddle import compile_model, load, load_model
+from tvm_ext import compile_model, load_model
+from tvm_ext.paddle import load
 
 from . import ocr
 from .networks import NETWORKS

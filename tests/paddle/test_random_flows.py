@@ -6,7 +6,7 @@ They are where a write in place could spoil a tensor that something else still r
 import numpy as np
 import pytest
 
-from tvm_ext.paddle import compile_model
+from tvm_ext import compile_model
 
 from .programs import Builder
 

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from tvm_ext.paddle import compile_model, seed
+from tvm_ext import compile_model
+from tvm_ext.paddle import seed
 
 from .programs import Builder
 

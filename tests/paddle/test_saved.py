@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 
 import tvm_ext
+from tvm_ext import compile_model, load_model
 from tvm_ext.model import _model
-from tvm_ext.paddle import Block, Operation, compile_model, load, load_model
+from tvm_ext.paddle import Block, Operation, load
 from tvm_ext.paddle.formats import pir, pir_writer
 
 from .cases import CASES

@@ -40,12 +40,11 @@ class Context:
     `builder` is the `relax.BlockBuilder`, and `operation` the `Operation` being converted.
     """
 
-    def __init__(self, shared: Scope, operation: Operation) -> None:
-        # `shared` is a released name, so it cannot become `scope`.
-        self.builder = shared.builder
+    def __init__(self, scope: Scope, operation: Operation) -> None:
+        self.builder = scope.builder
         self.operation = operation
-        self._scope = shared
-        self.stretches, self.stretched = shared.stretches, shared.stretched
+        self._scope = scope
+        self.stretches, self.stretched = scope.stretches, scope.stretched
 
     def emit(self, x: relax.Expr) -> relax.Expr:
         """Bind `x` to a variable, or fold it to a constant, as happens to a converter's result."""

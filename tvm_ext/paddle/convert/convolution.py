@@ -10,7 +10,7 @@ from ...errors import InvalidValueError
 from ...pipeline import constant
 from . import windows
 from .context import Context
-from .registry import provide, register_converter
+from .registry import register_converter
 
 
 def _pad_same(
@@ -42,7 +42,7 @@ def _filter_shape(
     return shape
 
 
-@provide("pd_op.conv3d")
+@register_converter("pd_op.conv3d")
 @register_converter("pd_op.conv2d", "pd_op.depthwise_conv2d")
 def convolution(
     ctx: Context,
@@ -144,7 +144,7 @@ def conv2d_transpose(
     return relax.op.permute_dims(y, [0, *range(2, count + 2), 1]) if is_last else y
 
 
-@provide("pd_op.conv3d_transpose")
+@register_converter("pd_op.conv3d_transpose")
 def conv3d_transpose(
     ctx: Context,
     x: relax.Expr,

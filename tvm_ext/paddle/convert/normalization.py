@@ -8,10 +8,10 @@ from ...errors import InvalidValueError
 from ...pipeline import batch_norm_affine, constant
 from .context import Context, check_choice, normalize_axis
 from .creation import filled
-from .registry import provide, register_converter
+from .registry import register_converter
 
 
-@provide("pd_op.sync_batch_norm_")
+@register_converter("pd_op.sync_batch_norm_")
 @register_converter("pd_op.batch_norm", "pd_op.batch_norm_")
 def batch_norm(
     ctx: Context,

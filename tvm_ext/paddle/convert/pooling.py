@@ -9,7 +9,7 @@ from ..._tirkit import Extent
 from ...ops import Bins, adaptive_bins, first_maximum, pool_bins, sliding_bins
 from . import windows
 from .context import Context, check_choice
-from .registry import provide, register_converter
+from .registry import register_converter
 from .terms import Term, formula
 
 
@@ -98,7 +98,7 @@ _register_pool(2)
 _register_pool(3)
 
 
-@provide("pd_op.max_pool3d_with_index")
+@register_converter("pd_op.max_pool3d_with_index")
 @register_converter("pd_op.max_pool2d_with_index")
 def max_pool_with_index(
     ctx: Context,

@@ -13,7 +13,7 @@ from ...errors import InvalidValueError
 from ...pipeline import constant
 from .context import Context, scope_of
 from .detection import with_width
-from .registry import provide
+from .registry import register_converter
 from .sampling import channels_last
 from .suppression import unpadded
 
@@ -44,7 +44,7 @@ def _over_boxes(
     return ctx.builder.emit_te(pooled, *operands, primfunc_name_hint=name)
 
 
-@provide("pd_op.generate_proposals")
+@register_converter("pd_op.generate_proposals")
 def generate_proposals(
     ctx: Context,
     scores: relax.Expr,
@@ -68,7 +68,7 @@ def generate_proposals(
     return *unpadded(ctx, counts, rois, probs), counts
 
 
-@provide("pd_op.distribute_fpn_proposals")
+@register_converter("pd_op.distribute_fpn_proposals")
 def distribute_fpn_proposals(
     ctx: Context,
     rois: relax.Expr,
@@ -96,14 +96,14 @@ def distribute_fpn_proposals(
     )
 
 
-@provide("legacy.with_counts")
+@register_converter("legacy.with_counts")
 def with_counts(ctx: Context, rows: relax.Expr, counts: relax.Expr) -> relax.Expr:
     """`rows`, with the LoD that each image's number of them gives."""
     scope_of(ctx).lods[ctx.operation.results[0]] = ctx.builder.emit_te(ops.running_sum, counts)
     return rows
 
 
-@provide("pd_op.roi_align")
+@register_converter("pd_op.roi_align")
 def roi_align(
     ctx: Context,
     x: relax.Expr,
@@ -121,7 +121,7 @@ def roi_align(
     return _over_boxes(ctx, ops.roi_align_channels_last, last, boxes, boxes_num, *options)
 
 
-@provide("pd_op.roi_pool")
+@register_converter("pd_op.roi_pool")
 def roi_pool(
     ctx: Context,
     x: relax.Expr,
@@ -136,7 +136,7 @@ def roi_pool(
     return ctx.unpack(_over_boxes(ctx, ops.roi_pool, x, boxes, boxes_num, bins, spatial_scale))
 
 
-@provide("pd_op.psroi_pool")
+@register_converter("pd_op.psroi_pool")
 def psroi_pool(
     ctx: Context,
     x: relax.Expr,
@@ -152,7 +152,7 @@ def psroi_pool(
     return _over_boxes(ctx, ops.psroi_pool, x, boxes, boxes_num, *options)
 
 
-@provide("pd_op.anchor_generator")
+@register_converter("pd_op.anchor_generator")
 def anchor_generator(
     ctx: Context,
     x: relax.Expr,

@@ -69,8 +69,6 @@ class Converter:
 
     function: Callable[..., Any]
     signature: inspect.Signature
-    replaceable: bool = False  # by a user's converter of its name, even without `override`
-    fallback: "Converter | None" = None  # ours, for the operations that a user's does not take
 
     @property
     def attributes(self) -> dict[str, inspect.Parameter]:
@@ -82,13 +80,6 @@ class Converter:
         if any(p.kind is p.VAR_KEYWORD for p in self.signature.parameters.values()):
             return []
         return sorted(op.attributes.keys() - _METADATA - self.attributes.keys())
-
-    def fits(self, op: Operation) -> bool:
-        try:
-            self.signature.bind(None, *op.operands, **self._given(op))
-        except TypeError:
-            return False
-        return True
 
     def _given(self, op: Operation) -> dict[str, Any]:
         parameters = self.attributes
@@ -134,8 +125,7 @@ def register_converter(*names: str, override: bool = False) -> Callable[[_Functi
     keyword-only parameters: a program that has any other is refused. Return one expression, or
     a tuple with an item per result. Results that are left out or `None` are refused if used.
 
-    Replacing a converter needs `override=True`, unless it is one of ours that came after the first
-    release. Ours then still takes the operations whose operands or attributes yours does not.
+    Replacing a converter, yours or ours, needs `override=True`.
     """
     if not names or not all(isinstance(name, str) for name in names):
         raise InvalidTypeError('register_converter takes names: @register_converter("pd_op.erf")')
@@ -149,22 +139,9 @@ def register_converter(*names: str, override: bool = False) -> Callable[[_Functi
         if not callable(function):
             raise InvalidTypeError(f"a converter must be a function, not {type(function).__name__}")
         for name in names:
-            if name in CONVERTERS and not override and not CONVERTERS[name].replaceable:
+            if name in CONVERTERS and not override:
                 raise InvalidValueError(f"{name} has a converter; pass override=True to replace it")
-        for name in names:
-            fallback = None if override else CONVERTERS.get(name)
-            CONVERTERS[name] = Converter(function, inspect.signature(function), fallback=fallback)
-        return function
-
-    return register
-
-
-def provide(*names: str) -> Callable[[_Function], _Function]:
-    """`register_converter`, for a converter that a user's may replace without `override`."""
-
-    def register(function: _Function) -> _Function:
-        converter = Converter(function, inspect.signature(function), replaceable=True)
-        CONVERTERS.update(dict.fromkeys(names, converter))
+        CONVERTERS.update(dict.fromkeys(names, Converter(function, inspect.signature(function))))
         return function
 
     return register
@@ -182,8 +159,7 @@ def overwritten(op: Operation) -> Value | None:
 
 
 def converter_of(op: Operation) -> Converter | None:
-    found = CONVERTERS.get(op.name.removesuffix("_") if _is_in_place(op) else op.name)
-    return found.fallback if found and found.fallback and not found.fits(op) else found
+    return CONVERTERS.get(op.name.removesuffix("_") if _is_in_place(op) else op.name)
 
 
 def unsupported(program: Program) -> Counter[str]:

@@ -9,7 +9,7 @@ from ... import relax as ours
 from ..._tirkit import int64
 from ...errors import InvalidValueError
 from .context import Context, check_choice
-from .registry import provide
+from .registry import register_converter
 
 # With this many channels, vectors run along them, and not along the grid.
 _MANY_CHANNELS = 8
@@ -22,7 +22,7 @@ def channels_last(ctx: Context, x: relax.Expr) -> relax.Expr:
     return ctx.emit(relax.op.permute_dims(x, [0, 2, 3, 1]))
 
 
-@provide("pd_op.grid_sample")
+@register_converter("pd_op.grid_sample")
 def grid_sample(
     ctx: Context,
     x: relax.Expr,
@@ -48,7 +48,7 @@ def grid_sample(
     return relax.op.permute_dims(y, [0, 3, 1, 2]) if is_last else y
 
 
-@provide("pd_op.deformable_conv")
+@register_converter("pd_op.deformable_conv")
 def deformable_conv(
     ctx: Context,
     x: relax.Expr,

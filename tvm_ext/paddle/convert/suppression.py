@@ -19,7 +19,7 @@ from ...ops import (
 from ...pipeline import constant
 from .context import Context
 from .detection import with_width
-from .registry import provide, register_converter
+from .registry import register_converter
 
 
 @register_converter("pd_op.multiclass_nms3")
@@ -98,7 +98,7 @@ def _offsets(ctx: Context, rois_num: relax.Expr | None, rows: Extent) -> relax.E
     return ctx.builder.emit_te(offsets, lod, rows)
 
 
-@provide("pd_op.matrix_nms")
+@register_converter("pd_op.matrix_nms")
 def matrix_nms(
     ctx: Context,
     bboxes: relax.Expr,
@@ -120,7 +120,7 @@ def matrix_nms(
     return *unpadded(ctx, counts, out, index), counts
 
 
-@provide("pd_op.nms")
+@register_converter("pd_op.nms")
 def nms(ctx: Context, boxes: relax.Expr, *, threshold: float = 1.0) -> relax.Expr:
     """The boxes are taken in the order given."""
     boxes = with_width(ctx, boxes, 4, "boxes")

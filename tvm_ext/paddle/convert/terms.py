@@ -20,7 +20,7 @@ from .elementwise import cast, scalar
 from .elementwise import where as choose
 from .indexing import Span, cut
 from .linalg import matmul
-from .registry import provide
+from .registry import register_converter
 from .tensors import join
 
 
@@ -309,7 +309,7 @@ def _converter(*names: str, widens: bool) -> Callable[[Callable[..., Any]], Any]
         signature = inspect.Signature([context, *map(_for_registry, parameters[takes_context:])])
         vars(convert).update(__signature__=signature)
         convert.__qualname__ = names[0]
-        provide(*(name if "." in name else f"pd_op.{name}" for name in names))(convert)
+        register_converter(*(name if "." in name else f"pd_op.{name}" for name in names))(convert)
         return function
 
     return register

@@ -12,7 +12,7 @@ from ...ir import Value
 from .. import tensors, terms
 from ..context import Context, Operand, normalize_axis, scope_of
 from ..indexing import OUT_OF_RANGE, span_of
-from ..registry import TensorArray, provide
+from ..registry import TensorArray, register_converter
 from ..scattering import with_part
 from ..scope import Kind
 from ..terms import Term
@@ -116,17 +116,17 @@ def _each(ctx: Context, count: Extent, initial: list[Any], step: Any) -> list[An
     )
 
 
-@provide("pd_op.create_array")
+@register_converter("pd_op.create_array")
 def create_array(ctx: Context, *, dtype: str = "") -> TensorArray:
     return TensorArray()
 
 
-@provide("pd_op.array_length")
+@register_converter("pd_op.array_length")
 def array_length(ctx: Context, array: TensorArray) -> relax.Expr:
     return terms.number(ctx, _length(ctx, array), "int64").reshape([1]).expr
 
 
-@provide("pd_op.array_write_")
+@register_converter("pd_op.array_write_")
 def array_write(ctx: Context, array: TensorArray, x: relax.Expr, i: relax.Expr) -> TensorArray:
     index = _index(ctx, i, "i")
     if array.stored is None and isinstance(index, int) and 0 <= index <= len(array.items):
@@ -149,17 +149,17 @@ def array_write(ctx: Context, array: TensorArray, x: relax.Expr, i: relax.Expr) 
     return TensorArray(stored=items)
 
 
-@provide("pd_op.array_read")
+@register_converter("pd_op.array_read")
 def array_read(ctx: Context, array: TensorArray, i: relax.Expr) -> relax.Expr:
     return _item(ctx, array, _index(ctx, i, "i"))
 
 
-@provide("pd_op.slice_array_dense")
+@register_converter("pd_op.slice_array_dense")
 def slice_array_dense(ctx: Context, array: TensorArray, starts: Operand) -> relax.Expr:
     return _item(ctx, array, _from_end(ctx, array, _index(ctx, starts, "starts")))
 
 
-@provide("pd_op.array_pop")
+@register_converter("pd_op.array_pop")
 def array_pop(ctx: Context, array: TensorArray, *, index: int) -> tuple[TensorArray, relax.Expr]:
     place = _from_end(ctx, array, index)
     item = _item(ctx, array, place)
@@ -169,7 +169,7 @@ def array_pop(ctx: Context, array: TensorArray, *, index: int) -> tuple[TensorAr
     return array, item
 
 
-@provide("pd_op.assign_array")
+@register_converter("pd_op.assign_array")
 def assign_array(ctx: Context, array: TensorArray) -> TensorArray:
     if array.stored is None:
         return array
@@ -178,7 +178,7 @@ def assign_array(ctx: Context, array: TensorArray) -> TensorArray:
     return TensorArray(stored=copy)
 
 
-@provide("pd_op.slice_array")
+@register_converter("pd_op.slice_array")
 def slice_array(ctx: Context, array: TensorArray, starts: Operand, ends: Operand) -> TensorArray:
     bounds, length = (_index(ctx, starts, "starts"), _index(ctx, ends, "ends")), _length(ctx, array)
     start, count, _ = span_of(length, *bounds, 1, False)
@@ -231,7 +231,7 @@ def _lengths(ctx: Context, items: Sequence[relax.Expr], axis: int) -> Term:
     return Term(ctx, relax.op.shape_to_tensor(relax.ShapeExpr(extents)))
 
 
-@provide("pd_op.array_to_tensor")
+@register_converter("pd_op.array_to_tensor")
 def array_to_tensor(
     ctx: Context, array: TensorArray, *, axis: int, use_stack: bool = False
 ) -> tuple[relax.Expr, relax.Expr]:

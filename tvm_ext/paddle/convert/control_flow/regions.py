@@ -69,7 +69,7 @@ def _with_changes(
     return tuple(results[:count])
 
 
-@registry.provide(flow.IF)
+@registry.register_converter(flow.IF)
 def if_(ctx: Context, condition: relax.Expr) -> tuple[Any, ...]:
     op, live = ctx.operation, scope_of(ctx).facts.live
     changed = _changed_in_place(ctx)
@@ -95,7 +95,7 @@ def _is_kept(block: Block, index: int) -> bool:
     return value is block.arguments[index] and value not in map(registry.overwritten, block.walk())
 
 
-@registry.provide(flow.WHILE)
+@registry.register_converter(flow.WHILE)
 def while_(ctx: Context, condition: relax.Expr, *inputs: Any) -> tuple[Any, ...]:
     op, live = ctx.operation, scope_of(ctx).facts.live
     [block] = _blocks(ctx, 1, len(inputs), 1 + len(inputs))
