@@ -43,6 +43,7 @@ def test_importing_tvm_adds_our_names_and_nothing_else(tmp_path):
         ours = [hook for hook in [*hooks, sys.excepthook] if "tvm_ext" in str(hook.__module__)]
         print("tvm_ext" in sys.modules, ours, sys.exit is leave, callable(tvm.topi.vision.box_clip))
         del os.environ["PMI_SIZE"]
+        assert "tvm_ext" not in tvm.s_tir.Schedule.reverse_compute_inline.__code__.co_filename
         kernel = tvm.compile(pickle.load(open({str(tmp_path / "func")!r}, "rb")))
         arrays = np.ones((4, 3), "float32"), np.ones((4, 1), "int64"), np.ones((4, 1), "float32")
         kernel(*(tensors := list(map(tvm.runtime.tensor, arrays))))
@@ -67,6 +68,8 @@ def test_registering_again_replaces_nothing(monkeypatch):
     monkeypatch.setattr(topi, "cbrt", abs)
     importlib.reload(_register).register()
     assert topi.cbrt is abs
+    for owner, name, _ in _register.IN_FRONT:
+        assert not hasattr(getattr(owner, name).__wrapped__, "_tvm_ext_stock")
 
 
 def test_a_second_import_from_scratch_works_and_heavy_parts_stay_unloaded():

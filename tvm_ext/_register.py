@@ -1,6 +1,7 @@
-"""Everything that `import tvm_ext` adds to TVM. Nothing here replaces a name that TVM has.
+"""Everything that `import tvm_ext` adds to TVM, and the few names of TVM's that it stands before.
 
 `_tvm_ext_backend` enters our names in TVM's registries, and `ROLES` says what they stand for.
+`IN_FRONT` is installed here alone: a process that only imports TVM keeps TVM's behaviour.
 """
 
 import functools
@@ -43,6 +44,22 @@ ROLES: dict[str, Callable[[str], Any]] = {
     "pipeline": functools.partial(getattr, pipeline),
 }
 
+# TVM's functions that can be silently wrong: the owner, the name, and a function from TVM's
+# function to ours. Ours must give TVM's own result wherever that is right.
+IN_FRONT: list[tuple[Any, str, Callable[[Any], Callable[..., Any]]]] = [
+    (s_tir.Schedule, "reverse_compute_inline", inline.safe_reverse_compute_inline),
+    *((s_tir.Schedule, name, inline.checking) for name in inline.CHECKS),
+]
+
+
+def _stand_in_front(owner: Any, name: str, wrap: Callable[[Any], Callable[..., Any]]) -> None:
+    """Replace a function of TVM's with `wrap` of it. TVM's stays reachable as `__wrapped__`."""
+    stock = getattr(owner, name)
+    stock = getattr(stock, "_tvm_ext_stock", stock)  # a second import must not wrap the first's
+    ours: Any = functools.update_wrapper(wrap(stock), stock)
+    ours._tvm_ext_stock = stock
+    setattr(owner, name, ours)
+
 
 def register() -> None:
     """Add our names to TVM, and put the real thing where users would see a stand-in."""
@@ -51,6 +68,8 @@ def register() -> None:
         backend.add_name(topi.vision if entry.vision else topi, name, entry.compute)
     for name in backend.PRIMITIVES:
         backend.add_name(s_tir.Schedule, name, getattr(inline, name))
+    for owner, name, wrap in IN_FRONT:
+        _stand_in_front(owner, name, wrap)
     for name, function in _PACKED.items():
         tvm_ffi.register_global_func(name, function, override=True)
     # An exception crosses TVM's C++ as a name, and an unknown name comes back as RuntimeError.

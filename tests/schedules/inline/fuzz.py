@@ -13,6 +13,7 @@ from tvm import s_tir
 
 import tvm_ext  # noqa: F401  (adds the primitive)
 
+from . import pairs
 from .interpreter import Fault, arguments, count_stores, execute, interpret
 from .programs import make_program, schedule_randomly
 
@@ -20,6 +21,8 @@ from .programs import make_program, schedule_randomly
 FAILURES = (
     "ours: wrong",
     "ours: crashes",
+    "default: wrong",
+    "default: crashes",
     "ours refuses what stock gets right",
     "ours refuses a kind that it promises",
     "wrong after more primitives",
@@ -39,9 +42,9 @@ def _is_right(func, program, arrays, expected, compiled):
     return all(np.array_equal(*pair) for run in runs for pair in zip(run, expected, strict=True))
 
 
-def _observe(sch, method, program, check):
+def _observe(sch, inline, program, check):
     try:
-        getattr(sch, method)("C")
+        inline("C")
     except s_tir.ScheduleError:
         return "refuses" if tvm_ffi.structural_equal(sch.mod["main"], program.func) else "wrong"
     except Exception:
@@ -63,9 +66,15 @@ def run_seed(seed, thorough=True):
         return _is_right(func, program, arrays, expected, compiled)
 
     predicted = ours.can_reverse_compute_inline("C") if thorough else None
-    mine = _observe(ours, "checked_reverse_compute_inline", program, lambda f: check(f, thorough))
-    theirs = _observe(stock, "reverse_compute_inline", program, check)
-    labels = [f"ours: {mine}", f"stock: {theirs}"]
+    mine = _observe(
+        ours, ours.checked_reverse_compute_inline, program, lambda f: check(f, thorough)
+    )
+    theirs = _observe(stock, pairs.stock(stock), program, check)
+    default = s_tir.Schedule(program.func)
+    named = _observe(default, default.reverse_compute_inline, program, check)
+    labels = [f"ours: {mine}", f"stock: {theirs}", f"default: {named}"]
+    if named == "refuses" and theirs == "right":
+        labels.append("ours refuses what stock gets right")
     if thorough and predicted != (mine != "refuses"):
         labels.append("can_reverse_compute_inline disagrees")
     if mine == "refuses" and theirs == "right":

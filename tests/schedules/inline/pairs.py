@@ -1,8 +1,15 @@
 """Producer and consumer pairs that several test files use."""
 
+import inspect
+
 from tvm import s_tir, te, tirx
 
 from .interpreter import assert_same_results
+
+
+def stock(sch, name="reverse_compute_inline"):
+    """TVM's own method, with nothing of ours in front of it."""
+    return inspect.unwrap(getattr(s_tir.Schedule, name)).__get__(sch)
 
 
 def elementwise(source, shape, body):

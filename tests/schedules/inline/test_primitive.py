@@ -9,7 +9,7 @@ from tvm.script import tirx as T
 import tvm_ext  # noqa: F401  (adds the primitive)
 
 from .interpreter import assert_same_results
-from .pairs import buffers, elementwise, inline, matmul
+from .pairs import buffers, elementwise, inline, matmul, stock
 
 n, m, p = te.var("n"), te.var("m"), te.var("p")
 
@@ -75,10 +75,13 @@ def test_a_large_bijection_needs_no_condition():
     ],
 )
 def test_same_module_as_stock_where_that_is_right(pair):
-    ours, stock = s_tir.Schedule(elementwise(*pair)), s_tir.Schedule(elementwise(*pair))
+    ours, default, theirs = (s_tir.Schedule(elementwise(*pair)) for _ in range(3))
     ours.checked_reverse_compute_inline("C")
-    stock.reverse_compute_inline("C")
-    tvm.ir.assert_structural_equal(ours.mod, stock.mod)
+    default.reverse_compute_inline(block="C")
+    stock(theirs)("C")
+    for sch in (ours, default):
+        tvm.ir.assert_structural_equal(sch.mod, theirs.mod)
+        assert str(sch.trace) == str(theirs.trace)
 
 
 EPILOGUES = {

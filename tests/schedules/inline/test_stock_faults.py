@@ -5,8 +5,8 @@ from tvm import s_tir, tirx
 
 import tvm_ext  # noqa: F401  (adds the primitive)
 
-from .interpreter import Fault, arguments, interpret
-from .pairs import elementwise, inline
+from .interpreter import Fault, arguments, assert_same_results, interpret
+from .pairs import elementwise, inline, stock
 
 
 def slice_of_split():
@@ -22,7 +22,7 @@ def symbolic_roll():
 
 def stock_is_right(func):
     sch = s_tir.Schedule(func)
-    sch.reverse_compute_inline("C")
+    stock(sch)("C")
     arrays = arguments(func, {"n": 3})
     try:
         got, want = (interpret(f, arrays, {"n": 3})[-1] for f in (sch.mod["main"], func))
@@ -44,6 +44,9 @@ def stock_is_right(func):
 def test_we_are_right_where_stock_is_wrong(build):
     assert not stock_is_right(build())
     inline(build(), sizes={"n": 3})
+    sch = s_tir.Schedule(build())
+    sch.reverse_compute_inline("C")
+    assert_same_results(build(), sch.mod["main"], {"n": 3})
 
 
 def test_we_refuse_the_padding_that_stock_leaves_unwritten():
@@ -53,3 +56,5 @@ def test_we_refuse_the_padding_that_stock_leaves_unwritten():
     func = elementwise((3,), (2, 2), pack)
     assert not stock_is_right(func)
     assert not s_tir.Schedule(func).can_reverse_compute_inline("C")
+    with pytest.raises(s_tir.ScheduleError, match="may read no element"):
+        s_tir.Schedule(func).reverse_compute_inline("C")

@@ -2,7 +2,12 @@
 
 from ._auto import KEEP, InlineAll, inline_all, inline_forward
 from ._errors import InlineError
-from ._override import guard_reverse_compute_inline, override_reverse_compute_inline
+from ._later import CHECKS, checking
+from ._override import (
+    guard_reverse_compute_inline,
+    override_reverse_compute_inline,
+    safe_reverse_compute_inline,
+)
 from ._primitive import can_reverse_compute_inline, checked_reverse_compute_inline, prepare
 from ._record import needs_our_replay
 from ._replay import replay_trace

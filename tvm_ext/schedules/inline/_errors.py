@@ -6,7 +6,10 @@ from ...errors import Error
 
 
 class InlineError(Error, ScheduleError):
-    """A block cannot be inlined. The message names the blocks and the condition that failed."""
+    """A block cannot be inlined, or a later primitive would be wrong on the result.
+
+    The message names the blocks and the condition that failed.
+    """
 
 
 class Illegal(Exception):

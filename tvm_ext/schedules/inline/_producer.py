@@ -48,6 +48,13 @@ class Producer:
         found = Nest(self.node, self.store.node).conditions
         return [condition for condition in found if not mentions(condition, self.reduced)]
 
+    @property
+    def has_threads(self) -> bool:
+        """Whether a loop of the reduction is bound to threads."""
+        feeding = self._feeding(reduced=True)
+        loops = [node.stmt for node in self.node.below(self.node.owner) if node.is_loop]
+        return any(loop.thread_binding is not None and loop.loop_var in feeding for loop in loops)
+
     def spatial_loops(self) -> list[Node]:
         """The loops inside the outermost reduction loop that select the element."""
         assert self.reduction is not None

@@ -11,8 +11,9 @@ from ..._tirkit import substitute
 from ...errors import InvalidValueError, UnsupportedError
 from ._errors import InlineError
 from ._expr import collect
+from ._later import check_instruction
 from ._primitive import checked_reverse_compute_inline
-from ._record import KEY, STOCK, VERSION, is_record, mark
+from ._record import KEY, STOCK, VERSION, is_record, mark, needs_our_replay
 from ._state import trace_length, truncate_trace
 
 # The attribute that holds a serialized index map, for the instructions that have one.
@@ -37,6 +38,7 @@ def replay_trace(
             raise UnsupportedError(
                 f"the trace has version {inst.inputs[1]} of {KEY}, and this tvm_ext reads {VERSION}"
             )
+    has_records = needs_our_replay(trace)
     marked: list[tuple[SBlockRV, int]] = []
     refusals: list[InlineError] = []
 
@@ -51,6 +53,8 @@ def replay_trace(
     def before(inst: Instruction, inputs: Any, _attrs: Any, decision: Any) -> Any:
         try:
             inline_marked()
+            if has_records:
+                check_instruction(sch, inst, inputs)
         except InlineError as refusal:
             refusals.append(refusal)  # its class would not survive the way out through C++
             raise

@@ -127,6 +127,8 @@ class _Rewriter:
         placeholder = list(placeholders(producer.shape))
         if str(self.output.dtype) != str(self.buffer.dtype):
             reason = "has another type"
+        elif producer.has_threads:
+            reason = "would be shared by the threads of the reduction"
         elif plan.free or not isinstance(consumer.body, tirx.BufferStore):
             reason = "does not get exactly one store for each"
         elif any(load.buffer.same_as(self.output) for load in consumer.loads):

@@ -1,5 +1,7 @@
 """Runs TVM's own primitive on a scratch copy, and checks its result against our plan."""
 
+import inspect
+
 from tvm import ir, s_tir, sym, tirx
 from tvm.ir import Expr, Var
 
@@ -14,8 +16,7 @@ from ._plan import Plan
 from ._state import handle_of
 from ._tree import Tree
 
-# Taken at import, before any override can be in force.
-stock_reverse_compute_inline = s_tir.Schedule.reverse_compute_inline
+stock_reverse_compute_inline = inspect.unwrap(s_tir.Schedule.reverse_compute_inline)
 
 
 def stock_result(func: tirx.PrimFunc, plan: Plan) -> s_tir.SBlockRealize | None:
