@@ -1,7 +1,6 @@
 """A call's arguments, sorted into arrays and compile-time constants."""
 
 import functools
-import struct
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
@@ -10,10 +9,9 @@ from tvm import te
 
 from ..errors import InvalidTypeError, InvalidValueError
 from ._arrays import is_array, to_numpy
+from ._state import PLAIN, attributes_key, float_bits
 
-float_bits = struct.Struct("d").pack
 all_ints = frozenset({int}).issuperset  # takes types
-PLAIN = frozenset({type(None), bool, int, str, bytes})  # equal values of these have equal bits
 
 
 def describe(
@@ -21,7 +19,8 @@ def describe(
 ) -> Any:
     """A key for all that a compile depends on in `value`, bar shapes.
 
-    Each array in it goes onto `arrays`, as `accept` returns it. Constants differ by type and bits.
+    Each array in it goes onto `arrays`, as `accept` returns it. Constants differ by type and bits,
+    and objects also by their attributes.
     """
     kind = type(value)
     if kind in PLAIN:
@@ -42,7 +41,7 @@ def describe(
         raise InvalidTypeError(f"{name} is a te.Tensor, but a compiled function takes arrays")
     if not isinstance(value, Hashable):
         raise InvalidTypeError(f"{name} must be an array or hashable, not {kind.__name__}")
-    return kind, value
+    return kind, value, attributes_key(value)
 
 
 def replace_arrays(value: Any, replacements: Iterator[Any]) -> Any:

@@ -45,6 +45,14 @@ def to_numpy(name: str, value: Any) -> np.ndarray:
     return value
 
 
+def resolved(value: Any) -> Any:
+    """`value` with its sign in its memory: PyTorch negates a view by a flag that DLPack drops."""
+    for method in ("resolve_conj", "resolve_neg"):
+        if hasattr(value, method):
+            value = getattr(value, method)()
+    return value
+
+
 def _import(name: str, value: Any) -> np.ndarray:
     if isinstance(value, np.ma.MaskedArray):
         raise InvalidTypeError(f"{name} is a masked array, and a kernel would ignore its mask")
@@ -52,6 +60,7 @@ def _import(name: str, value: Any) -> np.ndarray:
         return np.asarray(value)
     if hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] not in HOST_DEVICES:
         raise InvalidValueError(f"{name} is not in CPU memory, but the target is a CPU")
+    value = resolved(value)
     try:
         return np.from_dlpack(value)
     except (BufferError, RuntimeError, TypeError) as error:

@@ -9,7 +9,7 @@ import tvm_ffi
 
 from .._tirkit import ALL_DTYPES
 from ..errors import InvalidTypeError, InvalidValueError
-from ._arrays import DTYPE_NAMES, HOST_DEVICES, to_numpy
+from ._arrays import DTYPE_NAMES, HOST_DEVICES, resolved, to_numpy
 from ._devices import DEFAULT_STREAM, gpu_for, order_after_kernels
 
 
@@ -59,7 +59,7 @@ def accept(device: tvm.runtime.Device, name: str, value: Any) -> np.ndarray | De
         raise InvalidValueError(f"{name} is on DLPack device {found}, but kernels run on {device}")
     try:
         # Naming our stream makes the producer order its pending writes before our kernels.
-        tensor = tvm_ffi.from_dlpack(value.__dlpack__(stream=DEFAULT_STREAM))
+        tensor = tvm_ffi.from_dlpack(resolved(value).__dlpack__(stream=DEFAULT_STREAM))
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise InvalidValueError(f"{name} cannot be read through DLPack: {error}") from None
     try:

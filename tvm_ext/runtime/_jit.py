@@ -12,7 +12,7 @@ import tvm
 from tvm.target import Target
 
 from .._interrupts import interruptible
-from .._lock import COMPILING
+from .._lock import COMPILING, TRACING
 from .._log import LOG, first_line
 from .._threads import sharing_cores
 from .._tirkit import TargetLike, is_cpu, resolve_target, show_shape
@@ -21,12 +21,13 @@ from ..ops import OPERATORS
 from ..records import DatabaseLike, Winners, is_database_object, open_winners
 from . import _cuda
 from ._agreement import agree
-from ._arguments import PLAIN, all_ints, describe, float_bits, is_lod, lod_array
+from ._arguments import all_ints, describe, is_lod, lod_array
 from ._arrays import DTYPE_NAMES, is_array, taking_numpy, to_numpy
 from ._build import build
 from ._device_arrays import DeviceArray, accept, on_device
 from ._devices import gpu_for
 from ._shapes import History, Pattern, Shapes
+from ._state import PLAIN, FunctionState, float_bits
 from ._trace import ArrayType, Trace, signature_of, trace
 
 # Bounds on the cache. Past them the oldest entry goes, and is compiled again if it is needed.
@@ -74,7 +75,7 @@ class _Jitted:
         self, function: Callable[..., Any], target: Target, winners: Winners | None
     ) -> None:
         functools.update_wrapper(self, function, updated=())
-        self._function = function
+        self._function, self._state = function, FunctionState(function)
         self._is_ours = any(function is entry.compute for entry in OPERATORS.values())
         self._winners = winners
         self._target = target
@@ -115,6 +116,7 @@ class _Jitted:
                     continue
             key += value.dtype, value.shape
             arrays.append(value)
+        key.append(self._state.token())
         plan = self._plans.get(tuple(key)) or self._prepare(tuple(key), arrays, args, kwargs)
         kernel, outputs, several = plan
         if several:
@@ -151,17 +153,21 @@ class _Jitted:
         is_small = sum(math.prod(shape) for shape, _ in types) < _MIN_SHARED_ELEMENTS
         return kernel if is_small else sharing_cores(kernel)
 
-    def _prepare(self, key: Hashable, arrays: list[Any], args: Any, kwargs: Any) -> _Plan:
+    def _prepare(self, key: tuple[Any, ...], arrays: list[Any], args: Any, kwargs: Any) -> _Plan:
+        """`key` ends with the token of the function's state."""
         values = [value for _, value in self._named(args, kwargs)]
         call = values[: len(args)], dict(zip(kwargs, values[len(args) :], strict=True))
-        kinds = describe("arguments", call, [], self._accept)
+        kinds: Hashable = key[-1], describe("arguments", call, [], self._accept)
         shapes = tuple(array.shape for array in arrays)
         dtypes = [DTYPE_NAMES[array.dtype] for array in arrays]
         if self._winners and self._winners.takes(shapes):
             kinds = kinds, shapes  # a signature of its own, so that no symbolic kernel serves it
-        exact = functools.cache(
-            lambda: trace(self._function, *call, Pattern(shapes, set()), dtypes)
-        )
+
+        def traced(pattern: Pattern) -> Trace:
+            with TRACING, self._state.tracing(key[-1]):
+                return trace(self._function, *call, pattern, dtypes)
+
+        exact = functools.cache(lambda: traced(Pattern(shapes, set())))
         # A new size of a symbolic kernel need not wait for what another thread is compiling.
         if (plan := self._symbolic_plan(kinds, shapes, exact)) is not None:
             return self._remember(key, plan, arrays)
@@ -170,7 +176,7 @@ class _Jitted:
                 return plan
             signature = self._signatures.get(kinds) or _Signature()
             plan = self._symbolic_plan(kinds, shapes, exact)
-            plan = plan or self._compile(signature, exact(), shapes, dtypes, call)
+            plan = plan or self._compile(signature, exact(), shapes, traced)
             _insert(self._signatures, kinds, signature, _MAX_SIGNATURES)
             return self._remember(key, plan, arrays)
 
@@ -196,8 +202,7 @@ class _Jitted:
         signature: _Signature,
         exact: Trace,
         shapes: Shapes,
-        dtypes: list[str],
-        call: tuple[Any, Any],
+        trace_at: Callable[[Pattern], Trace],
     ) -> _Plan:
         outputs = exact.output_types(shapes)
         if outputs is None:
@@ -205,9 +210,7 @@ class _Jitted:
             raise UnsupportedError(f"function must return tensors of known shapes, not {found}")
         signature.history.record(shapes)
         pattern = signature.history.pattern(shapes)
-        general = (
-            None if pattern.is_exact else self._generalized(call, pattern, dtypes, exact, shapes)
-        )
+        general = None if pattern.is_exact else self._generalized(trace_at, pattern, exact, shapes)
         if general is None:
             return _Plan(self._build(exact), outputs, exact.several)
         signature.symbolic.append(general)
@@ -215,16 +218,11 @@ class _Jitted:
         return _Plan(general.kernel, outputs, exact.several)
 
     def _generalized(
-        self,
-        call: tuple[Any, Any],
-        pattern: Pattern,
-        dtypes: list[str],
-        exact: Trace,
-        shapes: Shapes,
+        self, trace_at: Callable[[Pattern], Trace], pattern: Pattern, exact: Trace, shapes: Shapes
     ) -> _Compiled | None:
         """A kernel for every shape that fits `pattern`, if the function allows one."""
         try:
-            traced = trace(self._function, *call, pattern, dtypes)
+            traced = trace_at(pattern)
         except Exception as error:  # a function that needs static shapes may fail in any way
             LOG.info("%r stays static: on symbolic shapes, %s", self._function, first_line(error))
             return None
@@ -264,7 +262,7 @@ class _JittedForGpu(_Jitted):
         arrays: list[Any] = []
         taking = functools.partial(accept, device)
         kinds = [describe(*named, arrays, taking) for named in self._named(args, kwargs)]
-        key = (*kwargs, *kinds, *(array.shape for array in arrays))
+        key = (*kwargs, *kinds, *(array.shape for array in arrays), self._state.token())
         kernel, outputs, several = self._plans.get(key) or self._prepare(key, arrays, args, kwargs)
         inputs = [on_device(device, array) for array in arrays]
         results = [tvm.runtime.empty(shape, DTYPE_NAMES[dtype], device) for shape, dtype in outputs]
@@ -298,6 +296,9 @@ def jit(
     Array arguments (NumPy's, or any DLPack producer's) become tensors, and a `lod` may be a list.
     The other arguments are compile-time constants, compared by type and bits. The result is a new
     NumPy array, or a tuple of them.
+
+    A call compiles anew after a change to a variable of the function's closure, a global that it
+    names, a default, or an attribute of an argument. Deeper state is read when it is traced.
 
     The first three shapes get a kernel each. After that the axes that varied become symbolic, if
     `function` allows it, and one kernel serves every size at which `function`, traced again, is the
