@@ -1,5 +1,6 @@
 """Checks that need a process of their own."""
 
+import ctypes
 import os
 import signal
 import sys
@@ -82,6 +83,8 @@ def forks(folder):
         lambda: sys.exit(3),
         lambda: raises(KeyError("lost")),
         lambda: raises(SystemExit(0)),
+        lambda: raises(SystemExit(5)),
+        lambda: ctypes.CDLL(None).exit(6),
     ):
         if (pid := os.fork()) == 0:
             signal.alarm(60)

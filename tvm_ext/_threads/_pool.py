@@ -17,8 +17,8 @@ import psutil
 import tvm
 import tvm_ffi
 
-from .._process import skip_pool_at_exit
 from ._count import default_thread_count, pool_capacity, users_thread_count
+from ._fork import forget_workers
 
 # An idle worker yields this often, and then sleeps. That bridges the gap between two kernels. On a
 # busy CPU each yield may take a time slice, and a pool cannot end until its workers have stopped.
@@ -37,12 +37,10 @@ class Pool(threading.local):
 
     count = 0  # of the threads that it uses between our calls, once it has started
     is_ours = False  # and not one that was running already, as the user may have set it up
-    is_forked = False
     cpus: Any = None
 
     def use(self, count: int) -> None:
-        if not self.is_forked:
-            _configure_pool()(_defaults.mode, count, self.cpus)
+        _configure_pool()(_defaults.mode, count, self.cpus)
 
 
 POOL = Pool()
@@ -137,7 +135,8 @@ def _run_alone() -> None:
     global _STARTING
     _STARTING = threading.Lock()
     POOL.cpus = _cpu_list(allowed_cpus())
-    with _environment({"TVM_BIND_THREADS": "0"}):  # or TVM would set the parent's affinities
-        POOL.use(1)
-    POOL.count, POOL.is_ours, POOL.is_forked = 1, False, True
-    skip_pool_at_exit()
+    # Or TVM would set the parent's affinities, and give workers to a thread that had no pool.
+    with _environment({"TVM_BIND_THREADS": "0", "TVM_NUM_THREADS": "1"}):
+        tvm.runtime.num_threads()
+        forget_workers(POOL.use)
+    POOL.count, POOL.is_ours = 1, False
