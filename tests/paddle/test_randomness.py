@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 import scipy.stats
 
+from tests.helpers import run_python
 from tvm_ext import compile_model
+from tvm_ext.ops import next_key
 from tvm_ext.paddle import seed
 
 from .programs import Builder
@@ -50,3 +52,24 @@ def test_the_distributions():
     for drawn in (once[:, 0], twice[:, 0], chosen.argmax(1)):
         assert np.bincount(drawn) / COUNT == pytest.approx([0.25, 0, 0.75], abs=0.02)
     assert (twice.sum(1) == 2).all()
+
+
+def test_each_process_draws_its_own_numbers_and_a_seed_repeats_them():
+    code = """
+        import os, tvm_ext
+        from tvm_ext.ops import next_key, seed
+
+        def draw():
+            for _ in range(2):
+                if not (child := os.fork()):
+                    print(next_key(None)[0], flush=True)
+                    os._exit(0)
+                os.waitpid(child, 0)
+            print(next_key(None)[0], flush=True)
+
+        draw(), seed(0), draw()
+    """
+    first, second = (run_python(code).split() for _ in range(2))
+    assert len({*first, *second[:3]}) == 9 and first[3:] == second[3:]
+    seed(0)
+    assert int(first[5]) == next_key(None)[0]  # as if it had not forked

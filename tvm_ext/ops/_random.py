@@ -1,5 +1,6 @@
 """Random numbers. Each is a hash of its place and of a key, so that threads need share no state."""
 
+import os
 import random
 
 import tvm_ffi
@@ -13,12 +14,27 @@ KEY_BITS = 40  # a key travels as an extent
 _LOW = 2**32 - 1
 _ROUNDS = ((16, 0x7FEB352D), (15, 0x846CA68B))  # the constants of Chris Wellons's lowbias32
 
-_keys = random.Random(0)
+# Both start from the system's entropy. The second gives each forked child its seed, so that a fork
+# does not change what the parent draws.
+_keys, _children = random.Random(), random.Random()
 
 
 def seed(number: int) -> None:
-    """Start anew the generator that random operators without a seed of their own draw from."""
-    _keys.seed(Arguments("seed").integer("number", number, 0, 2**64 - 1))
+    """Restart the generator that random operators without a seed of their own draw from.
+
+    Until this is called, each process draws different numbers. A forked child never draws its
+    parent's or its siblings', but a seed makes its numbers repeat from run to run too.
+    """
+    number = Arguments("seed").integer("number", number, 0, 2**64 - 1)
+    _keys.seed(number)
+    _children.seed(number + 2**64)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        after_in_child=lambda: seed(_children.getrandbits(64)),
+        after_in_parent=lambda: _children.getrandbits(64),
+    )
 
 
 def next_key(_site: tvm_ffi.Shape) -> tvm_ffi.Shape:
