@@ -49,7 +49,9 @@ def _dot(features: frozenset[str], bits: int) -> str | None:
         return "sdot"
     if {128: "sse2", 256: "avx2", 512: "avx512bw"}[bits] not in features:
         return None
-    has_vnni = {"avx512vnni", "avx512vl"} <= features or (bits < 512 and "avxvnni" in features)
+    has_vnni = {"avx512f", "avx512vnni", "avx512vl"} <= features or (
+        bits < 512 and {"avx2", "avxvnni"} <= features
+    )
     return "vpdpbusd" if has_vnni else "pmaddubsw" if "ssse3" in features else "pmaddwd"
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import platform
+import re
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -13,6 +14,24 @@ from ..errors import InvalidTypeError, InvalidValueError
 TargetLike: TypeAlias = str | dict[str, Any] | Target
 
 _OLDEST_CUDA = "sm_80"
+# Instructions that a CPU is given if Linux lists them, though LLVM does not know its model.
+_VECTORS = ("avx", "fma", "f16c", "avx2", "avx512f", "avx512bw", "avx512dq", "avx512vl")
+# For each kind of machine, the instructions that LLVM may emit and a hypervisor may hide, as LLVM
+# names them. Linux's name is the same but for underscores, or else is in `_LINUX_NAMES`.
+_OPTIONAL = {
+    "x86_64": (
+        *_VECTORS,
+        *("avxvnni", "avxvnniint8", "avxvnniint16", "avxifma", "avxneconvert", "avx512vnni"),
+        *("avx512bf16", "avx512fp16", "avx512cd", "avx512ifma", "avx512vbmi", "avx512vbmi2"),
+        *("avx512bitalg", "avx512vpopcntdq", "gfni", "bmi", "bmi2", "lzcnt", "movbe", "popcnt"),
+        *("ssse3", "sse4.1", "sse4.2", "sse4a"),
+    ),
+    "aarch64": ("dotprod", "i8mm", "bf16", "fullfp16", "sve", "sve2"),
+}
+_LINUX_NAMES = {
+    **{"bmi": "bmi1", "lzcnt": "abm", "sse4.1": "sse41", "sse4.2": "sse42"},
+    **{"dotprod": "asimddp", "fullfp16": "asimdhp"},
+}
 
 
 def resolve_target(target: TargetLike) -> Target:
@@ -55,16 +74,17 @@ def _cuda_arch() -> str:
 @functools.cache
 def _host_cpu() -> dict[str, Any]:
     config = {"mcpu": codegen.llvm_get_system_cpu()}
-    cpuinfo = Path("/proc/cpuinfo")
-    if platform.machine() == "x86_64" and cpuinfo.exists():
+    cpuinfo, optional = Path("/proc/cpuinfo"), _OPTIONAL.get(platform.machine(), ())
+    line = cpuinfo.exists() and re.search(r"^(flags|Features)\s*:(.*)", cpuinfo.read_text(), re.M)
+    if line:
         # LLVM goes by the CPU's model, but a hypervisor may hide some of a model's instructions,
         # and a model that is newer than LLVM gets none.
-        flags = set(cpuinfo.read_text().partition("flags")[2].partition("\n")[0].split())
-        wanted = ("avx", "fma", "f16c", "avx2", "avx512f", "avx512bw", "avx512dq", "avx512vl")
+        flags = set(line[2].replace("_", "").split())
+        present = {name for name in optional if _LINUX_NAMES.get(name, name) in flags}
         model = set(codegen.llvm_get_cpu_features(Target({"kind": "llvm", **config})))
-        changes = [name for name in wanted if (name in flags) != (name in model)]
-        if changes:
-            config["mattr"] = [("+" if name in flags else "-") + name for name in changes]
+        wanted = present & (model | {*_VECTORS})
+        if changes := [name for name in optional if (name in wanted) != (name in model)]:
+            config["mattr"] = [("+" if name in wanted else "-") + name for name in changes]
     return config
 
 
