@@ -13,6 +13,7 @@ from _tvm_ext_backend import COLLECTIVES
 from tests.gpu import idle_driver, needs_nvcc
 from tvm_ext import errors
 from tvm_ext.bench._bundle import write_bundle
+from tvm_ext.bench.portable import driver
 from tvm_ext.testing import SPECS
 
 SMALL = {"python": None, "cases": None, "elements": 2**15}
@@ -84,6 +85,53 @@ def test_it_goes_on_after_a_job_that_raises_and_stops_at_its_limit(bundle, run, 
     assert good["seconds"]["ours"] > 0 and any("attention" in name for name in good["kernels"])
     late = run(script, "--seconds", 0)
     assert (late.returncode, "no time for 2" in late.stdout) == (1, True)
+
+
+@pytest.mark.parametrize(
+    "torch",
+    [
+        "raise OSError('no kernel image')",
+        "from_dlpack = lambda x: x\ndef pow(*_, out): raise MemoryError('no kernel image')",
+    ],
+    ids=["at import", "at the call"],
+)
+def test_a_peer_that_raises_fails_no_check(bundle, run, tmp_path, torch):
+    def streams(manifest):
+        manifest["jobs"] = [job for job in manifest["jobs"] if job["stream"] and job["timed"]] * 2
+
+    (tmp_path / "torch.py").write_text(torch)
+    script, output = edited(bundle, tmp_path, streams), tmp_path / "found.json"
+    shutil.move(tmp_path / "torch.py", script.parent)
+    done = run(script, "--output", output)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.stdout.count("torch  raised no kernel image") == 2
+    timed = [list(result["seconds"]) for result in json.loads(output.read_text())["checks"]]
+    assert timed == [["ours", "copy", "numpy"]] * 2
+
+
+@pytest.mark.parametrize(
+    "tool",
+    [
+        '#!/bin/sh\necho "========= Error: Device not supported."\nshift 2\nexec "$@"',
+        '#!/bin/sh\necho "========= Error: Target application terminated"\nexit 255',
+        "#!/bin/sh\nexit 2",
+        "#!/no/such/shell",
+    ],
+)
+def test_a_sanitizer_that_refuses_is_left_out(tmp_path, monkeypatch, capsys, tool):
+    jobs = [{"operator": "cbrt", "title": "small", "timed": False}]
+    python = "{}.{}".format(*sys.version_info)
+    manifest = {"version": 2, "python": python, "target": "cuda", "jobs": jobs}
+    (tmp_path / "manifest.json").write_text(json.dumps(manifest))
+    (tmp_path / "run.py").write_text("""print('ready\\nresult: {"fault": null}')""")
+    (tmp_path / "compute-sanitizer").write_text(tool + "\n")
+    (tmp_path / "compute-sanitizer").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(sys, "argv", ["run.py", "--output", str(tmp_path / "found.json")])
+    assert driver.main(tmp_path) == 0
+    assert capsys.readouterr().out.count("cannot run here") == 2
+    found = json.loads((tmp_path / "found.json").read_text())
+    assert (len(found["checks"]), list(found["refused"])) == (1, ["memcheck", "racecheck"])
 
 
 def test_a_wrong_answer_and_a_missing_refusal_fail(bundle, run, tmp_path):

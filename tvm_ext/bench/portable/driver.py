@@ -8,6 +8,7 @@ import argparse
 import json
 import os
 import queue
+import re
 import shutil
 import subprocess
 import sys
@@ -19,6 +20,11 @@ from typing import Any
 
 FORMAT_VERSION = 2
 RESULT, CANNOT_RUN = "result: ", 2  # how a worker's line starts, and its status
+READY = "ready\n"  # a worker's line once it has used the device
+# What compute-sanitizer says of itself, and not of a kernel.
+_REFUSAL = re.compile(
+    r"========= .*(not supported|unsupported|internal sanitizer error|failed to initialize)", re.I
+)
 _SECONDS = 450
 _JOB_SECONDS = 90
 _SANITIZERS = ("memcheck", "racecheck")
@@ -55,14 +61,19 @@ def _lines(command: Sequence[str], deadline: float) -> Iterator[str | None]:
 
 
 def _results(
-    command: Sequence[str], numbers: Sequence[int], deadline: float
+    command: Sequence[str], numbers: Sequence[int], deadline: float, is_sanitized: bool
 ) -> Iterator[dict[str, Any]]:
     """A result for each job that there is time for."""
     left = list(numbers)
     while left and time.time() < deadline:
         notes: list[str] = []
+        is_ready = False
         for line in _lines([*command, ",".join(map(str, left))], deadline):
-            if line is not None and line.startswith(RESULT):
+            if line == READY:
+                is_ready = True
+            elif line is not None and _REFUSAL.match(line):
+                raise CannotRunError(line.strip("= \n"))
+            elif line is not None and line.startswith(RESULT):
                 result = json.loads(line.removeprefix(RESULT))
                 findings, notes = [note for note in notes if note.startswith("========= ")], []
                 fault = " ".join([*findings[:6], result["fault"] or ""]).strip() or None
@@ -74,6 +85,8 @@ def _results(
             elif line is None or line.startswith("exit: "):
                 if left and time.time() < deadline:
                     cause = "it hung" if line is None else f"its process ended ({line})"
+                    if is_sanitized and not is_ready:
+                        raise CannotRunError(f"{cause} before any job {' '.join(notes[-3:])}")
                     yield {"number": left.pop(0), "fault": f"{cause} {' '.join(notes[-3:])}"}
             elif "COMPUTE-SANITIZER" not in line and "SUMMARY" not in line:
                 notes.append(line.strip())
@@ -105,17 +118,29 @@ def _run(folder: Path, seconds: float, output: Path) -> int:
         passes[tool] = command, seconds
 
     found: dict[str, list[dict[str, Any]]] = {name: [] for name in passes}
+    refusals: dict[str, str] = {}
+
+    def write() -> None:
+        summary = {"version": FORMAT_VERSION, "jobs": len(jobs), "refused": refusals}
+        output.write_text(json.dumps(summary | found, indent=1))
+
     for turn, (name, (command, limit)) in enumerate(passes.items()):
         numbers = [n for n, job in enumerate(jobs) if not turn or not job["timed"]]
         # Each sanitizer gets an equal share of what is left.
         limit = (end - time.time()) / (len(passes) - turn) if turn else limit
-        for result in _results(command, numbers, time.time() + limit):
-            job = jobs[result.pop("number")]
-            found[name].append({"operator": job["operator"], "title": job["title"], **result})
-            _show(job, result)
-            output.write_text(
-                json.dumps({"version": FORMAT_VERSION, "jobs": len(jobs), **found}, indent=1)
-            )
+        try:
+            for result in _results(command, numbers, time.time() + limit, bool(turn)):
+                job = jobs[result.pop("number")]
+                found[name].append({"operator": job["operator"], "title": job["title"], **result})
+                _show(job, result)
+                write()
+        except (CannotRunError, OSError) as error:
+            if not turn:
+                raise
+            refusals[name] = str(error).strip()
+            print(f"compute-sanitizer's {name} cannot run here, so it is left out: {error}")
+            write()
+            continue
         passed = sum(result["fault"] is None for result in found[name])
         late = len(numbers) - len(found[name])
         label = f"under {name}" if turn else f"on {manifest['target']}"

@@ -5,7 +5,6 @@ import ctypes
 import functools
 import hashlib
 import importlib
-import os
 import shutil
 import sys
 from pathlib import Path
@@ -35,12 +34,20 @@ def _load_cudart() -> None:
     raise CannotRunError(f"the CUDA toolkit is missing: {_CUDART} is not on the library path")
 
 
+def _import_ffi() -> Any:
+    """`tvm_ffi`, kept from importing PyTorch, which may be broken and is only a peer."""
+    sys.modules["torch"] = None  # type: ignore[assignment]
+    try:
+        return importlib.import_module("tvm_ffi")
+    finally:
+        del sys.modules["torch"]
+
+
 class Runtime:
     """TVM's runtime library, and the bundle's kernels loaded by it."""
 
     def __init__(self, folder: Path, target: str) -> None:
-        os.environ["TVM_FFI_DISABLE_TORCH_C_DLPACK"] = "1"  # which would compile an extension
-        self._ffi = ffi = importlib.import_module("tvm_ffi")
+        self._ffi = ffi = _import_ffi()
         self.is_gpu = target == "cuda"
         self._device = ffi.device("cuda" if self.is_gpu else "cpu")
         ctypes.CDLL(str(folder / "lib" / "libtvm_runtime.so"), ctypes.RTLD_GLOBAL)

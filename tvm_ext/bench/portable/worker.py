@@ -4,17 +4,18 @@ import collections
 import functools
 import importlib
 import importlib.util
+import itertools
 import json
 import math
 import statistics
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .driver import RESULT
+from .driver import READY, RESULT
 from .networks import NETWORKS, InTorch, seeded
 from .peers import IN_TORCH
 from .runtime import Runtime, storage
@@ -86,20 +87,24 @@ def _check(runtime: Runtime, job: Job, call: Call, arrays: Any) -> str | None:
     return None
 
 
-def _installed(name: str) -> Any:
-    return importlib.import_module(name) if importlib.util.find_spec(name) else None
+def _cause(error: Exception) -> str:
+    return " ".join(str(error).split())[:300] or type(error).__name__
 
 
-def _peers(runtime: Runtime, job: Job, tensors: list[Any]) -> Iterator[tuple[str, Call]]:
-    """The same work in each library that is installed, on the same memory."""
+def _peers(runtime: Runtime, job: Job, tensors: list[Any]) -> dict[str, Callable[[], Call]]:
+    """For each library that is installed, what sets up the same work on the same memory."""
     name = job["operator"]
-    if job["stream"]:
+
+    def copy() -> Call:
         source = runtime.upload(runtime.download(tensors[-1]), "float32")
-        yield "copy", lambda: runtime.copy(source, tensors[-1])
-        libraries = map(_installed, ("cupy" if runtime.is_gpu else "numpy", "torch"))
-        for library in filter(None, libraries):
-            yield library.__name__, _peer(library, name, [library.from_dlpack(x) for x in tensors])
-    elif (name in IN_TORCH or name in NETWORKS) and (torch := _installed("torch")):
+        return lambda: runtime.copy(source, tensors[-1])
+
+    def streaming(package: str) -> Call:
+        library = importlib.import_module(package)
+        return _peer(library, name, [library.from_dlpack(x) for x in tensors])
+
+    def in_torch() -> Call:
+        torch = importlib.import_module("torch")
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
         x, *rest = map(torch.from_dlpack, tensors[: len(job["inputs"])])
 
@@ -107,10 +112,15 @@ def _peers(runtime: Runtime, job: Job, tensors: list[Any]) -> Iterator[tuple[str
             weights = iter(rest)
             return NETWORKS[name].build(InTorch(torch), x, lambda *_: next(weights))
 
-        yield (
-            "torch",
-            network if name in NETWORKS else functools.partial(IN_TORCH[name], torch, x, *rest),
+        return network if name in NETWORKS else functools.partial(IN_TORCH[name], torch, x, *rest)
+
+    if job["stream"]:
+        packages = filter(
+            importlib.util.find_spec, ("cupy" if runtime.is_gpu else "numpy", "torch")
         )
+        return {"copy": copy, **{p: functools.partial(streaming, p) for p in packages}}
+    has_peer = (name in IN_TORCH or name in NETWORKS) and importlib.util.find_spec("torch")
+    return {"torch": in_torch} if has_peer else {}
 
 
 def _peer(library: Any, operator: str, arrays: list[Any]) -> Call:
@@ -126,7 +136,8 @@ def _peer(library: Any, operator: str, arrays: list[Any]) -> Call:
     return lambda: library.clip(x, zeros, limits, out=out)
 
 
-def _timed(runtime: Runtime, job: Job, calls: dict[str, Call], result: Any) -> dict[str, Any]:
+def _timed(runtime: Runtime, job: Job, ours: Call, tensors: list[Any]) -> dict[str, Any]:
+    """Our time and the peers', in turns. A peer that raises ends the rounds of nobody else."""
     count = _BURST if runtime.is_gpu else 1
 
     def burst(call: Call) -> None:
@@ -135,20 +146,38 @@ def _timed(runtime: Runtime, job: Job, calls: dict[str, Call], result: Any) -> d
         runtime.wait()
 
     time_round = importlib.import_module("bundle_timing").time_round
-    rounds = [
-        {name: time_round(functools.partial(burst, call)) / count for name, call in calls.items()}
-        for _ in range(_ROUNDS)
-    ]
-    seconds = {name: statistics.median(times[name] for times in rounds) for name in calls}
+    setups = {"ours": lambda: ours, **_peers(runtime, job, tensors)}
+    calls: dict[str, Call] = {}
+    times: dict[str, list[float]] = collections.defaultdict(list)
+    failures: dict[str, str] = {}
+    for _, (name, setup) in itertools.product(range(_ROUNDS), setups.items()):
+        if name in failures:
+            continue
+        try:
+            calls[name] = calls.get(name) or setup()
+            taken = time_round(functools.partial(burst, calls[name])) / count
+        except Exception as error:  # a library may fail in any way on a GPU that it does not know
+            if name != "ours":
+                failures[name] = _cause(error)
+                continue
+            if failures:  # a peer has spoilt the device, and our earlier rounds stand
+                break
+            raise
+        times[name].append(taken)
+    seconds = {name: statistics.median(taken) for name, taken in times.items()}
     report = []
     for name, taken in seconds.items():
         report.append(f"{name:6} {taken * 1e6:10.1f} us")
         if job["stream"]:
             passes = 1 if job["operator"] == "fill_constant" and name != "copy" else 2
-            rate = passes * 4 * math.prod(result.shape) / taken / 1e9
-            share = passes * seconds["copy"] / (2 * taken)
-            report[-1] += f" {rate:8.1f} GB/s, {share:4.0%} of a copy's bandwidth"
-    return {"seconds": seconds, "report": report}
+            rate = passes * 4 * math.prod(tensors[-1].shape) / taken / 1e9
+            report[-1] += f" {rate:8.1f} GB/s"
+            if "copy" in seconds:
+                share = passes * seconds["copy"] / (2 * taken)
+                report[-1] += f", {share:4.0%} of a copy's bandwidth"
+    report += [f"{name:6} raised {cause}" for name, cause in failures.items()]
+    spoilt = {"peer_failures": failures, "is_spoilt": True} if failures else {}
+    return {"seconds": seconds, "report": report, **spoilt}
 
 
 def _profile(runtime: Runtime, job: Job, tensors: list[Any]) -> dict[str, float]:
@@ -174,12 +203,10 @@ def _result(runtime: Runtime, job: Job, arrays: Any, is_timed: bool) -> dict[str
     call, tensors = _prepared(runtime, job, arrays)
     result: dict[str, Any] = {"fault": _check(runtime, job, call, arrays)}
     if result["fault"] is None and job["timed"] and is_timed:
-        result |= _timed(
-            runtime, job, {"ours": call, **dict(_peers(runtime, job, tensors))}, tensors[-1]
-        )
-        if job["operator"] in NETWORKS:
-            result["kernels"] = kernels = _profile(runtime, job, tensors)
-            slowest = list(kernels.items())[:_PROFILED]
+        kernels = _profile(runtime, job, tensors) if job["operator"] in NETWORKS else None
+        result |= _timed(runtime, job, call, tensors)
+        if kernels is not None:
+            result["kernels"], slowest = kernels, list(kernels.items())[:_PROFILED]
             result["report"] += [f"  {t * 1e6:8.1f} us  {name}" for name, t in slowest]
     return result
 
@@ -188,13 +215,12 @@ def work(folder: Path, numbers: Sequence[int], is_timed: bool) -> None:
     """Print a line for each job."""
     manifest = json.loads((folder / "manifest.json").read_text())
     runtime = Runtime(folder, manifest["target"])
+    runtime.upload(np.zeros(1, "float32"), "float32")
+    print(READY, end="", flush=True)
     with np.load(folder / "arrays.npz") as arrays:
         for number in numbers:
             try:
                 result = _result(runtime, manifest["jobs"][number], arrays, is_timed)
             except Exception as error:  # whatever it is, the other jobs must run
-                result = {
-                    "fault": f"it raised {' '.join(str(error).split())[:300]}",
-                    "is_spoilt": True,
-                }
+                result = {"fault": f"it raised {_cause(error)}", "is_spoilt": True}
             print(RESULT + json.dumps(result), flush=True)
