@@ -58,6 +58,17 @@ PACKED_FUNCTIONS = (
 )
 PRIMITIVES = ("can_reverse_compute_inline", "checked_reverse_compute_inline")
 
+# As they were when TVM had been imported. A legalizer is opaque, so only this tells a user's apart.
+STOCK_LEGALIZERS: dict[str, Any] = {}
+
+
+def legalizers() -> dict[str, Any]:
+    """Each Relax operator's legalizer, or None if it has none."""
+    from tvm import ir
+
+    names = (name for name in ir.Op.list_op_names() if name.startswith("relax."))
+    return {name: ir.Op.get(name).get_attr("FLegalize") for name in names}
+
 
 def _stand_in(role: str, name: str) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -127,6 +138,7 @@ def load() -> None:
         return
     _add_intrinsics()
     _add_operators()
+    STOCK_LEGALIZERS.update(legalizers())
     for name in PACKED_FUNCTIONS:
         tvm_ffi.register_global_func(f"{NAMESPACE}.{name}", _stand_in("packed function", name))
     kernel_error: Any = _stand_in("error", "InvalidValueError")  # what a run-time check raises

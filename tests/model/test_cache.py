@@ -1,3 +1,4 @@
+import functools
 import os
 import stat
 import subprocess
@@ -12,6 +13,7 @@ from tvm.s_tir import meta_schedule
 from tests.frontends.graphs import dense
 from tests.frontends.test_relax import module
 from tests.helpers import ROOT
+from tests.model.legalizers import negating
 from tests.paddle.conftest import restore_registry  # noqa: F401
 from tests.paddle.refusals import refused
 from tests.paddle.writers import WEIGHTS, linear_answer, save_linear
@@ -22,6 +24,7 @@ from tvm_ext.cli import main
 from tvm_ext.frontends import open_source
 from tvm_ext.model import _cache, _compatibility, _model
 from tvm_ext.paddle import Program, load, register_converter
+from tvm_ext.paddle.convert.registry import CONVERTERS
 
 X = np.arange(6, dtype="float32").reshape(2, 3)
 
@@ -91,6 +94,34 @@ def test_the_key_covers_all_that_shapes_the_code(linear, tmp_path, monkeypatch):
     keys += [relu_as(relax.op.exp), relu_as(relax.op.tanh)]
     assert None not in keys and len(set(keys)) == len(keys)
     assert key(database=meta_schedule.database.MemoryDatabase()) is None
+
+
+def test_a_converter_that_looks_like_ours_is_not_taken_for_it(linear):
+    ours = CONVERTERS["pd_op.relu"].function
+    check(linear)
+    register_converter("pd_op.relu", override=True)(functools.wraps(ours)(lambda _, x: x * x))
+    got = [compile_model(linear, {"x": (2, 3)}, cache=cache)(X) for cache in (True, False)]
+    np.testing.assert_array_equal(*got)
+
+
+def test_a_replaced_legalizer_is_seen(linear, compiles):
+    source = module(relax.op.atan)
+    for what in (linear, source):
+        compile_model(what, cache=True)
+    with negating("relax.atan"):
+        np.testing.assert_array_equal(compile_model(source, cache=True)(X), -X)
+        assert _cache.cache_key(open_source(linear), resolve_target("llvm"), None) is None
+    compiles.clear()
+    compile_model(linear, cache=True)
+    assert not compiles
+
+
+def test_a_patched_importer_is_seen(monkeypatch):
+    from tvm.relax.frontend.onnx import onnx_frontend
+
+    assert open_source(dense()).identity() is not None
+    monkeypatch.setattr(onnx_frontend.Relu, "_impl_v13", classmethod(lambda *_: None))
+    assert open_source(dense()).identity() is None
 
 
 @pytest.mark.parametrize("fault", ["cut", "flipped", "shared", "another's"])

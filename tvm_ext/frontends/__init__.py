@@ -5,5 +5,3 @@ from ._models import compile_model, load_model
 from ._open import is_model, kind_of, open_imported, open_source, source_files
 from ._source import ModelSource
 from ._torch import TorchSource
-
-__all__ = ["compile_model", "load_model"]

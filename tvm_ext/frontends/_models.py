@@ -47,7 +47,9 @@ def load_model(file: str | os.PathLike[str], *, threads: int | None = None) -> M
     """Open a file that `Model.save` wrote. It holds machine code, so open only what you trust.
 
     If the code is incompatible with this CPU, this TVM or this tvm_ext, the stored program is
-    compiled for this host, with a `RuntimeWarning` that says why. The file is never changed.
+    compiled for this host, with a `RuntimeWarning` that says why. That uses the tuning records in
+    the file, and is refused while a converter or a legalizer of yours that it names is not
+    registered. The file is never changed.
     `threads` is as in `compile_model`: a file does not keep it.
     """
     return open_model(as_path("file", file), read_source, checked_threads(threads))

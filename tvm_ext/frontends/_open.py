@@ -96,10 +96,9 @@ def source_files(path: Path) -> list[Path]:
 
 def read_source(member: MemberReader, manifest: Mapping[str, Any]) -> Source:
     """The source that a saved model holds."""
-    if manifest.get("source") is None:
-        return PaddleSource.read(member, manifest)
-    kind = manifest["source"].get("kind")
-    for front_end in _BY_SUFFIX.values():
+    described = manifest.get("source")  # format 1 has none
+    kind = PaddleSource.KIND if described is None else described.get("kind")
+    for front_end in (PaddleSource, *_BY_SUFFIX.values()):
         if kind == front_end.KIND:
             return front_end.read(member, manifest)
     raise UnsupportedError(f"holds a model of the unknown kind {kind!r}; upgrade tvm_ext")

@@ -3,10 +3,12 @@
 import copy
 import importlib
 import operator
+import sys
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from importlib import metadata
+from types import FunctionType
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import tvm
@@ -116,6 +118,23 @@ def _equal_dimensions(inputs: Mapping[str, Input]) -> list[Term]:
     return [["==", here, there] for there, here in places if here != there]
 
 
+def _importer_is_patched(kind: str) -> bool:
+    """Whether TVM's importer for a framework holds a function or a class of the user's.
+
+    It has no registry, so a user replaces a converter by assigning to its module or to a class.
+    """
+    prefix = f"tvm.relax.frontend.{kind}."
+    modules = [module for name, module in sys.modules.copy().items() if name.startswith(prefix)]
+    items = [item for module in modules for item in vars(module).values()]
+    classes = [item for item in items if isinstance(item, type)]
+    items += [getattr(x, "__func__", x) for cls in classes for x in vars(cls).values()]
+    homes = {cls.__module__ for cls in classes} | {
+        item.__globals__.get("__name__", "") for item in items if isinstance(item, FunctionType)
+    }
+    libraries = sys.stdlib_module_names | {kind, "numpy", "tvm", "tvm_ext", "tvm_ffi"}
+    return any(home.partition(".")[0] not in libraries for home in homes)
+
+
 class ImportedSource(ABC):
     """A model in its own format.
 
@@ -181,7 +200,12 @@ class ImportedSource(ABC):
     def widened_for(self, refusal: Exception) -> None:
         return None
 
+    def with_converters(self) -> "ImportedSource":
+        return self
+
     def identity(self) -> Iterable[Contents] | None:
+        if _importer_is_patched(self.KIND):
+            return None
         versions = [found.version for found in metadata.distributions(name=self.KIND)]
         return [repr([self.description(), versions]).encode(), *self.members().values()]
 

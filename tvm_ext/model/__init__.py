@@ -7,5 +7,3 @@ from ._model import Model, checked_threads, compile_source, open_model, signatur
 from ._profile import Profile
 from ._signature import Signature
 from ._source import MemberReader, Source
-
-__all__ = ["Model"]

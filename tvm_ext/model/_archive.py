@@ -1,17 +1,16 @@
 """The file of a saved model: a ZIP archive, uncompressed. Every later release must read it.
 
-Format 1 has these members:
+We write format 2, which has these members:
 
-- `tvm_ext.json`: `format`, the number 1; `shapes`, each input's extents with -1 for a dynamic one;
-  and `code`, what the machine code needs of a machine, or null if there is no code.
-  A CUDA model may also have `target`, "cuda".
-- The source, which a front end writes and reads. For Paddle it is `inference.json` and
-  `inference.pdiparams`: the program and its weights, in Paddle's formats.
+- `tvm_ext.json`: `format`; `shapes`, each input's extents with -1 for a dynamic one; `code`, what
+  the machine code needs of a machine, or null if there is no code; `source`, the source's `kind`
+  and what its front end says of it; and `recipe`, with the fields of `Recipe`. A CUDA model also
+  has `target`, "cuda". Files of earlier releases have no `recipe`.
+- The source, which a front end writes and reads.
 - `model.so` and `model.bin`: the machine code, and the weights as it wants them. Only the tvm_ext
   that wrote them runs them, so they are free to change, as is the manifest's `kernels`.
 
-Format 2 adds `source` to the manifest, for a source that is not Paddle's: its `kind`, and its
-signature. A Paddle model is still written as format 1, which the first release can open.
+Format 1 has no `source` in its manifest, and always holds a Paddle program.
 
 An entry of the cache is such an archive with no source, and its `key` in the manifest.
 """
@@ -30,6 +29,7 @@ import numpy as np
 from .._files import ZIP_DAMAGE, Contents, blame, check_not_impostor, release, set_aside
 from ..errors import Error, InvalidValueError, MissingFileError, UnsupportedError
 from ..pipeline import weight_block
+from ._recipe import Recipe
 from ._source import Source, SourceReader
 
 FORMAT = 2
@@ -50,25 +50,34 @@ class Saved(NamedTuple):
     source: Source
     code: Code | None
     is_for_gpu: bool
+    recipe: Recipe | None  # None if the file does not say
 
 
 def write_archive(file: BinaryIO, saved: Saved) -> None:
-    source, code, is_for_gpu = saved
-    manifest: dict[str, Any] = {"format": 1, "shapes": source.signature.shapes}
+    source, code, is_for_gpu, recipe = saved
+    manifest: dict[str, Any] = {"shapes": source.signature.shapes, "source": source.description()}
     manifest |= {"target": "cuda"} if is_for_gpu else {}
-    if (description := source.description()) is not None:
-        manifest |= {"format": 2, "source": description}
-    _write(file, manifest, source.members(), code)
+    _write(file, manifest, source.members(), code, recipe)
 
 
-def write_entry(file: BinaryIO, code: Code, key: str) -> None:
-    _write(file, {"format": FORMAT, "shapes": {}, "key": key}, {}, code)
+def write_entry(file: BinaryIO, code: Code, recipe: Recipe | None, key: str) -> None:
+    _write(file, {"shapes": {}, "key": key}, {}, code, recipe)
 
 
 def _write(
-    file: BinaryIO, manifest: dict[str, Any], source: Mapping[str, Contents], code: Code | None
+    file: BinaryIO,
+    manifest: dict[str, Any],
+    source: Mapping[str, Contents],
+    code: Code | None,
+    recipe: Recipe | None,
 ) -> None:
-    manifest = {**manifest, "code": code and code.needs, "kernels": code and code.kernels}
+    manifest = {
+        "format": FORMAT,
+        **manifest,
+        "code": code and code.needs,
+        "kernels": code and code.kernels,
+        "recipe": recipe and recipe._asdict(),
+    }
     members: dict[str, Any] = {
         _MANIFEST: json.dumps(manifest, indent=1).encode(),
         **source,
@@ -118,14 +127,14 @@ def unpack_archive(file: BinaryIO, size: int, read_source: SourceReader) -> Save
         source = pool.submit(read_source, archive.pieces, archive.manifest)
         code = archive.code()
         is_for_gpu = archive.manifest.get("target") == "cuda" or bool(code and "gpu" in code.needs)
-        return Saved(source.result(), code, is_for_gpu)
+        return Saved(source.result(), code, is_for_gpu, archive.recipe())
 
 
-def read_entry(file: BinaryIO, size: int, key: str) -> Code:
+def read_entry(file: BinaryIO, size: int, key: str) -> tuple[Code, Recipe | None]:
     with _opened(file, size) as archive:
         if archive.manifest.get("key") != key or (code := archive.code()) is None:
             raise InvalidValueError("it is another model's")
-        return code
+        return code, archive.recipe()
 
 
 @contextlib.contextmanager
@@ -150,7 +159,7 @@ class _Reader:
             raise UnsupportedError(
                 f"has format version {version}, and this tvm_ext reads up to {FORMAT}; upgrade it"
             )
-        optional = (manifest.get(name) for name in ("code", "kernels", "source"))
+        optional = (manifest.get(name) for name in ("code", "kernels", "source", "recipe"))
         if not isinstance(manifest.get("shapes"), dict) or not all(
             isinstance(value, dict | None) for value in optional
         ):
@@ -167,6 +176,14 @@ class _Reader:
     def pieces(self, name: str, limit: int | None = None) -> Iterator[bytes]:
         with self._archive.open(self._member(name, limit)) as file:
             yield from iter(lambda: file.read(_CHUNK_BYTES), b"")
+
+    def recipe(self) -> Recipe | None:
+        if (stored := self.manifest.get("recipe")) is None:
+            return None
+        tuning, legalizers = map(stored.get, Recipe._fields)
+        if not (isinstance(tuning, list) and isinstance(legalizers, list)):
+            raise InvalidValueError(f"is damaged: the recipe in {_MANIFEST} is malformed")
+        return Recipe(tuning, list(map(str, legalizers)))
 
     def code(self) -> Code | None:
         if (needs := self.manifest.get("code")) is None:

@@ -25,6 +25,7 @@ from ..errors import Error, InvalidTypeError, InvalidValueError
 from ..records import DatabaseLike, database_digest
 from ._archive import Code, read_entry, write_entry
 from ._compatibility import needs
+from ._recipe import Recipe, replaced_legalizers
 from ._source import Source
 
 _DEFAULT_MIB = 4096
@@ -35,6 +36,9 @@ _ABANDONED_SECONDS = 3600
 
 def cache_key(source: Source, target: Target, database: DatabaseLike | None) -> str | None:
     """None if a part of the compile has no digest."""
+    if replaced := replaced_legalizers():  # only running one says what it does
+        LOG.info("the cache is not used, as %s has another legalizer", min(replaced))
+        return None
     records = None if database is None else database_digest(database)
     if (database is not None and records is None) or (parts := source.identity()) is None:
         return None
@@ -84,22 +88,22 @@ class Cache:
     def __init__(self, folder: Path, limit: int) -> None:
         self._folder, self._limit = folder, limit
 
-    def get(self, key: str) -> Code | None:
+    def get(self, key: str) -> tuple[Code, Recipe | None] | None:
         path = self._folder / f"{key}.code"
         try:
             with path.open("rb") as file:
                 if not _is_private(status := os.fstat(file.fileno())):
                     raise InvalidValueError("another user could have written it")
-                code = read_entry(file, status.st_size, key)
+                entry = read_entry(file, status.st_size, key)
         except (Error, OSError) as error:
             LOG.info("the cache's entry %s is not used: %s", path, error)
             return None
         with contextlib.suppress(OSError):
             os.utime(path)
         LOG.info("the code comes from the cache's entry %s", path)
-        return code
+        return entry
 
-    def put(self, key: str, code: Code) -> None:
+    def put(self, key: str, code: Code, recipe: Recipe | None = None) -> None:
         size = len(code.library) + (0 if code.constants is None else code.constants.nbytes)
         if size > self._limit:
             LOG.info("the code is not cached: its %d bytes are over TVM_EXT_CACHE_MIB", size)
@@ -110,7 +114,7 @@ class Cache:
             if path.is_symlink():  # `replacing` would write where it points
                 path.unlink()
             with replacing(path, mode=0o600) as file:
-                write_entry(file, code, key)
+                write_entry(file, code, recipe, key)
             self._evict()
         except (Error, OSError) as error:
             warnings.warn(f"the compiled model is not cached: {error}", RuntimeWarning, 2)

@@ -19,7 +19,7 @@ from .._log import LOG
 from .._threads import configure_threads
 from .._tirkit import resolve_target
 from ..errors import Error, InvalidTypeError, InvalidValueError, SetupError
-from ..records import DatabaseLike
+from ..records import Carried, DatabaseLike, Recorder, open_winners
 from ..runtime import (
     Built,
     LibraryError,
@@ -38,6 +38,7 @@ from ._cache import Cache, cache_key
 from ._compatibility import incompatibility, needs
 from ._gpu_pool import GPUPool
 from ._profile import Profile, Profiler
+from ._recipe import Recipe, users_legalizers
 from ._signature import Signature
 from ._source import Source, SourceReader
 from ._vm_pool import Observer, VMPool
@@ -57,10 +58,11 @@ class Model:
         source: Source,
         needed: Mapping[str, Any],
         code: Built | Code,
+        recipe: Recipe | None,
         threads: int | None = None,
         target: Target | None = None,
     ) -> None:
-        self._threads, self._target = threads, target
+        self._recipe, self._threads, self._target = recipe, threads, target
         self._wider: Model | None = None
         self._source, self._needs, self._code = source, needed, code
         self._signature = source.signature
@@ -123,7 +125,9 @@ class Model:
         if self._wider is None:
             with COMPILING:  # one thread compiles it, and the others wait
                 target = self._target or resolve_target("cuda" if gpu is not None else "llvm")
-                self._wider = self._wider or compile_source(source, target, threads=self._threads)
+                self._wider = self._wider or _recompiled(
+                    "the model", source.with_converters(), self._recipe, target, self._threads
+                )
         return self._wider._apply(action, args, kwargs)
 
     def save(self, file: str | os.PathLike[str]) -> None:
@@ -142,10 +146,10 @@ class Model:
                 stacklevel=2,
             )
         with replacing(path) as archive:
-            write_archive(archive, Saved(self._source, code, "gpu" in self._needs))
+            write_archive(archive, Saved(self._source, code, "gpu" in self._needs, self._recipe))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        saved = Saved(self._source, self._linked(), "gpu" in self._needs)
+        saved = Saved(self._source, self._linked(), "gpu" in self._needs, self._recipe)
         write_archive(archive := io.BytesIO(), saved)
         return _unpickled, (archive.getvalue(), self._source.read, self._threads)
 
@@ -205,25 +209,45 @@ def compile_source(
     needed = needs(target)
     runs_here = incompatibility(needed) is None
 
-    def built(finish: Any) -> Built:
+    def built(finish: Any) -> tuple[Built, Recipe]:
         configure_threads(threads or 1)
+        winners = open_winners(database)
+        recorder = None if winners is None else Recorder(winners)
         with COMPILING:
-            made = build_model(source.to_relax(), target, database, dump, finish)
+            legalizers = users_legalizers(mod := source.to_relax())
+            made = build_model(mod, target, recorder, dump, finish)
+            del mod  # and its weights with it
         trim_heap()
-        return made
+        return made, Recipe(() if recorder is None else recorder.records, legalizers)
 
     if cache is not None and runs_here and (key := cache_key(source, target, database)):
-        code = cache.get(key) if dump is None else None
+        entry = cache.get(key) if dump is None else None
         try:
-            if code is None and can_link() and (code := _linked(built(as_object_file), needed)):
-                cache.put(key, code)
-            if code is not None:
-                return Model(source, needed, code, threads, target)
+            if entry is None and can_link():
+                made, recipe = built(as_object_file)
+                if code := _linked(made, needed):
+                    cache.put(key, code, recipe)
+                    entry = code, recipe
+                del made
+            if entry is not None:
+                return Model(source, needed, *entry, threads, target)
             LOG.info("the code is not cached: there is no C compiler to link it")
         except LibraryError as error:
             warnings.warn(f"the compiled model is not cached: {error}", RuntimeWarning, 3)
     finish = in_memory if runs_here else lambda library, _: library
-    return Model(source, needed, built(finish), threads, target)
+    return Model(source, needed, *built(finish), threads, target)
+
+
+def _recompiled(
+    name: str, source: Source, recipe: Recipe | None, target: Target, threads: int | None
+) -> Model:
+    """`source`, compiled as it was the first time. It keeps the records that do not apply here."""
+    recipe = recipe or Recipe()
+    recipe.check_legalizers()
+    database = Carried(recipe.tuning, f"of {name}") if recipe.tuning else None
+    model = compile_source(source, target, database, threads=threads)
+    model._recipe = (model._recipe or recipe)._replace(tuning=recipe.tuning)
+    return model
 
 
 def open_model(path: Path, read_source: SourceReader, threads: int | None = None) -> Model:
@@ -239,22 +263,26 @@ def _unpickled(archive: bytes, read_source: SourceReader, threads: int | None) -
 
 
 def _restored(name: str, saved: Saved, threads: int | None) -> Model:
-    source, code, is_for_gpu = saved
+    source, code, is_for_gpu, recipe = saved
     reason = "it is absent" if code is None else incompatibility(code.needs, code.library)
     if code is not None and code.constants is None:
         reason = reason or "its weights are absent"
     if code is not None and reason is None:
         try:
-            return Model(source, code.needs, code, threads)
+            return Model(source, code.needs, code, recipe, threads)
         except SetupError as error:
             reason = str(error)
-    lack = missing_cuda() if is_for_gpu else None
-    moved = f"It was a CUDA model and is now a CPU model, as {lack}. " if lack else ""
-    warnings.warn(
-        f"{name}: recompiling, because the machine code does not fit: {reason}. {moved}"
-        "Save the model again to keep the new code.",
-        RuntimeWarning,
-        stacklevel=4,
-    )
+    source = source.with_converters()
+    if recipe is not None:
+        recipe.check_legalizers()
+    notes = [f"{name}: recompiling, because the machine code does not fit: {reason}."]
+    if lack := missing_cuda() if is_for_gpu else None:
+        notes.append(f"It was a CUDA model and is now a CPU model, as {lack}.")
+    if recipe is None:
+        notes.append(
+            "An earlier release wrote it, with no record of its tuning or of your converters, so "
+            "it gets the default schedules and the converters that are registered now."
+        )
+    warnings.warn(" ".join(notes), RuntimeWarning, stacklevel=4)
     target = resolve_target("cuda" if is_for_gpu and not lack else "llvm")
-    return compile_source(source, target, threads=threads)
+    return _recompiled(name, source, recipe, target, threads)

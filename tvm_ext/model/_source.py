@@ -27,8 +27,11 @@ class Source(Protocol):
     def members(self) -> dict[str, Contents]:
         """What a saved model keeps of it, by name."""
 
-    def description(self) -> dict[str, Any] | None:
-        """What a saved model's manifest says of it. None for a Paddle program."""
+    def description(self) -> dict[str, Any]:
+        """What a saved model's manifest says of it. Its `kind` names the front end."""
+
+    def with_converters(self) -> "Source":
+        """This source, bound to the converters that it was saved with. Raises if one is missing."""
 
     @classmethod
     def read(cls, member: "MemberReader", manifest: Mapping[str, Any]) -> "Source":

@@ -2,6 +2,7 @@
 
 from ..ops import seed
 from .convert import Context, from_paddle, register_converter
+from .convert import registry as _registry
 from .formats import load
 from .ir import (
     Block,
@@ -31,3 +32,5 @@ __all__ = [
     "register_converter",
     "seed",
 ]
+
+_registry.BUILT_IN.update(_registry.CONVERTERS)

@@ -1,5 +1,6 @@
 """The tuning database: its files, and which record won for a kernel."""
 
+from ._carried import Carried, Recorder
 from ._files import (
     FORMAT,
     MANIFEST,

@@ -19,7 +19,9 @@ from ..errors import InvalidTypeError, InvalidValueError, UnsupportedError
 if TYPE_CHECKING:
     from tvm.s_tir.meta_schedule import Database
 
-DatabaseLike: TypeAlias = Union[str, os.PathLike[str], "Database"]
+    from ._winners import Winners
+
+DatabaseLike: TypeAlias = Union[str, os.PathLike[str], "Database", "Winners"]
 
 FORMAT = 1
 MANIFEST = "tvm_ext_manifest.json"

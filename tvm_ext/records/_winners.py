@@ -21,7 +21,7 @@ class StaleRecordWarning(UserWarning):
     """A tuning record no longer applies. It is kept, and the default schedule is used."""
 
 
-class _Winner(NamedTuple):
+class Winner(NamedTuple):
     name: str
     workload: tvm.IRModule
     trace: Any  # in its JSON form
@@ -36,7 +36,8 @@ class Winners(ABC):
     source: DatabaseLike
 
     @abstractmethod
-    def _known_as(self, workload: tvm.IRModule, target: Target) -> list[_Winner]: ...
+    def known_as(self, workload: tvm.IRModule, target: Target) -> list[Winner]:
+        """The winners for a workload, on any target."""
 
     @abstractmethod
     def takes(self, shapes: Sequence[tuple[int, ...]]) -> bool:
@@ -52,7 +53,7 @@ class Winners(ABC):
         """
         elsewhere = []
         for form in forms:
-            for winner in self._known_as(form, target):
+            for winner in self.known_as(form, target):
                 if winner.target is not None and winner.key(winner.target) != winner.key(target):
                     elsewhere.append(winner)
                     continue
@@ -75,17 +76,43 @@ class Winners(ABC):
 
 
 def open_winners(database: DatabaseLike | None) -> Winners | None:
-    if database is None:
-        return None
+    if database is None or isinstance(database, Winners):
+        return database
     return _Queried(database) if is_database_object(database) else _Stored(as_folder(database))
 
 
-class _Stored(Winners):
+class Listed(Winners):
+    """Winners that are all known beforehand."""
+
+    def __init__(self, source: DatabaseLike) -> None:
+        self.source = source
+        self._winners: dict[Hashable, list[Winner]] = {}
+
+    def _enter(self, winner: Winner) -> None:
+        self._winners.setdefault(fingerprint(winner.workload), []).append(winner)
+
+    def known_as(self, workload: tvm.IRModule, target: Target) -> list[Winner]:
+        return self._winners.get(fingerprint(workload), [])
+
+    def takes(self, shapes: Sequence[tuple[int, ...]]) -> bool:
+        def shape(param: Any) -> tuple[int | None, ...]:
+            return tuple(getattr(dim, "value", None) for dim in getattr(param, "shape", ()))
+
+        return any(
+            list(map(shape, winner.workload["main"].params))[: len(shapes)] == list(shapes)
+            for winner, *_ in self._winners.values()
+        )
+
+    def __bool__(self) -> bool:
+        return bool(self._winners)
+
+
+class _Stored(Listed):
     """A folder's winners: by our verdict where the manifest has one, and else by their times."""
 
     def __init__(self, folder: Path) -> None:
-        self.source, self._tables = folder, Tables.existing(folder)
-        self._winners: dict[Hashable, list[_Winner]] = {}
+        super().__init__(folder)
+        self._tables = Tables.existing(folder)
         numbers = {key: number for number, key in enumerate(self._tables.workload_digests())}
         lines = {digest(line): line for line in self._tables.lines[RECORDS]}
         for entry in self._tables.entries:
@@ -109,25 +136,9 @@ class _Stored(Winners):
     def _add(self, name: str, number: int, line: bytes, target: Any, key: Any) -> None:
         try:
             workload = self._tables.workload(number)
-            winner = _Winner(name, workload, Record.parse(line).trace, target, key)
-            self._winners.setdefault(fingerprint(workload), []).append(winner)
+            self._enter(Winner(name, workload, Record.parse(line).trace, target, key))
         except UNREADABLE as error:
             self._report(name, f"its line is damaged or missing ({first_line(error)})")
-
-    def _known_as(self, workload: tvm.IRModule, target: Target) -> list[_Winner]:
-        return self._winners.get(fingerprint(workload), [])
-
-    def takes(self, shapes: Sequence[tuple[int, ...]]) -> bool:
-        def shape(param: Any) -> tuple[int | None, ...]:
-            return tuple(getattr(dim, "value", None) for dim in getattr(param, "shape", ()))
-
-        return any(
-            list(map(shape, winner.workload["main"].params))[: len(shapes)] == list(shapes)
-            for winner, *_ in self._winners.values()
-        )
-
-    def __bool__(self) -> bool:
-        return bool(self._winners)
 
 
 def _fastest(records: Iterable[Record]) -> list[Record]:
@@ -145,13 +156,13 @@ class _Queried(Winners):
     def __init__(self, database: Any) -> None:
         self.source = self._database = database
 
-    def _known_as(self, workload: tvm.IRModule, target: Target) -> list[_Winner]:
+    def known_as(self, workload: tvm.IRModule, target: Target) -> list[Winner]:
         record = self._database.query_tuning_record(workload, target, "main")
         if record is None:
             return []
         trace = stored_trace(record.trace)
         tuned_for = None if record.target is None else target_key(record.target)
-        return [_Winner("main", record.workload.mod, trace, tuned_for, machine_key)]
+        return [Winner("main", record.workload.mod, trace, tuned_for, machine_key)]
 
     def takes(self, shapes: Sequence[tuple[int, ...]]) -> bool:
         return True

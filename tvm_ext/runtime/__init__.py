@@ -22,5 +22,3 @@ from ._memory import trim_heap
 from ._shapes import Pattern
 from ._timing import time_round
 from ._trace import ArrayType, Trace, signature_of, trace
-
-__all__ = ["build", "jit"]

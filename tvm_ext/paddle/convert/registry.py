@@ -1,8 +1,9 @@
 """Which function converts which operator, and what has no converter."""
 
+import contextvars
 import inspect
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from types import NoneType, UnionType
 from typing import Any, TypeVar, get_args
@@ -115,6 +116,10 @@ def _check_operand(parameter: inspect.Parameter, operand: Any) -> None:
 
 
 CONVERTERS: dict[str, Converter] = {}
+BUILT_IN: dict[str, Converter] = {}  # as they were before a user could register one
+# The table that a conversion reads. A model sets it, to be compiled as it was the first time.
+IN_USE: contextvars.ContextVar[Mapping[str, Converter]]
+IN_USE = contextvars.ContextVar("converters", default=CONVERTERS)
 
 
 def register_converter(*names: str, override: bool = False) -> Callable[[_Function], _Function]:
@@ -149,7 +154,7 @@ def register_converter(*names: str, override: bool = False) -> Callable[[_Functi
 
 def _is_in_place(op: Operation) -> bool:
     """Whether `op` is another operator that also writes its result into its first operand."""
-    return op.name not in CONVERTERS and op.name.removesuffix("_") in CONVERTERS
+    return op.name not in IN_USE.get() and op.name.removesuffix("_") in IN_USE.get()
 
 
 def overwritten(op: Operation) -> Value | None:
@@ -158,8 +163,13 @@ def overwritten(op: Operation) -> Value | None:
     return op.operands[index] if index < len(op.operands) else None
 
 
+def converter_name(op: Operation) -> str:
+    """The name that the converter of `op` is registered under."""
+    return op.name.removesuffix("_") if _is_in_place(op) else op.name
+
+
 def converter_of(op: Operation) -> Converter | None:
-    return CONVERTERS.get(op.name.removesuffix("_") if _is_in_place(op) else op.name)
+    return IN_USE.get().get(converter_name(op))
 
 
 def unsupported(program: Program) -> Counter[str]:

@@ -1,5 +1,3 @@
 """Paddle's saved files, read into `ir`."""
 
 from .loader import load
-
-__all__ = ["load"]

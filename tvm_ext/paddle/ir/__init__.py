@@ -2,16 +2,3 @@
 
 from .nodes import Block, Operation, Program, Value
 from .types import OpaqueType, Symbol, TensorArrayType, TensorType, Type, VectorType
-
-__all__ = [
-    "Block",
-    "OpaqueType",
-    "Operation",
-    "Program",
-    "Symbol",
-    "TensorArrayType",
-    "TensorType",
-    "Type",
-    "Value",
-    "VectorType",
-]

@@ -5,5 +5,3 @@ from . import arithmetic, layers, renamed, tensors
 from .branches import join_branches, two_way
 from .op import LegacyOp
 from .translation import translate
-
-__all__ = ["LegacyOp", "join_branches", "translate", "two_way"]
