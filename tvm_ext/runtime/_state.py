@@ -41,7 +41,7 @@ def _is_library(module: Any) -> bool:
 
 def _variable_key(value: Any) -> Hashable:
     """A key for what a name is bound to: an immutable value, or else the object itself."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind in PLAIN:
         return kind, value
     if kind is float:
@@ -53,7 +53,7 @@ def _variable_key(value: Any) -> Hashable:
 
 def _attribute_key(value: Any, depth: int) -> Hashable:
     """A key for an attribute: containers by their contents, and values by their own attributes."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind in PLAIN or kind is float or depth > _MAX_DEPTH:
         return _variable_key(value)
     if isinstance(value, list | tuple | set | frozenset):
@@ -93,7 +93,8 @@ def attributes_key(value: Any, depth: int = 0) -> Hashable:
     is_class = isinstance(value, type)
     own = {} if is_class else getattr(value, "__dict__", {})
     key = [(name, _attribute_key(item, depth)) for name, item in own.items()]
-    for name in _class_attributes(value if is_class else type(value)):
+    kind: Any = value if is_class else type(value)
+    for name in _class_attributes(kind):
         if name not in own:
             key.append((name, _attribute_key(getattr(value, name, None), depth)))
     return tuple(key)
