@@ -8,6 +8,7 @@ from tvm import relax
 import tvm_ext
 from tests.gpu import needs_pocl, run_emulated
 from tests.helpers import run_python
+from tvm_ext import compile_model, load_model
 from tvm_ext._tirkit import find, resolve_target
 from tvm_ext.errors import InvalidValueError, UnsupportedError
 from tvm_ext.paddle import (
@@ -16,10 +17,8 @@ from tvm_ext.paddle import (
     Program,
     TensorType,
     Value,
-    compile_model,
     from_paddle,
     load,
-    load_model,
 )
 from tvm_ext.paddle.formats import pir, pir_writer
 from tvm_ext.paddle.formats.legacy import join_branches, two_way

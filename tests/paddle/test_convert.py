@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from tvm import relax
 
+from tvm_ext import compile_model
 from tvm_ext.paddle import (
     Block,
     Operation,
@@ -12,7 +13,6 @@ from tvm_ext.paddle import (
     TensorType,
     Value,
     VectorType,
-    compile_model,
     from_paddle,
     register_converter,
 )
