@@ -9,11 +9,12 @@ from collections.abc import Callable
 from typing import Any
 
 import tvm_ffi
-from tvm import s_tir, topi
+from tvm import s_tir, te, topi
 
 import _tvm_ext_backend as backend
 
 from . import collectives, errors, pipeline
+from ._te import create_prim_func
 from ._vmath import INTRINSICS
 from .ops import NEXT_KEY, OPERATORS, next_key
 from .relax import RELAX_OPERATORS, gradient_rule
@@ -49,6 +50,8 @@ ROLES: dict[str, Callable[[str], Any]] = {
 IN_FRONT: list[tuple[Any, str, Callable[[Any], Callable[..., Any]]]] = [
     (s_tir.Schedule, "reverse_compute_inline", inline.safe_reverse_compute_inline),
     *((s_tir.Schedule, name, inline.checking) for name in inline.CHECKS),
+    # Behind `te.create_prim_func`, which Relax's `emit_te` and others have imported by name.
+    (te._ffi_api, "CreatePrimFunc", lambda _: create_prim_func),
 ]
 
 

@@ -8,6 +8,7 @@ import concurrent.futures
 import functools
 import multiprocessing
 import sys
+from unittest import mock
 
 import numpy as np
 import tvm
@@ -16,6 +17,7 @@ from tvm import relax, te, tirx, topi
 import tvm_ext
 from tests.answers.calls import DTYPE, NO_REFERENCE, RELAX, TOPI, Scalar, T
 from tests.answers.running import DTYPES, assert_right, draw, is_float, module, wide
+from tvm_ext._te import stock_prim_func
 
 ROWS = {"relax": RELAX, "topi": TOPI}
 
@@ -80,6 +82,7 @@ class Call:
             return _listed(tvm_ext.jit(self)(*self.arrays))
         return self._in_vm(tvm_ext.build(self._program()))
 
+    @mock.patch.object(te._ffi_api, "CreatePrimFunc", stock_prim_func)
     def stock(self):
         self._call = _in_first_layout if self.form == "relax" else self._call
         if self.form == "relax":

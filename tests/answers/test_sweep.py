@@ -29,10 +29,11 @@ def test_a_sample_is_right_or_refused_by_name(form):
 @pytest.mark.parametrize(
     ("form", "name", "dtype", "outcome"),
     [
-        ("relax", "sort", "bfloat16", "refused"),
-        ("relax", "median", "uint8", "refused"),
-        ("topi", "argsort", "bool", "refused"),
+        ("relax", "sort", "bfloat16", "right"),
+        ("relax", "median", "uint8", "right"),
+        ("topi", "argsort", "bool", "right"),
         ("topi", "topk", "int8", "right"),
+        ("topi", "stft", "int32", "refused"),
         ("topi", "cosh", "float32", "right"),
         ("topi", "exp", "int8", "refused"),
         ("relax", "collapse_sum_like", "bool", "right"),

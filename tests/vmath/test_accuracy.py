@@ -20,10 +20,14 @@ def erf(x):
 
 
 FUNCTIONS = {
+    "atanh": (tirx.atanh, np.arctanh),
     "cos": (tirx.cos, np.cos),
     "erf": (tirx.erf, erf),
     "exp": (tirx.exp, np.exp),
+    "exp10": (tirx.exp10, lambda x: 10**x),
+    "expm1": (_vmath.expm1, np.expm1),
     "log": (tirx.log, np.log),
+    "log1p": (tirx.log1p, np.log1p),
     "sigmoid": (tirx.sigmoid, lambda x: 1 / (1 + np.exp(-x))),
     "sin": (tirx.sin, np.sin),
     "softplus": (_vmath.softplus, lambda x: np.logaddexp(0, x)),

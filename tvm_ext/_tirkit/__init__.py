@@ -34,6 +34,7 @@ from ._dtypes import (
     cast,
     dtype_of,
     element_type,
+    extreme,
     lanes_of,
     vector_type,
     working_dtype,
@@ -56,8 +57,10 @@ from ._extents import (
 )
 from ._graphs import (
     TensorKey,
+    extern_op,
     key_of,
     outputs_of,
+    reductions,
     rewritten,
     tensor_read,
     upstream,
@@ -76,6 +79,7 @@ from ._indices import (
     static,
     unravel,
 )
+from ._intervals import Interval, Ranges, as_guards, limits_of
 from ._machine import Machine, cpu_features
 from ._nodes import (
     Access,
@@ -84,8 +88,10 @@ from ._nodes import (
     callee_of,
     conjuncts,
     find,
+    is_choice,
     is_constant,
     keep_shape,
+    parts_of,
     renewed,
     sequence,
     simplify,
@@ -104,6 +110,7 @@ from ._vectors import (
     flat_index,
     in_last_axis,
     load,
+    opaque,
     prefetch,
     put,
     scratch,

@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from tvm import tirx
+from tvm import te, tirx
 
 from ._dtypes import INDEX_DTYPES, dtype_of
 from ._indices import int64
@@ -74,7 +74,8 @@ class Algebra:
                     kind = tirx.FloorDiv if isinstance(expr, tirx.Div) else tirx.FloorMod
                     return self._arithmetic(kind, a, b)
         parts = [self.of(var) for var in find(expr, tirx.Var) if not tirx.is_buffer_var(var)]
-        number = self._symbol(structural_key(expr), expr, parts)
+        key = expr if find(expr, te.Tensor) else structural_key(expr)  # a tensor has no structure
+        number = self._symbol(key, expr, parts)
         self._opaque.add(number)
         return Poly.symbol(number)
 

@@ -1,5 +1,7 @@
 """The element types."""
 
+import math
+
 import ml_dtypes  # noqa: F401  (teaches NumPy the name "bfloat16")
 from tvm import te, tirx
 
@@ -37,3 +39,12 @@ def working_dtype(dtype: str) -> str:
 
 def cast(expr: tirx.Expr, dtype: str) -> tirx.Expr:
     return expr if dtype_of(expr) == dtype else expr.astype(dtype)
+
+
+def extreme(dtype: str, largest: bool) -> tirx.Expr:
+    """The largest or the least value of `dtype`, which for a float is infinite."""
+    if "float" in dtype:
+        return tirx.const(math.inf if largest else -math.inf, dtype)
+    if dtype == "bool":
+        return tirx.const(largest, dtype)
+    return tirx.max_value(dtype) if largest else tirx.min_value(dtype)

@@ -52,17 +52,40 @@ def with_reads(root: Any, new: Mapping[TensorKey, te.Tensor]) -> Any:
     return tvm_ffi.structural_map(root, (tvm.ir.Call, replace))
 
 
-def with_body(op: te.ComputeOp, body: Sequence[tirx.Expr]) -> te.ComputeOp:
-    return tvm_ffi.get_global_func("te.ComputeOp")(op.name, op.tag, op.attrs, op.axis, body)
+def with_body(op: te.ComputeOp, body: Sequence[tirx.Expr], attrs: Any = None) -> te.ComputeOp:
+    attrs = op.attrs if attrs is None else attrs
+    return tvm_ffi.get_global_func("te.ComputeOp")(op.name, op.tag, attrs, op.axis, body)
+
+
+def extern_op(*fields: Any) -> te.ExternOp:
+    """From its name, tag, attributes, inputs, their buffers, the outputs' buffers, and its body."""
+    return tvm_ffi.get_global_func("te.ExternOp")(*fields)
+
+
+def reductions(*parts: Any, init: Any = ()) -> list[tirx.Reduce]:
+    """The body of a reduction, from its combiner, terms, axes and condition.
+
+    TVM wants its results to share the very same parts.
+    """
+    *shared, init = map(tvm_ffi.convert, (*parts, init))
+    return [tirx.Reduce(*shared, n, init) for n in range(len(parts[1]))]
 
 
 def with_values(op: te.ComputeOp, change: Callable[[Any], Any]) -> te.ComputeOp:
-    """`op` with `change` applied to its body. The results of a reduction must share their parts."""
-    if not isinstance(op.body[0], tirx.Reduce):
-        return with_body(op, change(op.body))
-    first = change(op.body[0])
+    """`op` with `change` applied to its body. It is `op` itself if that changes nothing."""
+    given = op.body[0] if isinstance(op.body[0], tirx.Reduce) else op.body
+    if (first := change(given)).same_as(given):
+        return op
+    if not isinstance(first, tirx.Reduce):
+        return with_body(op, first)
     shared = first.combiner, first.source, first.axis, first.condition
-    return with_body(op, [tirx.Reduce(*shared, n, first.init) for n in range(len(op.body))])
+    return with_body(op, reductions(*shared, init=first.init))
+
+
+def _replaced(value: Any, new: Mapping[TensorKey, te.Tensor]) -> Any:
+    if isinstance(value, tvm_ffi.Array):
+        return [_replaced(item, new) for item in value]
+    return new.get(key_of(value), value) if isinstance(value, te.Tensor) else value
 
 
 def _rebuilt(op: Any, new: Mapping[TensorKey, te.Tensor]) -> Any:
@@ -70,11 +93,11 @@ def _rebuilt(op: Any, new: Mapping[TensorKey, te.Tensor]) -> Any:
     if all(key_of(new.get(key_of(x), x)) == key_of(x) for x in op.input_tensors):
         return op
     if not isinstance(op, te.ExternOp):
-        return with_values(op, lambda body: with_reads(body, new))
+        attrs = {name: _replaced(value, new) for name, value in op.attrs.items()}
+        return with_body(op, with_values(op, lambda body: with_reads(body, new)).body, attrs)
     inputs = [new.get(key_of(x), x) for x in op.inputs]
-    return tvm_ffi.get_global_func("te.ExternOp")(
-        op.name, op.tag, op.attrs, inputs, op.input_placeholders, op.output_placeholders, op.body
-    )
+    buffers = op.input_placeholders, op.output_placeholders
+    return extern_op(op.name, op.tag, op.attrs, inputs, *buffers, op.body)
 
 
 def rewritten(

@@ -111,9 +111,10 @@ _BLOCK_FIELDS = (
 
 
 def with_fields(realize: s_tir.SBlockRealize, **fields: Any) -> s_tir.SBlockRealize:
-    """The same bindings around a block with some fields changed."""
+    """`realize` with some fields of its block changed, or its `iter_values` or `predicate`."""
+    around = [fields.pop(name, getattr(realize, name)) for name in ("iter_values", "predicate")]
     block = s_tir.SBlock(**{f: getattr(realize.block, f) for f in _BLOCK_FIELDS} | fields)
-    return s_tir.SBlockRealize(realize.iter_values, realize.predicate, block)
+    return s_tir.SBlockRealize(*around, block)
 
 
 def conjuncts(condition: tirx.Expr) -> list[tirx.Expr]:
@@ -121,3 +122,15 @@ def conjuncts(condition: tirx.Expr) -> list[tirx.Expr]:
     if isinstance(condition, tirx.And):
         return conjuncts(condition.a) + conjuncts(condition.b)
     return [] if static(condition) == 1 else [condition]
+
+
+def is_choice(expr: tirx.Expr) -> bool:
+    """Whether `expr` is a `Select`, which evaluates both sides, or an `if_then_else`."""
+    return isinstance(expr, tirx.Select) or callee_of(expr) == "prim.if_then_else"
+
+
+def parts_of(choice: tirx.Expr) -> list[tirx.Expr]:
+    """A choice's condition, its value if that is true, and its value if not."""
+    if isinstance(choice, tvm.ir.Call):
+        return list(choice.args)
+    return [choice.condition, choice.true_value, choice.false_value]

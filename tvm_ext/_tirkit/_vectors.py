@@ -103,6 +103,14 @@ def wrapping(kind: type, a: tirx.Expr, b: tirx.Expr) -> tirx.Expr:
     return tirx.Cast(dtype_of(a), kind(tirx.Cast(wide, a), tirx.Cast(wide, b)))
 
 
+def opaque(value: tirx.Expr) -> tirx.Expr:
+    """`value`, in a form that TVM's simplifier cannot see through, and that costs nothing."""
+    if "float" not in dtype_of(value):  # TVM cannot reinterpret an integer that turns out to be 0
+        return tirx.BitwiseNot(tirx.BitwiseNot(value))
+    bits = vector_type(f"uint{DataType(element_type(value)).bits}", lanes_of(value))
+    return tirx.reinterpret(dtype_of(value), tirx.reinterpret(bits, value))
+
+
 def _is_widened(x: tirx.Expr) -> bool:
     """Whether `x` is an integer that half its bits can hold, with a sign."""
     x = x.value if isinstance(x, tirx.Broadcast) else x

@@ -134,6 +134,19 @@ def exp(f: Formula, x: tirx.Expr) -> tirx.Expr:
 
 
 @Intrinsic
+def expm1(f: Formula, x: tirx.Expr) -> tirx.Expr:
+    """`exp(x) - 1`, with the digits of a small x."""
+    info = np.finfo(f.dtype)
+    lowest, highest = -(info.nmant + 3) * math.log(2), (info.maxexp + 0.25) * math.log(2)
+    clamped = at_most(f.let("raised", at_least(x, f.real(lowest))), f.real(highest))
+    # Half of 2**n, as n may lie one beyond the exponent's range.
+    excess, power = _reduced_expm1(f, clamped, info.maxexp - 2)
+    half = f.let("half", f.from_bits(power << f.word(info.nmant)))
+    value = (excess * half + (half - f.real(0.5))) * f.real(2)
+    return tirx.Select(f.abs(x) < f.real(float(info.eps) / 4), x, value)
+
+
+@Intrinsic
 def softplus(f: Formula, x: tirx.Expr) -> tirx.Expr:
     """`log(1 + exp(x))`, finite for any finite x. A result that would be subnormal may be 0."""
     info = np.finfo(f.dtype)
@@ -171,6 +184,22 @@ def log(f: Formula, x: tirx.Expr) -> tirx.Expr:
     positive = tirx.Select(x < f.real(math.inf), n * f.real(math.log(2)) + series, x)
     others = tirx.Select(x >= f.real(0), f.real(-math.inf), f.real(math.nan))
     return tirx.Select(x > f.real(0), positive, others)
+
+
+def log1p(f: Formula, x: tirx.Expr) -> tirx.Expr:
+    """The logarithm of the rounded `1 + x`, and the first term for what the rounding has lost."""
+    one = f.real(1)
+    u = f.let("u", x + one)
+    lost = f.let("lost", (x - f.let("kept", u - one)) / u)
+    value = log.formula(f, u) + tirx.Select(f.abs(lost) < one, lost, f.real(0))
+    return tirx.Select(tirx.EQ(u, one), x, value)
+
+
+def atanh(f: Formula, x: tirx.Expr) -> tirx.Expr:
+    def of(t: tirx.Expr) -> tirx.Expr:
+        return log1p(f, f.let("ratio", (t + t) / f.let("rest", f.real(1) - t))) * f.real(0.5)
+
+    return _odd(f, x, 2, of)
 
 
 @Intrinsic

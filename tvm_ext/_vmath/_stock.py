@@ -8,16 +8,21 @@ import tvm_ffi
 from tvm import tirx
 
 from .._tirkit import callee_of, dtype_of, find
-from ._exponential import erf, exact_sigmoid, exp, log, sigmoid, tanh
+from ._exponential import atanh, erf, exact_sigmoid, exp, log, log1p, sigmoid, tanh
 from ._intrinsic import INTRINSICS, is_formula, nesting
 from ._power import power
+from ._remainder import fmod
 from ._trigonometric import cos, sin
 
 _STOCK: dict[str, Callable[..., tirx.Expr]] = {
+    "tirx.atanh": atanh,
     "tirx.cos": cos,
     "tirx.erf": erf.formula,
     "tirx.exp": exp.formula,
+    "tirx.exp10": lambda f, x: power(f, f.real(10), x),
+    "tirx.fmod": fmod,
     "tirx.log": log.formula,
+    "tirx.log1p": log1p,
     "tirx.pow": power,
     "tirx.sigmoid": exact_sigmoid,
     "tirx.sin": sin,

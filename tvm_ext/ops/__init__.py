@@ -34,7 +34,7 @@ from ._resize import Sampling, resize_axes, resize_image
 from ._roi_align import Alignment, align_rois, roi_align_channels_last, spread_rois
 from ._roi_pool import psroi_pool, roi_pool
 from ._scans import scan, true_places
-from ._sorting import search_sorted, sort_keys, sorted_order
+from ._sorting import ranking, search_sorted, sort_keys, sorted_order
 from ._table import CALLS, OPERATORS, Call, operator
 
 for _module in pkgutil.iter_modules(__path__):

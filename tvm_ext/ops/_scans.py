@@ -1,6 +1,9 @@
 """Running totals, and the places of a mask's true elements."""
 
+import functools
+import operator
 from collections.abc import Callable
+from typing import Any
 
 from tvm import te, tirx
 
@@ -9,15 +12,19 @@ from .._tirkit import (
     TASKS,
     Buffer,
     Variable,
+    allocate,
+    cast,
+    ceil_div,
     dtype_of,
     int64,
     loop,
     serial_kernel,
-    snapshot,
     static,
     store,
-    when,
+    working_dtype,
 )
+
+_BLOCK = 1024  # terms in a partial sum
 
 
 def scan(
@@ -27,36 +34,65 @@ def scan(
     exclusive: bool,
     reverse: bool,
 ) -> te.Tensor:
-    """The running `combine` along the middle axis of `x`, which has three."""
+    """The running `combine` along the middle axis of `x`, which has three.
+
+    Each result is rounded once. Floats are summed in float64 and in blocks, so that the error
+    hardly grows with the length.
+    """
     outer, length, inner = x.shape
+    is_float_sum = combine is operator.add and "float" in dtype_of(x)
+    dtype = "float64" if is_float_sum else working_dtype(dtype_of(x))
+    start, is_single = tirx.const(neutral, dtype), static(inner) == 1
 
-    def place(step: tirx.Expr | int) -> tirx.Expr:
-        return int64(length - 1 - step if reverse else step)
-
-    def body(source: Buffer, totals: Buffer) -> None:
-        with loop(outer, TASKS) as row, when(length > 0):
-            with loop(inner, LANES) as j:
-                store(
-                    totals, [row, place(0), j], neutral if exclusive else source[row, place(0), j]
-                )
-            with loop(tirx.max(length - 1, 0)) as i, loop(inner, LANES) as j:
-                term = source[row, place(i if exclusive else i + 1), j]
-                store(totals, [row, place(i + 1), j], combine(totals[row, place(i), j], term))
-
-    def body_of_rows(source: Buffer, totals: Buffer) -> None:
+    def body(source: Buffer, results: Buffer, states: Buffer) -> None:
         with loop(outer, TASKS) as row:
-            total = Variable(tirx.const(neutral, dtype_of(x)))
-            with loop(length) as i:
-                before = snapshot(total.value)
-                total.value = combine(total.value, source[row, place(i), 0])
-                store(totals, [row, place(i), 0], before if exclusive else total.value)
+            # The total of the blocks that are done, and that of the present one.
+            totals, row_of = (allocate(2, dtype, "local"), ()) if is_single else (states, (row,))
 
-    return serial_kernel(
-        "scan",
-        body_of_rows if static(inner) == 1 else body,
-        {"x": x},
-        {"totals": (x.shape, dtype_of(x))},
-    )[0]
+            def each_column(do: Callable[[Any, Any, tirx.Expr], None]) -> None:
+                if is_single:
+                    do((0,), (1,), int64(0))
+                    return
+                with loop(inner, LANES) as j:
+                    do((*row_of, 0, j), (*row_of, 1, j), j)
+
+            def begin(done: Any, part: Any, _: tirx.Expr) -> None:
+                store(totals, done, start)
+                store(totals, part, start)
+
+            def step(i: tirx.Expr, done: Any, part: Any, j: tirx.Expr) -> None:
+                at = row, int64(length - 1 - i if reverse else i), j
+                so_far = totals[done] + totals[part] if is_float_sum else totals[part]
+                if exclusive:
+                    store(results, at, _narrowed(so_far, dtype_of(x)))
+                store(totals, part, combine(totals[part], _widened(source[at], dtype)))
+                if not exclusive:
+                    store(results, at, _narrowed(so_far, dtype_of(x)))
+
+            def end_block(done: Any, part: Any, _: tirx.Expr) -> None:
+                store(totals, done, totals[done] + totals[part])
+                store(totals, part, start)
+
+            each_column(begin)
+            with loop(ceil_div(length, _BLOCK)) as block:
+                with loop(tirx.min(length - block * _BLOCK, _BLOCK)) as i:
+                    each_column(functools.partial(step, block * _BLOCK + i))
+                if is_float_sum:
+                    each_column(end_block)
+
+    # TVM cannot allocate an empty buffer.
+    scratch = [1] if is_single else [outer + 1, 2, inner + 1]
+    outputs = {"totals": (x.shape, dtype_of(x)), "states": (scratch, dtype)}
+    return serial_kernel("scan", body, {"x": x}, outputs)[0]
+
+
+def _widened(value: tirx.Expr, dtype: str) -> tirx.Expr:
+    """TVM converts a 16-bit float only to and from float32."""
+    return cast(cast(value, working_dtype(dtype_of(value))), dtype)
+
+
+def _narrowed(value: tirx.Expr, dtype: str) -> tirx.Expr:
+    return cast(cast(value, working_dtype(dtype)), dtype)
 
 
 def true_places(mask: te.Tensor) -> list[te.Tensor]:

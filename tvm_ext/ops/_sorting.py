@@ -1,9 +1,10 @@
 """Sorting rows, and searching sorted ones."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
-from tvm import te, tirx
+from tvm import te, tirx, topi
 from tvm.script.ir_builder import tirx as T
 
 from .._tirkit import (
@@ -13,14 +14,21 @@ from .._tirkit import (
     Variable,
     dtype_of,
     equal,
+    extreme,
     int64,
     loop,
     serial_kernel,
+    size,
     snapshot,
     static,
     store,
+    unravel,
     when,
 )
+from ._arguments import Arguments
+from ._guards import Requirement, guarded, undecided
+
+_PRUNED = 8  # a row must be this many times longer than the part that is wanted, for a bound to pay
 
 # Of two places in a row whose first keys are equal: whether the first may stay before the second.
 _TieBreak = Callable[[tirx.Expr, tirx.Expr], tirx.Expr]
@@ -36,11 +44,71 @@ def sort_keys(x: te.Tensor, descending: bool) -> te.Tensor:
             value = x(*at).astype(dtype.replace("int", "float"))
             size = tirx.reinterpret(dtype, value) & most
             number = tirx.Select(tirx.isnan(value), most, tirx.Select(value < 0, -size, size))
+        elif dtype_of(x) == f"u{dtype}":
+            number = tirx.reinterpret(dtype, x(*at)) ^ ~most
         else:
             number = x(*at).astype(dtype)
         return ~number if descending else number
 
     return te.compute(x.shape, key, name="sort_keys")
+
+
+def ranking(
+    x: te.Tensor, axis: int, count: Extent, descending: bool, valid: te.Tensor | None = None
+) -> te.Tensor:
+    """The indices along `axis` of the first `count` elements in order. Equal ones keep theirs.
+
+    `valid` says how many of each row's first elements are sorted. The others follow them.
+    """
+    others, items = [*x.shape[:axis], *x.shape[axis + 1 :]], int64(x.shape[axis])
+    shape = [*others[:axis], count, *others[axis:]]
+    enough = [Requirement(int64(count) <= items, "k", "is above the extent of the axis")]
+    if static(items) is not None:
+        enough.append(Requirement(items < 2**31, "x", "must have under 2**31 elements in a row"))
+    check, all_keys = Arguments("sort"), sort_keys(x, descending)
+    left = undecided(check, enough)
+    if 0 in map(static, shape):
+        return topi.full(shape, "int64", 0)
+
+    def key(row: tirx.Var, i: tirx.Var, _: tirx.Var) -> tirx.Expr:
+        at = unravel(row, others)
+        own = all_keys(*at[:axis], i, *at[axis:])
+        if valid is None:
+            return own
+        is_valid = i < valid(*unravel(row, valid.shape))
+        return tirx.Select(is_valid, own, extreme(dtype_of(own), largest=True))
+
+    keys = te.compute([size(others), items, 1], key, name="rows_of_keys")
+    bound = _bound(keys, count)
+    if bound is None:
+        keys = guarded(check, keys, left)
+    else:
+        bound = guarded(check, bound, left)
+    order = sorted_order(keys, bound, count)
+
+    def index(*at: tirx.Var) -> tirx.Expr:
+        row = int64(0)
+        for i, extent in zip([*at[:axis], *at[axis + 1 :]], others, strict=True):
+            row = row * extent + i
+        return order(row, at[axis])
+
+    return te.compute(shape, index, name="ranking")
+
+
+def _bound(keys: te.Tensor, count: Extent) -> te.Tensor | None:
+    """For each row, a key that at least `count` items do not exceed, if that spares much work.
+
+    It is the largest of the minima of `count` pieces of the row.
+    """
+    (rows, items, _), count = keys.shape, static(count)
+    if count is None or (static(items) or math.inf) < _PRUNED * count:
+        return None
+    length = items // count
+    k, piece = te.reduce_axis((0, length)), te.reduce_axis((0, count))
+    minima = te.compute(
+        [rows, count], lambda row, n: te.min(keys(row, n * length + k, 0), k), name="minima"
+    )
+    return te.compute([rows], lambda row: te.max(minima(row, piece), piece), name="bound")
 
 
 def sorted_order(keys: te.Tensor, bound: te.Tensor | None, count: Extent) -> te.Tensor:

@@ -62,7 +62,10 @@ def _reduction(function: Callable[..., Any], takes_extents: bool) -> Callable[..
         if not x.size or x.dtype.name in NARROW_FLOATS or (x.dtype == object and not takes_extents):
             return None
         axes = None if call.attrs.axis is None else tuple(map(int, call.attrs.axis))
-        return np.reshape(function(x, axes, keepdims=True), _shape(call))
+        # NumPy adds one term at a time along any axis but the last.
+        wide = x.astype("float64") if x.dtype.kind == "f" and function is not np.prod else x
+        result = np.reshape(function(wide, axes, keepdims=True), _shape(call))
+        return result if x.dtype == object else result.astype(x.dtype)
 
     return rule
 

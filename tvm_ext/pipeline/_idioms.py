@@ -9,8 +9,19 @@ import tvm_ffi
 from tvm import relax
 from tvm.relax.dpl import DFPattern, is_op, wildcard
 
-from .._tirkit import static
-from ._graph import Block, Dataflow, block_pass, dims, operator_of, same_shape, scalar_of, shape_of
+from .._tirkit import same_extent, simplify, static, working_dtype
+from ..errors import UnsupportedError
+from ._graph import (
+    Block,
+    Dataflow,
+    block_pass,
+    dims,
+    is_shaped,
+    operator_of,
+    same_shape,
+    scalar_of,
+    shape_of,
+)
 
 _Match = Mapping[DFPattern, Any]
 
@@ -92,24 +103,42 @@ def name_idioms(bindings: Sequence[relax.Binding], block: Block) -> None:
         block.replace(binding, named(binding))
 
 
-def _spelled_out(call: relax.Call) -> relax.Expr | None:
-    op, attrs = relax.op, call.attrs
-    (_, queries, heads, width), (_, keys, key_heads, _) = (
-        map(static, dims(x)) for x in call.args[:2]
+def _spelled_out(call: relax.Call) -> relax.Expr:
+    op, attrs, (q, k, v, *bias) = relax.op, call.attrs, call.args
+    dtype, (_, queries, heads, width), (batch, keys, key_heads, _) = (
+        str(q.ty.dtype),
+        *map(dims, (q, k)),
     )
-    if width is None or heads is None or heads != key_heads or attrs.window_size is not None:
-        return None
-    if attrs.causal_mask not in (None, "TopLeft") and (queries is None or queries != keys):
-        return None
-    q, k, v, *bias = call.args
-    scale = 1 / math.sqrt(width) if attrs.scale is None else float(attrs.scale)
+    if attrs.window_size is not None:
+        raise UnsupportedError(f"{call.op.name}: window_size is not supported")
+    if not same_extent(heads, key_heads):  # neighbouring heads of Q share one of K and of V
+        k, v = (
+            op.reshape(
+                op.broadcast_to(
+                    op.expand_dims(x, 3), [batch, keys, key_heads, heads // key_heads, dims(x)[3]]
+                ),
+                [batch, keys, heads, dims(x)[3]],
+            )
+            for x in (k, v)
+        )
+    wide = working_dtype(dtype)
+    q, k, v, *bias = (x if dtype == wide else op.astype(x, wide) for x in (q, k, v, *bias))
     scores = op.matmul(op.permute_dims(q, [0, 2, 1, 3]), op.permute_dims(k, [0, 2, 3, 1]))
-    scores = sum(bias, scores * relax.const(scale, "float32"))
+    if attrs.scale is None and static(width) is None:
+        count = op.reshape(op.shape_to_tensor(relax.ShapeExpr([width])), [])
+        scale = op.rsqrt(op.astype(count, wide))
+    else:
+        scale = relax.const(
+            max(int(width), 1) ** -0.5 if attrs.scale is None else float(attrs.scale), wide
+        )
+    scores = sum(bias, scores * scale)
     if attrs.causal_mask is not None:
-        is_past = op.tril(op.ones([dims(q)[1], dims(k)[1]], "bool"))
-        scores = op.where(is_past, scores, relax.const(-math.inf, "float32"))
+        ahead = 0 if attrs.causal_mask == "TopLeft" else simplify(keys - queries)
+        is_past = op.tril(op.ones([queries, keys], "bool"), ahead)
+        scores = op.where(is_past, scores, relax.const(-math.inf, wide))
     gathered = op.matmul(op.nn.softmax(scores), op.permute_dims(v, [0, 2, 1, 3]))
-    return op.permute_dims(gathered, [0, 2, 1, 3])
+    result = op.permute_dims(gathered, [0, 2, 1, 3])
+    return result if dtype == wide else op.astype(result, dtype)
 
 
 _ATTENTIONS = ("nn.attention", "nn.attention_bias")
@@ -117,8 +146,11 @@ _ATTENTIONS = ("nn.attention", "nn.attention_bias")
 
 @block_pass(*_ATTENTIONS)
 def spell_out_attention(bindings: Sequence[relax.Binding], block: Block) -> None:
-    """The other way: Relax's own attention takes the form that exporters give."""
+    """The other way: Relax's own attention takes the form that exporters give.
+
+    TVM's legalizer mixes the batches of grouped heads, and its causal form fails on low scores.
+    """
     for binding in bindings:
         call = binding.value
-        is_ours = operator_of(call) in _ATTENTIONS and all(map(shape_of, call.args))
+        is_ours = operator_of(call) in _ATTENTIONS and all(map(is_shaped, call.args))
         block.replace(binding, _spelled_out(call) if is_ours else None)

@@ -1,5 +1,6 @@
 """The results of a TE kernel on known arguments, by NumPy, which is quicker than to compile it."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 import tvm
 from tvm import s_tir, tirx
 
-from .._tirkit import NARROW_FLOATS, callee_of, dtype_of, is_constant, static
+from .._tirkit import NARROW_FLOATS, callee_of, dtype_of, is_choice, is_constant, parts_of, static
 from ..schedules import has_stages, top_level
 
 _MAX_STEPS = 2**22  # of one loop nest, each of whose values may take an array of that size
@@ -27,7 +28,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 _CALLS: dict[str, Any] = FUNCTIONS | {
     "atan2": np.arctan2,
     "fabs": np.abs,
-    "if_then_else": np.where,
+    "fmod": np.fmod,
     "nearbyint": np.rint,
     "pow": np.power,
 }
@@ -113,44 +114,49 @@ def _run(stmt: tirx.Stmt, values: _Values) -> None:
         terms = np.broadcast_to(_value(store.value.b, values), extents)
         kept = (1,) * (len(extents) - at.ndim) + at.shape
         summed = tuple(axis for axis, extent in enumerate(kept) if extent == 1)
-        result = reducer.reduce(terms, summed, terms.dtype, keepdims=True).reshape(at.shape)
+        # NumPy adds one term at a time along any axis but the last.
+        dtype = "float64" if reducer is np.add and terms.dtype.kind == "f" else terms.dtype
+        result = reducer.reduce(terms, summed, dtype, keepdims=True).reshape(at.shape)
         result = reducer(_value(block.init.value, values), result)
     if result.size > at.size:
         raise _NotInterpreted
     values[store.buffer][tuple(places[1:])] = result if at.ndim else result.reshape(())
 
 
-def _value(expr: Any, values: _Values) -> np.ndarray:
+def _value(expr: Any, values: _Values, where: Any = True) -> np.ndarray:
+    """`where` says at which positions the value is used."""
     dtype = dtype_of(expr)
     if dtype in NARROW_FLOATS or "x" in dtype:  # kernels work on those in float32
         raise _NotInterpreted
-    return np.asarray(_untyped_value(expr, values)).astype(dtype, copy=False)
+    return np.asarray(_untyped_value(expr, values, where)).astype(dtype, copy=False)
 
 
-def _untyped_value(expr: Any, values: _Values) -> Any:
+def _untyped_value(expr: Any, values: _Values, where: Any) -> Any:
+    value = functools.partial(_value, values=values, where=where)
     if isinstance(expr, tirx.IntImm | tirx.FloatImm):
         return expr.value
     if isinstance(expr, tirx.Var) and expr in values:
         return values[expr]
     if isinstance(expr, tirx.Cast):
-        return _value(expr.value, values)
+        return value(expr.value)
     if isinstance(expr, tirx.Not):
-        return ~_value(expr.a, values)
-    if isinstance(expr, tirx.Select):
-        parts = expr.condition, expr.true_value, expr.false_value
-        return np.where(*(_value(part, values) for part in parts))
+        return ~value(expr.a)
+    if is_choice(expr):
+        condition, yes, no = parts_of(expr)
+        holds = value(condition)
+        return np.where(holds, value(yes, where=where & holds), value(no, where=where & ~holds))
     if isinstance(expr, tvm.ir.TensorLoad) and expr.source in values:
-        # Clipped, as a branch that is not taken may be out of bounds.
+        # A branch that is not taken may be out of bounds. The kernel refuses any other such read.
         array = values[expr.source]
-        if array.size:
-            pairs = zip(expr.indices, array.shape, strict=True)
-            return array[tuple(_value(i, values).clip(0, n - 1) for i, n in pairs)]
+        pairs = list(zip(map(value, expr.indices), array.shape, strict=True))
+        if array.size and not any((((i < 0) | (i >= n)) & where).any() for i, n in pairs):
+            return array[tuple(i.astype(np.intp).clip(0, n - 1) for i, n in pairs)]
     elif type(expr) in _BINARY:
-        a, b = _value(expr.a, values), _value(expr.b, values)
+        a, b = value(expr.a), value(expr.b)
         if type(expr) not in _DIVISIONS or b.dtype.kind == "f" or b.all():
             return _BINARY[type(expr)](a, b)
     elif isinstance(expr, tvm.ir.Call):
         name = callee_of(expr).rpartition(".")[2]
         if name in _CALLS:
-            return _CALLS[name](*(_value(argument, values) for argument in expr.args))
+            return _CALLS[name](*map(value, expr.args))
     raise _NotInterpreted

@@ -39,7 +39,6 @@ from ._pointwise import convolve_before_enlarging
 from ._products import absorb_transposes
 from ._projections import merge_projections
 from ._quantized import integer_layers
-from ._sorts import refuse_unsortable
 from ._tuned_layers import tuned_choices
 from ._vm_repairs import ensure_code, finish_host_functions, keep_tuple_fields
 from ._weights import SeparateWeights
@@ -98,9 +97,7 @@ def _phases(
     def schedule(mod: tvm.IRModule, _: PassContext) -> tvm.IRModule:
         return schedule_module(mod, target, winners)
 
-    kernels = {
-        "schedule": [refuse_unsortable, module_pass(schedule, opt_level=0, name="tvm_ext.Schedule")]
-    }
+    kernels = {"schedule": [module_pass(schedule, opt_level=0, name="tvm_ext.Schedule")]}
     if not has_relax(mod):
         return kernels
     return {

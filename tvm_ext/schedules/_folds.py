@@ -1,7 +1,6 @@
 """Reductions whose terms may be taken in any order."""
 
 import itertools
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -13,6 +12,7 @@ from .._tirkit import (
     INDEX_DTYPES,
     cast,
     dtype_of,
+    extreme,
     extremum,
     find,
     lanes_of,
@@ -44,14 +44,6 @@ def plain_stores(body: tirx.Stmt) -> list[tirx.BufferStore] | None:
         stores = [substitute(store, {bind.var: bind.value}) for store in stores]
     without_let = tirx.Let, lambda let: substitute(let.body, {let.var: let.value})
     return [tvm_ffi.structural_map(store, without_let) for store in stores]
-
-
-def extreme(dtype: str, largest: bool) -> tirx.Expr:
-    if "float" in dtype:
-        return tirx.const(math.inf if largest else -math.inf, dtype)
-    if dtype == "bool":
-        return tirx.const(largest, dtype)
-    return tirx.max_value(dtype) if largest else tirx.min_value(dtype)
 
 
 class Fold(NamedTuple):

@@ -3,12 +3,13 @@
 from typing import Any
 
 import tvm
-from tvm import relax, te, topi
+from tvm import relax, te, tirx, topi
 from tvm.ir.transform import PassContext, module_pass
 
-from ..._tirkit import NARROW_FLOATS, find
-from ...schedules import with_plain_reductions
+from ..._tirkit import INTEGERS, NARROW_FLOATS, dtype_of, find, working_dtype
+from ..._vmath import expm1, real
 from .._graph import operator_of
+from ._attributes import with_attributes
 
 # Each divides by a count, which 16 bits may not hold, or is one that TOPI lacks for bfloat16.
 _WIDENED = frozenset(
@@ -19,6 +20,8 @@ _WIDENED = frozenset(
     }
 )
 _CANCELLED = ("subtract", "divide", "floor_divide", "equal", "not_equal")
+_NORMS = ("nn.layer_norm", "nn.group_norm", "nn.instance_norm")
+_SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
 
 def _is_narrow(kind: Any) -> bool:
@@ -38,6 +41,16 @@ def in_float32(builder: relax.BlockBuilder, call: relax.Call) -> relax.Expr | No
     return relax.Tuple([result[i].astype(dtype) for i in range(len(call.ty.fields))])
 
 
+def in_int64(builder: relax.BlockBuilder, call: relax.Call) -> relax.Expr | None:
+    """A mean or a variance of integers, whose sum would wrap around in their own type."""
+    if operator_of(call) not in ("mean", "variance"):
+        return None
+    dtype = str(call.args[0].ty.dtype)
+    if dtype not in INTEGERS or dtype.endswith("64"):
+        return None
+    return relax.Call(call.op, [call.args[0].astype("int64")], call.attrs).astype(dtype)
+
+
 def with_operands_apart(builder: relax.BlockBuilder, call: relax.Call) -> relax.Expr | None:
     """`x - x` or `x != x` on a copy of `x`, which is inlined once TVM has made the kernel."""
     if operator_of(call) not in _CANCELLED or not call.args[0].same_as(call.args[1]):
@@ -46,23 +59,38 @@ def with_operands_apart(builder: relax.BlockBuilder, call: relax.Call) -> relax.
     return relax.Call(call.op, [x, builder.emit_te(topi.identity, x)])
 
 
-def normalization(builder: relax.BlockBuilder, call: relax.Call) -> relax.Expr | None:
-    """A group or an instance norm, with its variance in two passes."""
-    name, attrs = operator_of(call), call.attrs
-    if name not in ("nn.group_norm", "nn.instance_norm"):
+def without_unused_factors(builder: relax.BlockBuilder, call: relax.Call) -> relax.Expr | None:
+    """TVM's norms apply gamma and beta even if `scale` or `center` is false."""
+    if operator_of(call) not in _NORMS or (call.attrs.scale and call.attrs.center):
+        return None
+    x, gamma, beta = call.args
+    gamma = gamma if call.attrs.scale else relax.op.ones_like(gamma)
+    beta = beta if call.attrs.center else relax.op.zeros_like(beta)
+    return relax.Call(call.op, [x, gamma, beta], with_attributes(call, scale=True, center=True))
+
+
+def with_channel_axis(builder: relax.BlockBuilder, call: relax.Call) -> relax.Expr | None:
+    """TOPI's group and instance norms do not count that axis from the end."""
+    if operator_of(call) not in _NORMS[1:] or call.attrs.channel_axis >= 0:
+        return None
+    axis = call.attrs.channel_axis + call.args[0].ty.ndim
+    return relax.Call(call.op, call.args, with_attributes(call, channel_axis=axis))
+
+
+def selu(builder: relax.BlockBuilder, call: relax.Call) -> relax.Expr | None:
+    """TVM's `exp(x) - 1` loses the digits of a small x."""
+    if operator_of(call) != "nn.selu" or "float" not in str(call.ty.dtype):
         return None
 
-    def compute(x: te.Tensor, gamma: te.Tensor, beta: te.Tensor) -> te.Tensor:
-        gamma = gamma if attrs.scale else topi.full_like(gamma, 1)
-        beta = beta if attrs.center else topi.full_like(beta, 0)
-        rest = attrs.channel_axis % len(x.shape), attrs.axes, attrs.epsilon
-        if name == "nn.group_norm":
-            y = topi.nn.group_norm(x, gamma, beta, attrs.num_groups, *rest)
-        else:
-            y = topi.nn.instance_norm(x, gamma, beta, *rest)
-        return with_plain_reductions([y])[0]
+    def compute(x: te.Tensor) -> te.Tensor:
+        def element(*at: tirx.Var) -> tirx.Expr:
+            value = x(*at).astype(working_dtype(dtype_of(x)))
+            unscaled = tirx.Select(value > 0, value, expm1(value) * real(_SELU_ALPHA, value))
+            return (unscaled * real(_SELU_SCALE, value)).astype(dtype_of(x))
 
-    return builder.call_te(compute, *call.args, primfunc_name_hint=name.removeprefix("nn."))
+        return te.compute(x.shape, element, name="selu")
+
+    return builder.call_te(compute, call.args[0], primfunc_name_hint="selu")
 
 
 @relax.expr_functor.mutator

@@ -8,7 +8,14 @@ from tvm import relax
 from tvm.ir.transform import PassContext, module_pass
 
 from ..._refusals import refusing
-from ._arithmetic import in_float32, normalization, with_operands_apart
+from ._arithmetic import (
+    in_float32,
+    in_int64,
+    selu,
+    with_channel_axis,
+    with_operands_apart,
+    without_unused_factors,
+)
 from ._indices import with_checked_indices
 from ._scatter import scatter
 from ._slices import dynamic_slice
@@ -20,7 +27,10 @@ Correction: TypeAlias = Callable[[relax.BlockBuilder, relax.Call], relax.Expr | 
 # The first that answers is taken, and what it returns is legalized in its turn.
 _CORRECTIONS: Sequence[Correction] = (
     in_float32,
-    normalization,
+    in_int64,
+    without_unused_factors,
+    with_channel_axis,
+    selu,
     with_operands_apart,
     in_standard_layout,
     grouped_transposed_convolution,

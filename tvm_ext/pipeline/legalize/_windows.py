@@ -4,11 +4,11 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-import tvm
 from tvm import relax, te, tirx
 
 from ..._tirkit import int64
 from .._graph import operator_of
+from ._attributes import with_attributes
 
 _WINDOWED = re.compile(r"nn\.(conv[123]d(_transpose)?|(adaptive_)?(max|avg)_pool[123]d)")
 
@@ -34,9 +34,7 @@ def in_standard_layout(builder: relax.BlockBuilder, call: relax.Call) -> relax.E
     arguments = [_permuted(call.args[0], given[key], wanted[key]), *call.args[1:]]
     if "kernel_layout" in given:
         arguments[1] = _permuted(arguments[1], given["kernel_layout"], wanted["kernel_layout"])
-    kind = attrs.__tvm_ffi_type_info__
-    fields = {field.name: getattr(attrs, field.name) for field in kind.fields}
-    made = relax.Call(call.op, arguments, tvm.ir.make_node(kind.type_key, **fields | wanted))
+    made = relax.Call(call.op, arguments, with_attributes(call, **wanted))
     return _permuted(made, wanted["out_layout"], given["out_layout"])
 
 

@@ -1,6 +1,5 @@
 """Reductions of TE that TVM would compile to something else, spelled so that it does not."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import tvm_ffi
@@ -10,53 +9,52 @@ from tvm.ir.prim import expr_deep_equal
 from .._tirkit import (
     TensorKey,
     dtype_of,
+    extreme,
     is_constant,
     key_of,
     outputs_of,
-    rewritten,
+    reductions,
     substitute,
     tensor_read,
     with_body,
+    with_values,
 )
-from ._folds import extreme
 
 
-def with_plain_reductions(tensors: Sequence[te.Tensor]) -> list[te.Tensor]:
-    """`tensors`, computed with no `where=` or `init=`, and with each variance in two passes.
+class TwoPassVariance:
+    """Subtracts the mean first. TOPI's norms take E[x^2] - E[x]^2, which a large mean swamps.
 
-    `te.create_prim_func` drops the first two. TOPI's group and instance norms take a variance as
-    E[x^2] - E[x]^2, which is all rounding error where the mean is large.
+    It is called with each operation of a graph in turn.
     """
-    moments: dict[TensorKey, te.Tensor] = {}  # each new sum of squares, and its sum
 
-    def change(op: Any) -> list[te.Tensor]:
-        if isinstance(op, te.ComputeOp) and moments.keys() & map(key_of, op.input_tensors):
-            op = with_body(op, [_two_passes(value, moments) for value in op.body])
-        if not isinstance(op, te.ComputeOp) or not isinstance(op.body[0], tirx.Reduce):
-            return outputs_of(op)
-        if not _is_moments(op.body[0]):
-            return _honoured(op)
+    def __init__(self) -> None:
+        self._moments: dict[TensorKey, te.Tensor] = {}  # each new sum of squares, and its sum
+
+    def __call__(self, op: te.ComputeOp) -> list[te.Tensor] | None:
+        if self._moments and self._moments.keys() & map(key_of, op.input_tensors):
+            return outputs_of(with_values(op, lambda body: _two_passes(body, self._moments)))
+        if not isinstance(op.body[0], tirx.Reduce) or not _is_moments(op.body[0]):
+            return None
         total, squares = (_sum(op, term) for term in op.body[0].source)
-        moments[key_of(squares)] = total
+        self._moments[key_of(squares)] = total
         return [total, squares]
 
-    return rewritten(tensors, change)
 
+def with_where_and_init(op: te.ComputeOp) -> list[te.Tensor] | None:
+    """A term that `where` leaves out is the identity, and `init` joins the result afterwards.
 
-def _honoured(op: te.ComputeOp) -> list[te.Tensor]:
-    """A term that `where` leaves out is the identity, and `init` joins the result afterwards."""
+    TVM drops both.
+    """
     given = op.body[0]
+    if not isinstance(given, tirx.Reduce) or (is_constant(given.condition, 1) and not given.init):
+        return None
     combiner, terms, starts = given.combiner, list(given.source), list(given.init)
-    if is_constant(given.condition, 1) and not starts:
-        return outputs_of(op)
     if not is_constant(given.condition, 1):
         neutral = map(_identity, combiner.result, combiner.identity_element)
         terms = [
             tirx.if_then_else(given.condition, *pair) for pair in zip(terms, neutral, strict=True)
         ]
-    always = tirx.const(True)
-    body = [tirx.Reduce(combiner, terms, given.axis, always, n) for n in range(len(terms))]
-    results = outputs_of(with_body(op, body))
+    results = outputs_of(with_body(op, reductions(combiner, terms, given.axis, tirx.const(True))))
     if not starts:
         return results
 
@@ -98,16 +96,17 @@ def _sum(like: te.ComputeOp, term: tirx.Expr) -> te.Tensor:
     """The sum of `term`, which is written in the axes of the reduction `like`."""
 
     def element(*at: tirx.Var) -> tirx.Expr:
-        old = like.reduce_axis
-        new = [te.reduce_axis((k.dom.min, k.dom.min + k.dom.extent), k.var.name) for k in old]
-        values = [*at, *(k.var for k in new)]
-        here = {axis.var: value for axis, value in zip([*like.axis, *old], values, strict=True)}
+        new, here = [], {axis.var: index for axis, index in zip(like.axis, at, strict=True)}
+        for k in like.reduce_axis:
+            bounds = substitute([k.dom.min, k.dom.min + k.dom.extent], here)
+            new.append(te.reduce_axis(tuple(bounds), k.var.name))
+            here[k.var] = new[-1].var
         return te.sum(substitute(term, here), axis=new)
 
     return te.compute(like.output(0).shape, element, name=like.name)
 
 
-def _two_passes(value: tirx.Expr, moments: dict[TensorKey, te.Tensor]) -> tirx.Expr:
+def _two_passes(value: Any, moments: dict[TensorKey, te.Tensor]) -> Any:
     def centred(difference: tirx.Sub) -> tirx.Expr:
         first = difference.a
         squares = tensor_read(first.a) if isinstance(first, tirx.Div) else None

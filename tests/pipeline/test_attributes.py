@@ -1,0 +1,45 @@
+"""Attributes of Relax's operators that TVM's legalizers ignore or misread."""
+
+import numpy as np
+import pytest
+import scipy.special
+from tvm import relax
+
+from tests.answers.running import assert_right, draw, run, wide
+
+R, RNG = relax.op, np.random.default_rng(0)
+
+
+@pytest.mark.parametrize(
+    ("key_heads", "mask", "dtype", "shapes"),
+    [
+        (1, None, "float32", None),
+        (2, "BottomRight", "float32", None),
+        (2, "TopLeft", "float16", None),
+        (4, "BottomRight", "float64", [["n", "q", 4, 8], *[["n", "k", 4, 8]] * 2]),
+    ],
+)
+def test_attention(key_heads, mask, dtype, shapes):
+    q, (k, v) = draw(RNG, (2, 5, 4, 8), dtype) + 8, draw(RNG, (2, 2, 9, key_heads, 8), dtype) - 8
+    got = run(lambda *x: R.nn.attention(*x, causal_mask=mask), q, k, v, shapes=shapes)
+    k, v = (np.repeat(wide(x), 4 // key_heads, 2) for x in (k, v))
+    is_seen = np.tri(5, 9, {None: 9, "TopLeft": 0, "BottomRight": 4}[mask], dtype=bool)
+    scores = np.where(is_seen, np.einsum("bqhd,bkhd->bhqk", wide(q), k) / 8**0.5, -np.inf)
+    want = np.einsum("bhqk,bkhd->bqhd", scipy.special.softmax(scores, -1), v)
+    assert_right(got, want, ulps=2 if dtype == "float16" else 256)
+
+
+@pytest.mark.parametrize(("scale", "center"), [(False, True), (True, False)])
+@pytest.mark.parametrize(
+    "norm",
+    [
+        lambda x, g, b, **flags: R.nn.layer_norm(x, g, b, [2], **flags),
+        lambda x, g, b, **flags: R.nn.group_norm(x, g, b, 4, -2, [2], **flags),
+        lambda x, g, b, **flags: R.nn.instance_norm(x, g, b, 1, [2], **flags),
+    ],
+)
+def test_a_norm_leaves_out_what_it_is_told_to(norm, scale, center):
+    x, three = RNG.standard_normal((2, 4, 4)).astype("float32"), np.full(4, 3, "float32")
+    got = run(lambda *given: norm(*given, scale=scale, center=center), x, three, three)
+    want = (x - x.mean(2, keepdims=True)) / np.sqrt(x.var(2, keepdims=True) + 1e-5)
+    np.testing.assert_allclose(got, want * (3 if scale else 1) + 3 * center, atol=1e-5)

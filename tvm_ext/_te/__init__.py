@@ -1,0 +1,8 @@
+"""From TE to a PrimFunc that computes what the tensors say.
+
+`te.create_prim_func` is the one door from TE to TIR, for Relax's operators too. So what it, or a
+compute of TOPI's, would get silently wrong is respelled here, once. Any other program goes through
+untouched.
+"""
+
+from ._program import corrected, create_prim_func, stock_prim_func
