@@ -1,5 +1,8 @@
 """Running a function of Relax expressions on arrays, and judging a result."""
 
+import ctypes
+import mmap
+
 import ml_dtypes
 import numpy as np
 import tvm
@@ -71,3 +74,17 @@ def assert_right(got, want, dtype=None, scale=0.0, ulps=8):
         rounded = wide(want.astype("float64").astype(got.dtype))
     want = np.where(np.isinf(rounded), rounded, want.astype("float64"))
     np.testing.assert_allclose(wide(got), want, rtol=bound, atol=bound * scale)
+
+
+def guarded(array, at_end=True):
+    """A copy of `array` that ends, or starts, at a page that nothing may read or write."""
+    guard = 64 * mmap.PAGESIZE
+    body = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    memory = mmap.mmap(-1, body + 2 * guard)
+    base = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+    for start in (base, base + guard + body):
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(start), ctypes.c_size_t(guard), 0) == 0
+    offset = guard + (body - array.nbytes) * at_end
+    copy = np.frombuffer(memory, array.dtype, array.size, offset).reshape(array.shape)
+    copy[...] = array
+    return copy

@@ -10,7 +10,7 @@ from tvm.target import Target
 
 from .._interrupts import interruptible
 from .._log import LOG
-from .._tirkit import TargetLike, is_cpu, is_gpu, resolve_target
+from .._tirkit import Machine, TargetLike, find, is_cpu, is_gpu, resolve_target
 from ..errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from ..records import DatabaseLike, Winners, open_winners
 from . import cpu, gpu
@@ -62,9 +62,10 @@ def schedule(
 ) -> Schedulable:
     """A copy of a PrimFunc, or of a module's PrimFuncs, scheduled for `target`.
 
-    A function marked `tirx.is_scheduled` keeps its loops. On the CPU, every function is made to
-    accept arrays of any alignment. With `database`, a folder that `tune` or MetaSchedule wrote or a
-    `meta_schedule.Database`, a function that has a winner there gets that schedule.
+    A function marked `tirx.is_scheduled` keeps its loops. On the CPU, every function gets our
+    arithmetic and checks, and takes arrays of any alignment. With `database`, a folder that `tune`
+    or MetaSchedule wrote or a `meta_schedule.Database`, a function that has a winner there gets
+    that schedule.
     """
     if isinstance(func_or_module, tirx.PrimFunc):
         return schedule(tvm.IRModule({"main": func_or_module}), target, database=database)["main"]
@@ -94,7 +95,9 @@ def _scheduled(
 ) -> tirx.PrimFunc:
     if func.attrs.get("tirx.is_scheduled"):
         LOG.debug("%s: it is scheduled already", name)
-        return func
+        is_computed = any(block.iter_vars for block in find(func.body, s_tir.SBlock))
+        on_cpu = is_cpu(func.attrs.get("target", target))
+        return cpu.completed(func, Machine.of(target)) if on_cpu and is_computed else func
     if winners and (tuned := tuned_function(winners, func, target)) is not None:
         LOG.info("%s: the tuned schedule from %s", name, winners.source)
         return tuned

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import tvm
 import tvm_ffi
 from tvm import s_tir, tirx
 
@@ -16,15 +17,19 @@ from .._tirkit import (
     Bindings,
     Poly,
     accesses,
+    conjuncts,
+    dtype_of,
     find,
     is_constant,
     renewed,
+    simplify,
+    size,
     static,
     substitute,
     uses,
 )
 from .._vmath import nesting
-from .inline import KEEP, inline_all
+from .inline import KEEP, inline_all, is_injective
 
 
 class Axis(NamedTuple):
@@ -33,8 +38,11 @@ class Axis(NamedTuple):
 
 
 def product(axes: Sequence[Axis]) -> tirx.Expr:
-    """The number of iterations over `axes`, in the type of their extents."""
-    return math.prod((axis.extent for axis in axes[1:]), start=axes[0].extent) if axes else _ONE
+    """The number of iterations over `axes`, in the type of their extents if that holds it."""
+    extents = [axis.extent for axis in axes]
+    if math.prod(static(n) or 1 for n in extents) >= 2**31:
+        return size(extents)
+    return math.prod(extents[1:], start=extents[0]) if axes else _ONE
 
 
 _ONE = tirx.const(1, "int32")
@@ -58,10 +66,12 @@ class Stage:
     @functools.cached_property
     def body(self) -> tirx.Stmt:
         """The block's body, in terms of the loop variables."""
+        return self.in_loops(self.block.body)
+
+    def in_loops(self, root: Any) -> Any:
+        """A part of the block, in terms of the loop variables."""
         block_vars = [axis.var for axis in self.block.iter_vars]
-        return substitute(
-            self.block.body, dict(zip(block_vars, self.realize.iter_values, strict=True))
-        )
+        return substitute(root, dict(zip(block_vars, self.realize.iter_values, strict=True)))
 
     @functools.cached_property
     def accesses(self) -> list[Access]:
@@ -189,40 +199,85 @@ def read_stage(stmt: tirx.Stmt) -> Stage | None:
 
 
 def as_stage(stmt: tirx.Stmt) -> Stage | None:
-    """`stmt` as a stage, or None if it is anything else, such as a nest that has a schedule."""
+    """`stmt` as a stage, or None if it is anything else, such as a nest that has a schedule.
+
+    A block only claims that its loops may be reordered. Every rule relies on these instead:
+
+    1. Each loop is bound to one variable of the block, and no extent depends on another loop.
+    2. The block only computes and stores. A buffer that it writes is read nowhere but there.
+    3. Different spatial positions store to different elements, whatever the reduction's position.
+    4. A reduction has an `init`, which runs at the loops' first iteration, and no predicate.
+    """
     stage = read_stage(stmt)
-    if stage is None:
+    return stage if stage and _is_independent(stage) and _starts_once(stage, stmt) else None
+
+
+def as_accumulation(stmt: tirx.Stmt) -> Stage | None:
+    """As `as_stage`, for a reduction that may have no `init`, and so adds to what is there."""
+    stage = read_stage(stmt)
+    if stage is None or not stage.reduction or not _is_independent(stage):
         return None
-    loops = {axis.var for axis in (*stage.spatial, *stage.reduction)}
-    used = [loops.intersection(find(value, tirx.Var)) for value in stage.realize.iter_values]
-    one_each = all(len(own) < 2 for own in used) and sum(map(len, used)) == len(loops)
-    return stage if one_each and _is_independent(stage) else None
+    return stage if stage.block.init is None or _starts_once(stage, stmt) else None
 
 
 def _is_independent(stage: Stage) -> bool:
-    """Whether the spatial iterations may run in any order, which a block only claims."""
-    block = stage.block
-    if block.match_buffers or (stage.reduction and block.init is None):
+    block, loops = stage.block, {axis.var for axis in (*stage.spatial, *stage.reduction)}
+    used = [loops.intersection(find(value, tirx.Var)) for value in stage.realize.iter_values]
+    if any(len(own) > 1 for own in used) or sum(map(len, used)) != len(loops):
         return False
-    if block.init is not None and (
+    if block.match_buffers or find(block.body, (tirx.Evaluate, tirx.AssertStmt)):
+        return False
+    if (stage.reduction or block.init is not None) and (
         block.alloc_buffers or not is_constant(stage.realize.predicate, 1)
     ):
         return False
-    own = [*block.alloc_buffers, *(alloc.buffer for alloc in find(block.body, tirx.AllocBuffer))]
-    own += [buffer for inner in find(block.body, s_tir.SBlock) for buffer in inner.alloc_buffers]
-    stores = [
-        store for store in find(block.body, tirx.BufferStore) if not _among(store.buffer, own)
-    ]
-    if not stores or find(block.body, (tirx.Evaluate, tirx.AssertStmt)):
-        return False
     if any(loop.kind != tirx.ForKind.SERIAL for loop in find(block.body, tirx.For)):
         return False
-    return all(
+    own = [*block.alloc_buffers, *(alloc.buffer for alloc in find(block.body, tirx.AllocBuffer))]
+    own += [buffer for inner in find(block.body, s_tir.SBlock) for buffer in inner.alloc_buffers]
+    parts = [block.body, block.init]
+    stores = [store for store in find(parts, tirx.BufferStore) if not _among(store.buffer, own)]
+    is_in_place = all(
         tvm_ffi.structural_equal(indices, store.indices)
         for store in stores
-        for buffer, indices in accesses(block.body)
+        for buffer, indices in accesses(parts)
         if buffer.same_as(store.buffer)
     )
+    places = (stage.in_loops(store.indices) for store in stores)
+    return bool(stores) and is_in_place and all(_is_one_to_one(stage, at) for at in places)
+
+
+def _is_one_to_one(stage: Stage, indices: Sequence[tirx.Expr]) -> bool:
+    """Whether each spatial position has an element to itself."""
+    box = {var: tvm.ir.Range(extent) for var, extent in stage.spatial}
+    if any(uses(indices, axis.var) for axis in stage.reduction) or find(indices, tvm.ir.TensorLoad):
+        return False
+    return is_injective(list(indices), box, conjuncts(stage.realize.predicate))
+
+
+def _starts_once(stage: Stage, nest: tirx.Stmt) -> bool:
+    if stage.block.init is None:
+        return not stage.reduction
+    return begins_reduction(find(nest, s_tir.SBlockRealize)[-1], find(nest, tirx.For))
+
+
+def begins_reduction(realize: s_tir.SBlockRealize, loops: Sequence[tirx.For]) -> bool:
+    """Whether the block's `init` runs in the first iteration of `loops`, the innermost first.
+
+    TVM runs it where each variable of the reduction is at the start of its declared range.
+    """
+    pairs = zip(realize.block.iter_vars, realize.iter_values, strict=True)
+    offsets = [value - axis.dom.min for axis, value in pairs if axis.iter_type == axis.CommReduce]
+    for loop in loops:
+        offsets = substitute(offsets, {loop.loop_var: loop.min})
+    algebra = Algebra()
+    return all(not algebra.of(x) or is_constant(simplify(x), 0) for x in offsets)
+
+
+def has_narrow_indices(buffer: tirx.Var) -> bool:
+    """Whether it has more elements than its int32 extents can number."""
+    is_narrow = all(dtype_of(extent) == "int32" for extent in buffer.shape)
+    return is_narrow and math.prod(static(extent) or 1 for extent in buffer.shape) >= 2**31
 
 
 def _among(buffer: tirx.Var, buffers: Sequence[tirx.Var]) -> bool:
@@ -253,18 +308,32 @@ def top_level(func: tirx.PrimFunc) -> list[tirx.Stmt]:
 
 
 def with_root(func: tirx.PrimFunc) -> tirx.PrimFunc:
-    """TE leaves a lone extern without a root block around it."""
-    if func.body.block.name_hint == "root":
+    """TE leaves a lone extern without a root block around it, and TVMScript plain loops."""
+    if has_stages(func) and func.body.block.name_hint == "root":
         return func
     root = s_tir.SBlock([], [], [], "root", func.body)
     return func.with_body(s_tir.SBlockRealize([], True, root))
+
+
+def whole_region(buffer: tirx.Var) -> tvm.ir.TensorRegion:
+    return tirx.BufferRegion(buffer, list(map(tvm.ir.Range, buffer.shape)))
+
+
+def with_bounded_regions(func: tirx.PrimFunc) -> tirx.PrimFunc:
+    """`func` without a region whose length is data, as a `Schedule` cannot be made of one."""
+
+    def widened(region: tvm.ir.TensorRegion) -> tvm.ir.TensorRegion:
+        has_data = find([span.extent for span in region.region], tvm.ir.TensorLoad)
+        return whole_region(region.source) if has_data else region
+
+    return tvm_ffi.structural_map(func, (tvm.ir.TensorRegion, widened))
 
 
 def inlined(func: tirx.PrimFunc) -> tirx.PrimFunc:
     """`func` with all that pays inlined, except into a reduction or one intrinsic into another."""
     if func.body.block.name_hint != "root":
         return with_root(func)
-    inline_stages(sch := s_tir.Schedule(func))
+    inline_stages(sch := s_tir.Schedule(with_bounded_regions(func)))
     return sch.mod["main"]
 
 
@@ -280,9 +349,9 @@ def inline_stages(sch: s_tir.Schedule) -> None:
     inline_all(sch, epilogues=False)
 
 
-def with_trace(func: tirx.PrimFunc, source: s_tir.Schedule) -> s_tir.Schedule:
-    """A schedule of `func`, which was made from that of `source`, with the trace of that one."""
+def with_trace(func: tirx.PrimFunc, *traces: s_tir.Trace) -> s_tir.Schedule:
+    """A schedule of `func`, with the steps that it was made by."""
     sch = s_tir.Schedule(func, enable_check=False)
-    for instruction in source.trace.insts:
+    for instruction in (step for trace in traces for step in trace.insts):
         sch.trace.append(instruction)
     return sch

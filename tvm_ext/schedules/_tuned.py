@@ -14,7 +14,7 @@ from ..errors import InvalidValueError
 from ..records import Winners
 from . import cpu, gpu
 from ._stages import has_stages, inline_stages, inlined, top_level
-from .cpu.finish import finish, is_marked
+from .cpu.finish import is_marked
 from .inline import needs_our_replay, replay_trace
 
 # Another, such as `pragma_import_llvm`, may make the compiler take a record's text for code.
@@ -41,7 +41,8 @@ def searched_function(sch: s_tir.Schedule, target: Target) -> tirx.PrimFunc:
     func = sch.mod["main"]
     if is_cpu(target):
         # TVM's own lowering would call libm for each lane.
-        func = finish(func if is_marked(func.body) else with_intrinsics(func), Machine.of(target))
+        func = func if is_marked(func.body) else with_intrinsics(func)
+        func = cpu.completed(func, Machine.of(target))
     else:
         func = gpu.finish(func)
     return func.with_attr("tirx.is_scheduled", True)

@@ -5,20 +5,20 @@ from tvm.s_tir.dlight import ScheduleRule
 from tvm.target import Target
 
 from ..._tirkit import Machine, is_cpu
-from .._stages import has_stages, with_trace
+from .._stages import has_stages, with_bounded_regions, with_trace
+from ._complete import completed
 from ._default import schedule_stages
 from ._prepare import prepared
 from ._spatial import can_vectorize
 from ._variation import DEPARTURES, Variation
 from ._words import in_words
-from .finish import finish
 
 __all__ = ["Stages"]
 
 
 def traced_schedule(func: tirx.PrimFunc, target: Target) -> s_tir.Schedule:
     """The default schedule, made of primitives. `finish` carries out what it only marks."""
-    sch = s_tir.Schedule(func)
+    sch = s_tir.Schedule(with_bounded_regions(func))
     if has_stages(func) and func.body.block.name_hint == "root":
         schedule_stages(sch, Machine.of(target), Variation())
     return sch
@@ -27,16 +27,21 @@ def traced_schedule(func: tirx.PrimFunc, target: Target) -> s_tir.Schedule:
 class Stages(ScheduleRule):
     """Inline what pays, then tile, vectorize and thread each stage that is left.
 
-    It takes any function from TE or from Relax's fusion. A loop nest that it does not understand
-    stays as it is. The schedule has the trace of `default_schedule`, and its module is finished.
+    It takes any function. A loop nest that is no stage keeps its loops, and gets our arithmetic.
+    The schedule has the trace of `default_schedule`, and its module is finished.
     """
 
     def is_target_available(self, target: Target) -> bool:
         return is_cpu(target)
 
     def apply(self, func: tirx.PrimFunc, target: Target, tunable: bool) -> s_tir.Schedule | None:
-        if not self.is_target_available(target) or not has_stages(func):
+        if not self.is_target_available(target):
             return None
-        machine = Machine.of(target)
-        sch = traced_schedule(in_words(prepared(func), machine), target)
-        return with_trace(finish(sch.mod["main"], machine), sch)
+        machine, traces = Machine.of(target), []
+
+        def schedule(func: tirx.PrimFunc) -> tirx.PrimFunc:
+            sch = traced_schedule(in_words(prepared(func), machine), target)
+            traces.append(sch.trace)
+            return sch.mod["main"]
+
+        return with_trace(completed(func, machine, schedule), *traces)

@@ -1,14 +1,23 @@
-"""Which stages of a function read which, and along which axes."""
+"""Which stages of a function the rules may take, which read which, and along which axes.
+
+The rules assume more of a stage than `as_stage` does. It is all checked here, and `prepared` brings
+most other stages into this form:
+
+- Any rule: the stage `is_regular`.
+- A rule that moves a stage into another's loops, as rows and epilogues do: both `_can_move`.
+"""
 
 import itertools
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 
+import tvm
 from tvm import s_tir, tirx
 from tvm.s_tir.schedule import SBlockRV
 
-from ..._tirkit import Access, Buffer, find, same_extent, uses
-from .._stages import Axis, Stage, as_stage, top_level
+from ..._tirkit import Access, Buffer, find, is_constant, same_extent, uses
+from .._stages import Axis, Stage, as_stage, has_narrow_indices, is_empty, top_level
 from ._spatial import can_vectorize
 from .finish import is_marked
 
@@ -31,6 +40,7 @@ def stage_graph(sch: s_tir.Schedule) -> list[Node]:
     writers: dict[Buffer, list[int]] = defaultdict(list)
     for position, stmt in enumerate(stmts):
         stage = None if is_marked(stmt) else as_stage(stmt)
+        stage = stage if stage is not None and is_regular(stage, stmt) else None
         used = {var for var in find(stmt, tirx.Var) if tirx.is_buffer_var(var)}
         for buffer in used:
             users[buffer].append(position)
@@ -39,14 +49,76 @@ def stage_graph(sch: s_tir.Schedule) -> list[Node]:
             nodes[position] = Node(handles[stage.block], stage, position, None, len(producers))
         for buffer in used if stage is None else {region.source for region in stage.block.writes}:
             writers[buffer].append(position)
+    movable = {position for position, node in nodes.items() if _can_move(node, writers, users)}
     temporary = set(func.body.block.alloc_buffers)
     for position, node in nodes.items():
         results = [region.source for region in node.stage.block.writes]
         others = sorted({user for buffer in results for user in users[buffer]} - {position})
         is_private = all(b in temporary and writers[b] == [position] for b in results)
-        if is_private and all(other in nodes and other > position for other in others):
+        if (
+            is_private
+            and all(n in movable for n in (position, *others))
+            and min(others, default=position) >= position
+        ):
             node.readers = [nodes[other] for other in others]
     return list(nodes.values())
+
+
+def counts_from_zero(stage: Stage, nest: tirx.Stmt) -> bool:
+    """Whether each variable of the block is a loop's, and both run over the same range from 0.
+
+    A primitive that makes new loops takes them from the block's ranges, and from 0.
+    """
+    loops = {loop.loop_var: loop for loop in find(nest, tirx.For)}
+    if not all(is_constant(loop.min, 0) for loop in loops.values()):
+        return False
+    for axis, value in zip(stage.block.iter_vars, stage.realize.iter_values, strict=True):
+        if value not in loops and not is_constant(value, 0):
+            return False
+        extent = loops[value].extent if value in loops else 1
+        if not is_constant(axis.dom.min, 0) or not same_extent(axis.dom.extent, extent):
+            return False
+    return True
+
+
+def starts_plainly(stage: Stage) -> bool:
+    """Whether a reduction starts from constants, and stores at its spatial variables themselves.
+
+    `cache_write` copies nothing in, and copies a whole box out.
+    """
+    block = stage.block
+    indices = [index for store in find(block.body, tirx.BufferStore) for index in store.indices]
+    is_dense = all(isinstance(index, tirx.Var | tirx.IntImm) for index in indices)
+    return block.init is not None and is_dense and not find(block.init, tvm.ir.TensorLoad)
+
+
+def is_regular(stage: Stage, nest: tirx.Stmt) -> bool:
+    """Also, no fused loop may overflow its type."""
+    is_reduction = bool(stage.reduction) or stage.block.init is not None
+    return (
+        counts_from_zero(stage, nest)
+        and (not is_reduction or starts_plainly(stage))
+        and not any(has_narrow_indices(access.buffer) for access in stage.accesses)
+    )
+
+
+def _can_move(
+    node: Node, writers: Mapping[Buffer, list[int]], users: Mapping[Buffer, list[int]]
+) -> bool:
+    """Whether it has no predicate, which a move would drop, and the order of stages is free.
+
+    That is so if neither it nor a later stage overwrites what it reads, and no earlier one uses
+    what it writes.
+    """
+    stage, position = node.stage, node.position
+    results = {region.source for region in stage.block.writes}
+    return (
+        is_constant(stage.realize.predicate, 1)
+        and not is_empty(stage)
+        and not any(region.source in results for region in stage.block.reads)
+        and all(max(writers[access.buffer], default=0) <= position for access in stage.accesses)
+        and all(min(users[buffer]) == position for buffer in results)
+    )
 
 
 def matching_axes(producer: Stage, consumer: Stage) -> dict[tirx.Var, Axis]:

@@ -1,42 +1,130 @@
 """Rewrites that no primitive can make, and that let the primitives go further."""
 
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
 import tvm
 import tvm_ffi
 from tvm import s_tir, te, tirx
 
-from ..._tirkit import Buffer, dtype_of, find, is_constant, sequence, substitute, with_fields
+from ..._tirkit import Buffer, dtype_of, find, renewed, sequence, substitute, uses, with_fields
 from .._folds import as_fold, plain_stores
-from .._stages import Stage, as_stage, top_level, with_root
+from .._stages import (
+    Stage,
+    as_accumulation,
+    as_stage,
+    top_level,
+    whole_region,
+    with_bounded_regions,
+    with_root,
+)
 from ..inline import KEEP
+from ._graph import counts_from_zero, starts_plainly
 from ._reduction import fold_of, operand_strides
 
 
 def prepared(func: tirx.PrimFunc) -> tirx.PrimFunc:
-    """`func` with each stage's loops from 0, and with no product that reads one buffer twice."""
-    func = with_root(func)
-    stmts, copies = [], []
-    for stmt in top_level(func):
-        stage = as_stage(stmt)
-        if stage is not None and (twice := _second_read(stage)) is not None:
-            copies.append(
-                tirx.decl_buffer(twice.source.shape, twice.source.dtype, "operand", layout=None)
-            )
-            stmts.append(_copy(twice.source, copies[-1]))
-            stmt = _reading(stmt, twice, copies[-1])
-        stmts.append(
-            stmt if stage is None else tvm_ffi.structural_map(stmt, (tirx.For, _from_zero))
-        )
-    buffers = [*func.body.block.alloc_buffers, *copies]
+    """`func` with its stages regular, and with no product that reads one buffer twice."""
+    func = with_bounded_regions(with_root(func))
+    stmts, buffers = top_level(func), list(func.body.block.alloc_buffers)
+    for rewrite in (_from_zero, _with_plain_start, _with_operands_apart):
+        stmts = [made for stmt in stmts for made in rewrite(stmt, buffers)]
     return func.with_body(with_fields(func.body, body=sequence(stmts), alloc_buffers=buffers))
 
 
-def _from_zero(loop: tirx.For) -> tirx.For:
-    """`split` takes no other loop."""
-    if is_constant(loop.min, 0):
-        return loop
-    var = loop.loop_var
-    body = substitute(loop.body, {var: var + loop.min})
-    return tirx.For(var, tirx.const(0, dtype_of(var)), loop.extent, loop.kind, body)
+def _from_zero(nest: tirx.Stmt, _: list[Buffer]) -> list[tirx.Stmt]:
+    """A stage whose loops and block count from 0. Its indices take the offsets."""
+    stage = as_stage(nest) or as_accumulation(nest)
+    if stage is None or counts_from_zero(stage, nest):
+        return [nest]
+    block, extents = stage.block, dict([*stage.spatial, *stage.reduction])
+    axes, values, old_values = [], [], {}
+    for axis, value in zip(block.iter_vars, stage.realize.iter_values, strict=True):
+        [loop] = {var for var in find(value, tirx.Var) if var in extents} or [None]
+        zero = tirx.const(0, dtype_of(axis.var if loop is None else loop))
+        var = tirx.Var(axis.var.name, dtype_of(zero))
+        axes.append(tirx.IterVar((zero, extents.get(loop, zero + 1)), var, axis.iter_type))
+        values.append(zero if loop is None else loop)
+        old_values[axis.var] = value if loop is None else substitute(value, {loop: var})
+    parts = {
+        x: substitute(getattr(block, x), old_values) for x in ("reads", "writes", "body", "init")
+    }
+    realize = with_fields(stage.realize, iter_vars=axes, iter_values=values, **parts)
+    return [_in_loops(realize, list(extents.items()))]
+
+
+def _in_loops(stmt: tirx.Stmt, axes: Sequence[tuple[tirx.Var, tirx.Expr]]) -> tirx.Stmt:
+    for var, extent in reversed(axes):
+        stmt = tirx.For(var, tirx.const(0, dtype_of(var)), extent, tirx.ForKind.SERIAL, stmt)
+    return stmt
+
+
+def _with_plain_start(nest: tirx.Stmt, buffers: list[Buffer]) -> list[tirx.Stmt]:
+    """`C = beta * C + A @ B` as a product from 0, and a stage that adds it to `beta * C`."""
+    stage = as_accumulation(nest)
+    fold = None if stage is None or starts_plainly(stage) else fold_of(stage)
+    if stage is None or fold is None or len(fold.terms) > 1:
+        return [nest]
+    block, [store] = stage.block, plain_stores(stage.block.body) or []
+    starts = (
+        [tirx.BufferStore(store.buffer, _load(store), store.indices)]
+        if block.init is None
+        else plain_stores(block.init)
+    )
+    pairs = list(zip(block.iter_vars, stage.realize.iter_values, strict=True))
+    spatial = [(axis, value) for axis, value in pairs if axis.iter_type == axis.DataPar]
+    summed = [axis.var for axis, _ in pairs if axis.iter_type != axis.DataPar]
+    if not starts or len(starts) > 1 or any(uses(starts, var) for var in summed):
+        return [nest]
+    # In the order of the result's axes, whose last is the one to take in vectors.
+    spatial.sort(key=lambda pair: [uses(index, pair[0].var) for index in store.indices][::-1])
+    dtype, at = str(store.buffer.dtype), [axis.var for axis, _ in spatial]
+    buffers.append(
+        tirx.decl_buffer([axis.dom.extent for axis, _ in spatial], dtype, "total", layout=None)
+    )
+    total, [kind] = tirx.BufferLoad(buffers[-1], at), fold.operations
+    step = tirx.BufferStore(total.source, kind(total, fold.terms[0]), at)
+    first = tirx.BufferStore(total.source, fold.identity(0, dtype), at)
+    reduction = with_fields(stage.realize, body=step, init=first, **_regions(fold.terms, total))
+    last = tirx.BufferStore(store.buffer, kind(starts[0].value, total), store.indices)
+    joined = s_tir.SBlock(
+        [axis for axis, _ in spatial],
+        name_hint=f"{block.name_hint}_joined",
+        body=last,
+        **_regions(last, _load(store)),
+    )
+    joining = _in_loops(
+        s_tir.SBlockRealize([value for _, value in spatial], True, joined), stage.spatial
+    )
+    return [_in_loops(reduction, [*stage.spatial, *stage.reduction]), renewed(joining)]
+
+
+def _load(store: tirx.BufferStore) -> tvm.ir.TensorLoad:
+    return tirx.BufferLoad(store.buffer, store.indices)
+
+
+def _regions(read: Any, written: tvm.ir.TensorLoad) -> dict[str, list[tirx.BufferRegion]]:
+    """A block's regions. One is whole if it is read in several places, or at a checked index."""
+    loads: dict[Buffer, list[tvm.ir.TensorLoad]] = defaultdict(list)
+    for load in find(read, tvm.ir.TensorLoad):
+        loads[load.source].append(load)
+    reads = [
+        element_region(first)
+        if all(tvm_ffi.structural_equal(first, x) for x in others)
+        and not find(first.indices, tvm.ir.Call)
+        else whole_region(buffer)
+        for buffer, (first, *others) in loads.items()
+    ]
+    return {"reads": reads, "writes": [element_region(written)]}
+
+
+def _with_operands_apart(nest: tirx.Stmt, buffers: list[Buffer]) -> list[tirx.Stmt]:
+    stage = as_stage(nest)
+    if stage is None or (twice := _second_read(stage)) is None:
+        return [nest]
+    buffers.append(tirx.decl_buffer(twice.source.shape, twice.source.dtype, "operand", layout=None))
+    return [_copy(twice.source, buffers[-1]), _reading(nest, twice, buffers[-1])]
 
 
 def _second_read(stage: Stage) -> tvm.ir.TensorLoad | None:

@@ -15,11 +15,10 @@ from .._stages import Axis, Stage, product
 from ._nest import SHORT, Nest, Tasks, guess, vectorize
 from ._spatial import can_vectorize, in_store_order
 from ._variation import scaled
-from .finish import LANES, PARTIAL, is_understood, lanes_for
+from .finish import LANES, PARTIAL, SUMMED, is_understood, lanes_for
 
 _ACCUMULATORS = 4  # independent ones, in vector registers, which hide the latency of an addition
 _UNROLLED = 4  # outputs along an axis that share the loads of an operand
-_SUMMED = 256  # terms in a partial sum: its error stays near that of a few roundings
 _SPLIT_TERMS = 2**15  # in one thread's share of a reduction that has too few outputs
 # Rows that are read side by side, and the bytes of each, so that the hardware can prefetch them.
 _STREAMS, _STREAM_BYTES = 8, 4096
@@ -96,16 +95,16 @@ def split_among_threads(nest: Nest, machine: Machine) -> SBlockRV | None:
     is_few = static(product(stage.spatial)) is not None and outputs < 2 * machine.cores
     # Streamed rows are added in memory, where no partial sum can be kept.
     is_tall = _streams(stage, across) and (
-        symbolic or guess(stage.reduction) > 2 * _STREAMS * _SUMMED
+        symbolic or guess(stage.reduction) > 2 * _STREAMS * SUMMED
     )
     if not (is_few and is_long) and not is_tall:
         return None
     first = along if len(along) == len(stage.reduction) else stage.reduction[:1]
     inner = guess(axis for axis in stage.reduction if axis not in first)
     terms = (
-        _STREAMS * _SUMMED // (4 if symbolic else 1)
+        _STREAMS * SUMMED // (4 if symbolic else 1)
         if is_tall
-        else max(_SPLIT_TERMS // guess(across), _SUMMED)
+        else max(_SPLIT_TERMS // guess(across), SUMMED)
     )
     rest = [axis for axis in stage.reduction if axis not in first]
     nest.reorder(*nest.handles([*stage.spatial, *first, *rest]), *nest.unit_reduction)
@@ -123,11 +122,11 @@ def split_among_threads(nest: Nest, machine: Machine) -> SBlockRV | None:
 
 def _streams(stage: Stage, across: Sequence[Axis]) -> bool:
     """Whether walking down a column would take each vector from another page of a large matrix."""
-    if not across or guess(across) < _SUMMED or guess(stage.reduction) <= 4 * _STREAMS:
+    if not across or guess(across) < SUMMED or guess(stage.reduction) <= 4 * _STREAMS:
         return False
     dtype, last = str(stage.accesses[0].buffer.dtype), stage.reduction[-1]
     pairs = zip(operand_strides(stage, across[-1]), operand_strides(stage, last), strict=True)
-    strided = any(a == 1 and b is not None and b.constant not in range(_SUMMED) for a, b in pairs)
+    strided = any(a == 1 and b is not None and b.constant not in range(SUMMED) for a, b in pairs)
     return strided and fold_of(stage) is not None and dtype not in NARROW_FLOATS
 
 
@@ -160,15 +159,15 @@ def _in_partial_sums(nest: Nest, loops: list[LoopRV]) -> tuple[list[LoopRV], lis
     terms = 1  # in the partial sum that is being filled
     for loop in reversed(loops):
         extent = static(sch.get(loop).extent)
-        if terms * (extent or _SUMMED) > _SUMMED and terms > 1:
+        if terms * (extent or SUMMED) > SUMMED and terms > 1:
             starts, terms = [*starts, found[0]], 1
         if extent is not None:
-            levels = max(math.ceil(math.log(max(extent, 2) / 2, _SUMMED)), 1)
+            levels = max(math.ceil(math.log(max(extent, 2) / 2, SUMMED)), 1)
         else:  # with three levels, TVM's arithmetic on an int32 extent may overflow
             levels = 1 if found else 3 if dtype_of(sch.get(loop).extent) == "int64" else 2
-        parts = sch.split(loop, [None] + [_SUMMED] * (levels - 1)) if levels > 1 else [loop]
+        parts = sch.split(loop, [None] + [SUMMED] * (levels - 1)) if levels > 1 else [loop]
         found, starts = [*parts, *found], [*starts, *parts[1:]]
-        terms *= static(sch.get(parts[0]).extent) or _SUMMED
+        terms *= static(sch.get(parts[0]).extent) or SUMMED
     return found, starts
 
 

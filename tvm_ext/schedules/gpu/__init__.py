@@ -10,6 +10,8 @@ from tvm.target import Target
 from ..._tirkit import built, callee_of, find, is_gpu, keep_shape, sequence, with_fields
 from ...ops import HOST
 from .._stages import as_stage, has_stages, inlined, is_empty, is_kernel, top_level
+from .._starts import with_starts_apart
+from ..checks import check_bounds
 from ._alignment import without_vectors_on_arguments
 from ._arithmetic import keeping_nan, with_wide_totals
 from ._checks import emit_checked, emit_serial
@@ -40,10 +42,11 @@ class Stages(ScheduleRule):
     def apply(self, func: tirx.PrimFunc, target: Target, tunable: bool) -> s_tir.Schedule | None:
         if not self.is_target_available(target) or not has_stages(func):
             return None
+        func, checks = check_bounds(func, marks_data=False)
         func = with_wide_totals(inlined(func))
         has_tensor_cores = target.kind.name == "cuda" and _generation(target) >= 80
         made = [exact_doubles(_schedule(item, has_tensor_cores)) for item in fused(func)]
-        return s_tir.Schedule(_with_statements(func, made))
+        return s_tir.Schedule(_with_statements(func, [*checks, *made]))
 
 
 def finish(func: tirx.PrimFunc) -> tirx.PrimFunc:
@@ -81,7 +84,7 @@ def _schedule(stmt: Kernel | tirx.Stmt, has_tensor_cores: bool) -> tirx.Stmt:
         return with_fields(stmt, body=built(lambda: emit_kernel(stmt.block)))
     stage = as_stage(stmt)
     if stage is None:
-        return built(lambda: emit_checked(stmt, emit_serial))
+        return built(lambda: emit_checked(with_starts_apart(stmt), emit_serial))
     if is_empty(stage):
         return sequence([])
     emit = emit_spatial if stage.block.init is None else emit_in_memory

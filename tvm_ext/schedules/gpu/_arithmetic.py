@@ -3,7 +3,6 @@
 import itertools
 from typing import Any
 
-import tvm
 import tvm_ffi
 from tvm import s_tir, tirx
 
@@ -19,8 +18,8 @@ from ..._tirkit import (
     working_dtype,
 )
 from .._stages import Stage, as_stage, top_level
+from .._totals import wide_buffer, widened
 
-_ARITHMETIC = (tirx.Add, tirx.Sub, tirx.Mul, tirx.Div)
 _MOST_REPEATED = 8  # selections in the operands. Each level of nesting triples them
 
 
@@ -54,46 +53,16 @@ def with_wide_totals(func: tirx.PrimFunc) -> tirx.PrimFunc:
     """`func` with each 16-bit sum or product in float32, and the arithmetic around it too."""
     stmts = top_level(func)
     totals = [_narrow_totals(as_stage(stmt)) for stmt in stmts]
-    wide = {
-        old: tirx.decl_buffer(old.shape, "float32", f"{old.name}_float32", layout=None)
-        for old in itertools.chain(*totals)
-    }
+    wide = {old: wide_buffer(old) for old in itertools.chain(*totals)}
     if not wide or not all(map(as_stage, stmts)):
         return func
     made = []
     for stmt, own in zip(stmts, totals, strict=True):
-        made.append(_widened(stmt, wide))
+        made.append(widened(stmt, wide))
         made += [_rounding(stmt, old, wide[old]) for old in own if old in set(func.params)]
     kept = [buffer for buffer in func.body.block.alloc_buffers if buffer not in wide]
     body = with_fields(func.body, body=sequence(made), alloc_buffers=[*kept, *wide.values()])
     return func.with_body(body)
-
-
-def _widened(stmt: tirx.Stmt, wide: dict[tirx.Var, tirx.Var]) -> tirx.Stmt:
-    exact: dict[tirx.Expr, tirx.Expr] = {}  # of each rounding that we add, what it rounds
-
-    def rounded(value: tirx.Expr, dtype: str) -> tirx.Expr:
-        exact[cast := tirx.Cast(dtype, value)] = value
-        return cast
-
-    def unrounded(x: tirx.Expr) -> tirx.Expr:
-        if isinstance(x, _ARITHMETIC):
-            return type(x)(unrounded(x.a), unrounded(x.b))
-        return exact[x] if x in exact else x.astype("float32")
-
-    def replace(node: Any) -> Any:
-        if isinstance(node, tvm.ir.TensorLoad) and node.source in wide:
-            return rounded(tirx.BufferLoad(wide[node.source], node.indices), dtype_of(node))
-        if isinstance(node, _ARITHMETIC) and (node.a in exact or node.b in exact):
-            return rounded(unrounded(node), dtype_of(node))
-        if isinstance(node, tirx.BufferStore) and node.buffer in wide:
-            return tirx.BufferStore(wide[node.buffer], unrounded(node.value), node.indices)
-        return node
-
-    made = tvm_ffi.structural_map(
-        stmt, ((tvm.ir.TensorLoad, tirx.BufferStore, *_ARITHMETIC), replace)
-    )
-    return substitute(made, wide)  # in the blocks' regions
 
 
 def _rounding(stmt: tirx.Stmt, result: tirx.Var, total: tirx.Var) -> tirx.Stmt:

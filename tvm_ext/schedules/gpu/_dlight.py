@@ -49,7 +49,7 @@ class Dlight(dlight.ScheduleRule):
             if all(map(_can_launch, top_level(sch.mod["main"]))):
                 made = without_vectors_on_arguments(sch.mod["main"])
                 return with_trace(
-                    made.with_body(exact_doubles(spatial_keeping_nan(made.body))), sch
+                    made.with_body(exact_doubles(spatial_keeping_nan(made.body))), sch.trace
                 )
             LOG.info("dlight's %s is passed over, as CUDA could not launch its kernel", name)
         return None

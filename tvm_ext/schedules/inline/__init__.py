@@ -3,6 +3,7 @@
 from ._auto import KEEP, InlineAll, inline_all, inline_forward
 from ._errors import InlineError
 from ._later import CHECKS, checking
+from ._nest import is_injective
 from ._override import (
     guard_reverse_compute_inline,
     override_reverse_compute_inline,

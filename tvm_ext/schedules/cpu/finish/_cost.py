@@ -9,6 +9,7 @@ from tvm.script.ir_builder import tirx as T
 
 from ...._tirkit import Index, Machine, accesses, callee_of, ceil_div, find, int64
 from ...._vmath import formula_of
+from ...checks import is_checked
 
 # Work is counted in steps: one vectorized load, store or arithmetic operation on one element,
 # about 0.03 ns. Handing a loop to the pool costs 3-13 us, so threads pay from about 15 us.
@@ -24,7 +25,7 @@ def _call_steps(call: tvm.ir.Call) -> int:
     if formula_of(call):
         return _FORMULA_STEPS
     name = callee_of(call)
-    return 1 if name.rpartition(".")[2] in _INSTRUCTIONS else _LIBRARY_STEPS
+    return 1 if name.rpartition(".")[2] in _INSTRUCTIONS or is_checked(call) else _LIBRARY_STEPS
 
 
 def steps(body: Any) -> int:

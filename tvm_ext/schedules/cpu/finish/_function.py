@@ -2,64 +2,81 @@
 
 import functools
 
-from tvm import s_tir, tirx
+from tvm import tirx
 
 from ...._log import LOG
 from ...._tirkit import (
     Algebra,
+    Buffer,
     Machine,
     built,
     find,
+    int64,
     is_constant,
-    keep_shape,
     sequence,
+    uses,
     with_fields,
 )
-from ..._stages import has_stages, is_kernel, top_level
+from ..._stages import is_kernel, top_level
+from ..._starts import with_starts_apart
+from ...checks import IndexFlag
+from ._elements import with_our_arithmetic
 from ._lanes import with_bitwise_masks, with_cells_apart
 from ._loops import LoopWriter
-from ._marks import FINISH
+from ._marks import is_marked
 from ._sequential import schedule_kernel
-from ._starts import start_from_infinity, with_starts_apart
-from ._storage import Storage
+from ._starts import start_from_infinity
+from ._storage import Storage, keep_whole
 from ._tiles import State
+from ._totals import with_float32_totals
 from ._tree import Node, UnknownNest, parse
 from ._values import Context
 
 
 def finish(func: tirx.PrimFunc, machine: Machine) -> tirx.PrimFunc:
-    """`func` with its marked loop nests, and its sequential kernels, ready for TVM."""
-    if not has_stages(func):
-        return func
+    """`func`, which has a root block, with each loop nest and sequential kernel ready for TVM."""
+    func = with_float32_totals(func)
     root, stmts = func.body.block, list(map(_without_unit_loop, top_level(func)))
     buffers = [*filter(tirx.is_buffer_var, func.params), *root.alloc_buffers]
     algebra = Algebra(dim for b in buffers for dim in b.shape if isinstance(dim, tirx.Var))
     trees = [_tree(stmt, algebra) for stmt in stmts]
-    others = [stmt for stmt, tree in zip(stmts, trees, strict=True) if tree is None]
-    if len(others) == len(stmts) and not any(map(is_kernel, stmts)):
-        return func
-    shared = set(find(others, tirx.Var))
-    own = [buffer for buffer in root.alloc_buffers if buffer not in shared]
     nodes = [node for tree in trees for node in tree or ()]
-    start_from_infinity([leaf for node in nodes for leaf in node.leaves])
-    storage = Storage(algebra, nodes, own)
+    ours = {
+        n for stmt, tree in zip(stmts, trees, strict=True) if is_marked(stmt) for n in tree or ()
+    }
+    start_from_infinity([leaf for node in nodes for leaf in node.leaves], algebra)
+
+    others = [stmt for stmt, tree in zip(stmts, trees, strict=True) if tree is None]
+    heads = [[loop.min, loop.extent] for loop in find(stmts, tirx.For)]
+    shared = set(find([others, heads], tirx.Var))
+    storage = Storage(algebra, nodes, [b for b in root.alloc_buffers if b not in shared], ours)
     whole = [buffer for buffer in root.alloc_buffers if buffer in shared]
+    left = [buffer for buffer in whole if _is_left_to_tvm(buffer, stmts, others)]
     for place in storage.made_in(None):
-        place.buffer = tirx.decl_buffer(
-            place.buffer.shape, place.dtype, place.buffer.name, layout=None
-        )
+        shape = list(map(int64, place.buffer.shape))
+        place.buffer = tirx.decl_buffer(shape, place.dtype, place.buffer.name, layout=None)
         whole.append(place.buffer)
-    writer = LoopWriter(Context(algebra, storage, machine))
+    flag = IndexFlag(stmts)
+    writer = LoopWriter(Context(algebra, storage, machine, flag))
 
     def finished(stmt: tirx.Stmt, tree: list[Node] | None) -> list[tirx.Stmt]:
         if tree is not None:
             nests = [built(functools.partial(writer.write, node, State())) for node in tree]
             return list(map(with_cells_apart, nests))
-        return [schedule_kernel(stmt, machine) if is_kernel(stmt) else stmt]
+        if is_kernel(stmt):
+            return [schedule_kernel(stmt, machine)]
+        return [with_our_arithmetic(with_starts_apart(stmt), flag)]
 
     parts = [part for pair in zip(stmts, trees, strict=True) for part in finished(*pair)]
-    body = sequence([*map(keep_shape, whole), *map(with_bitwise_masks, parts)])
+    kept = [keep_whole(buffer) for buffer in whole if not any(map(buffer.same_as, left))]
+    body = sequence([*kept, *flag.around(list(map(with_bitwise_masks, parts)))])
     return func.with_body(with_fields(func.body, body=body, alloc_buffers=whole))
+
+
+def _is_left_to_tvm(buffer: Buffer, stmts: list[tirx.Stmt], others: list[tirx.Stmt]) -> bool:
+    """Whether it lives in one nest that TVM lowers, which then gives each thread its own part."""
+    users = [stmt for stmt in stmts if uses(stmt, buffer)]
+    return len(users) == 1 and any(map(users[0].same_as, others)) and not is_kernel(users[0])
 
 
 def _without_unit_loop(stmt: tirx.Stmt) -> tirx.Stmt:
@@ -67,15 +84,11 @@ def _without_unit_loop(stmt: tirx.Stmt) -> tirx.Stmt:
     return stmt.body if is_wrapper and is_kernel(stmt.body) else stmt
 
 
-def is_marked(stmt: tirx.Stmt) -> bool:
-    return any(FINISH in block.annotations for block in find(stmt, s_tir.SBlock))
-
-
 def _tree(stmt: tirx.Stmt, algebra: Algebra) -> list[Node] | None:
-    if not is_marked(stmt):
+    if is_kernel(stmt):
         return None
     try:
-        return parse(with_starts_apart(stmt), algebra)
+        return parse(with_starts_apart(stmt), algebra, is_marked(stmt))
     except UnknownNest as cause:
         LOG.info("a loop nest is left to TVM's own lowering, as it has %s", cause)
         return None

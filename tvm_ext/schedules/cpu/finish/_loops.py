@@ -5,16 +5,18 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tvm import tirx
 from tvm.script.ir_builder import tirx as T
 
-from ...._tirkit import Poly, int64, is_constant, load, loop, scratch, when
+from ...._tirkit import Poly, allocate, int64, is_constant, load, loop, when
 from ._cost import either, steps, threads_pay
 from ._lanes import kept
-from ._marks import MAX_SIDE, PARTIAL, THREADS, TRANSPOSE
+from ._marks import IN_BLOCKS, MAX_SIDE, PARTIAL, SUMMED, THREADS, TRANSPOSE
+from ._storage import keep_whole
 from ._tiles import State, TileWriter
 from ._transpose import stage_transposed, tile_side
 from ._tree import Kind, Leaf, Loop, Node, at_start, step_of
@@ -55,13 +57,17 @@ class LoopWriter:
         return TileWriter(self._context, loops, node.leaves[0])
 
     def _with_accumulators(self, node: Node, state: State) -> None:
-        summed = self._summed(node)
-        if not summed or (state.accumulators is not None and not _is_partial(node)):
+        if not self._summed(node) or (state.accumulators is not None and not _is_partial(node)):
             self._write(node, state)
             return
-        tile = self._tile(node)
-        inner = tile.start_reduction(state, summed)
-        self._write(node, inner)
+        with self._from_zero(node, state) as inner:
+            self._write(node, inner)
+
+    @contextlib.contextmanager
+    def _from_zero(self, node: Node, state: State) -> Iterator[State]:
+        """New accumulators, which are added to the old ones, or to memory, at the end."""
+        tile, summed = self._tile(node), self._summed(node)
+        yield (inner := tile.start_reduction(state, summed))
         tile.end_reduction(state, inner.accumulators or {}, summed)
 
     def _summed(self, node: Node) -> list[Loop]:
@@ -83,7 +89,8 @@ class LoopWriter:
 
     def _body(self, node: Loop, state: State) -> None:
         for place in self._context.storage.made_in(node):
-            place.buffer = scratch(place.count, place.dtype, "local")
+            place.buffer = allocate(int64(place.count), place.dtype, "local")
+            T.add_to_parent(keep_whole(place.buffer))
         for inner in node.body:
             self.write(inner, state)
 
@@ -133,8 +140,23 @@ class LoopWriter:
         if not others and isinstance(first, Loop) and first.in_tile:
             self._innermost(node, count, bool(limits), state)
             return
-        with loop(count) as i:
-            self._body(node, state.at(node.symbol, i))
+        with self._each(node, count, state) as (i, inner):
+            self._body(node, inner.at(node.symbol, i))
+
+    @contextlib.contextmanager
+    def _each(
+        self, node: Loop, count: tirx.Expr, state: State
+    ) -> Iterator[tuple[tirx.Expr, State]]:
+        """A loop from 0 to `count`. A long sum that no rule has split gets partial sums."""
+        fold, first = node.leaves[0].fold, int64(0)
+        is_sum = state.accumulators is not None and fold is not None and fold.is_float_sum
+        most = (node.extent.constant or math.inf) if is_sum and IN_BLOCKS in node.marks else 0
+        with contextlib.ExitStack() as frames:
+            for size in (n for n in (SUMMED**2, SUMMED) if most > 2 * n):
+                start = frames.enter_context(loop(tirx.truncdiv(count + (size - 1), size))) * size
+                first, count = first + start, kept(tirx.min(count - start, size))
+                state = frames.enter_context(self._from_zero(node, state))
+            yield first + frames.enter_context(loop(count)), state
 
     def _innermost(self, node: Loop, count: tirx.Expr, is_cut: bool, state: State) -> None:
         """A loop over whole tiles, which need no test, and then one over the rest."""

@@ -1,6 +1,10 @@
 """The annotations by which a schedule says what no primitive can."""
 
-# On a block: `finish` takes the loop nest that it stands in.
+from tvm import s_tir, tirx
+
+from ...._tirkit import find
+
+# On a block: a rule of ours has scheduled the loop nest that it stands in.
 FINISH = "tvm_ext.finish"
 
 # The rest are on loops.
@@ -14,6 +18,12 @@ PARTIAL = "tvm_ext.partial_sum"
 TRANSPOSE = "tvm_ext.transpose"
 
 LOOP_MARKS = frozenset({LANES, THREADS, PARTIAL, TRANSPOSE})
+# `finish` gives this to the long loops of a nest that no rule has split. A sum is taken in blocks.
+IN_BLOCKS = "in blocks"
 
-
+SUMMED = 256  # terms in a partial sum: its error stays near that of a few roundings
 MAX_SIDE = 16  # of a square that `TRANSPOSE` turns in registers
+
+
+def is_marked(stmt: tirx.Stmt) -> bool:
+    return any(FINISH in block.annotations for block in find(stmt, s_tir.SBlock))

@@ -1,13 +1,13 @@
 """Where each of a function's own buffers lives, and in what shape and type."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from tvm import tirx
 
-from ...._tirkit import Algebra, Buffer, Index, Poly, accesses, size, working_dtype
+from ...._tirkit import Algebra, Buffer, Index, Poly, accesses, int64, size, working_dtype
 from ._tree import Kind, Leaf, Loop, Node
 
 
@@ -33,8 +33,14 @@ class _Use(NamedTuple):
 
 
 class Storage:
-    def __init__(self, algebra: Algebra, nodes: Sequence[Node], own: Sequence[Buffer]) -> None:
-        """`own` are the function's temporary buffers that nothing but `nodes` touches."""
+    def __init__(
+        self, algebra: Algebra, nodes: Sequence[Node], own: Sequence[Buffer], ours: Collection[Node]
+    ) -> None:
+        """`own` are the function's temporary buffers that nothing but `nodes` touches.
+
+        In those of `nodes` that are `ours`, no iteration leaves anything in one for the next.
+        """
+        self._ours = ours
         self._algebra = algebra
         self._uses: dict[Buffer, list[_Use]] = {buffer: [] for buffer in own}
         self._scan(nodes, ())
@@ -75,6 +81,8 @@ class Storage:
             loops[0] for loops in zip(*(u.path for u in uses), strict=False) if len(set(loops)) == 1
         ]
         shared = [loop for loop in shared if len(loop.leaves) > 1]
+        while shared and shared[0] not in self._ours and shared[-1].kind is not Kind.PARALLEL:
+            shared.pop()
         if not shared:
             return place
         place.scope = shared[-1]
@@ -117,3 +125,14 @@ class Storage:
         return self._algebra.largest(index) < (place.shape[-1].constant or 0) and all(
             inner.isdisjoint(variables(guard - index)) for guard in guards
         )
+
+
+def keep_whole(buffer: Buffer) -> tirx.Stmt:
+    """As `keep_shape`, in a loop, so that TVM takes the region for unbounded from the start.
+
+    It would otherwise join the regions of later accesses, and fail on vectors of two widths.
+    """
+    i = tirx.Var("i", "int64")
+    unknown = tirx.BufferLoad(buffer, [i] * len(buffer.shape)).astype("int64")
+    read = tirx.Evaluate(tirx.BufferLoad(buffer, [unknown] * len(buffer.shape)))
+    return tirx.For(i, int64(0), int64(2), tirx.ForKind.SERIAL, read)

@@ -37,7 +37,7 @@ def stage_transposed(
     `outer` holds one vector loop. `rows` of its iterations run, and `columns` of the lanes; None
     means all.
     """
-    algebra, storage, _ = context
+    algebra, storage = context.algebra, context.storage
     inner, [leaf] = outer.chain[-1], outer.leaves
     side = tile_side(outer)
     staged = {}

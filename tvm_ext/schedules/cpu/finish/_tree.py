@@ -7,9 +7,10 @@ import functools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import tvm
+import tvm_ffi
 from tvm import s_tir, tirx
 
 from ...._tirkit import (
@@ -19,18 +20,21 @@ from ...._tirkit import (
     Bindings,
     Poly,
     accesses,
+    as_guards,
     callee_of,
     conjuncts,
     dtype_of,
     find,
     is_constant,
+    static,
     substitute,
 )
 from ..._folds import Fold, as_fold, plain_stores
-from ._marks import LANES, LOOP_MARKS, THREADS
+from ._marks import IN_BLOCKS, LANES, LOOP_MARKS, PARTIAL, THREADS
 
 _NOT_VALUES = ("tirx.address_of", "tirx.tvm_access_ptr", "tirx.masked_load")
 _MAX_TILE = 256  # iterations of a vectorized or unrolled loop
+_LEAST_PARTIAL = 32  # terms for which a partial sum costs little
 
 
 class Kind(enum.Enum):
@@ -131,36 +135,117 @@ def at_start(algebra: Algebra, guards: Iterable[Poly], symbol: int) -> frozenset
     return frozenset(g - Poly.symbol(symbol) * step for g, step in steps if step is not None)
 
 
-def parse(stmt: tirx.Stmt, algebra: Algebra, starts: Bindings | None = None) -> list[Node]:
-    """The nodes of `stmt`, without those that never run. Raises `UnknownNest`."""
-    starts = starts or {}
-    if isinstance(stmt, tirx.SeqStmt):
-        return [node for part in stmt.seq for node in parse(part, algebra, starts)]
-    if isinstance(stmt, s_tir.SBlockRealize):
-        return [_leaf(stmt, algebra, starts)]
-    if not isinstance(stmt, tirx.For) or stmt.step is not None or stmt.kind not in _KINDS:
+def parse(stmt: tirx.Stmt, algebra: Algebra, is_ours: bool) -> list[Node]:
+    """The nodes of `stmt`, without those that never run. Raises `UnknownNest`.
+
+    A nest that `is_ours` has our marks. Any other may have only serial and parallel loops.
+    """
+    written = {store.buffer for store in find(stmt, tirx.BufferStore)}
+    heads = [[loop.min, loop.extent] for loop in find(stmt, tirx.For)]
+    if any(access.buffer in written for access in accesses(heads)):
+        raise UnknownNest("a loop whose bounds it changes")
+    return _Parser(algebra, is_ours).nodes(stmt, {}, [])
+
+
+class _Parser(NamedTuple):
+    algebra: Algebra
+    is_ours: bool
+
+    def nodes(self, stmt: tirx.Stmt, values: Bindings, tests: list[tirx.Expr]) -> list[Node]:
+        """`values` are for the variables of blocks, and of loops that do not start at 0."""
+        if isinstance(stmt, tirx.For) and stmt.step is None and stmt.kind in _KINDS:
+            return self._loop(stmt, values, tests)
+        if isinstance(stmt, s_tir.SBlockRealize):
+            return self._block(stmt, values, tests)
+        if isinstance(stmt, tirx.BufferStore):
+            return [_leaf([stmt], self.algebra, values, tests)]
+        if isinstance(stmt, tirx.SeqStmt):
+            return [node for part in stmt.seq for node in self.nodes(part, values, tests)]
+        if isinstance(stmt, tirx.IfThenElse) and stmt.else_case is None:
+            return self._given(stmt.condition, stmt.then_case, values, tests)
         raise UnknownNest(f"a {type(stmt).__name__} of its own")
-    marks = frozenset(map(str, stmt.annotations.keys()))
-    if not marks <= LOOP_MARKS:
-        raise UnknownNest(f"the annotation {min(marks - LOOP_MARKS)}")
-    var, extent = stmt.loop_var, algebra.of(substitute(stmt.extent, starts))
-    if extent.constant is not None and extent.constant < 1:
-        return []
-    first = substitute(stmt.min, starts)
-    if extent == 1:
-        return parse(stmt.body, algebra, {**starts, var: first})
-    symbol = algebra.declare(var, extent.constant)
-    shifted = starts if is_constant(first, 0) else {**starts, var: var + first}
-    if not (body := parse(stmt.body, algebra, shifted)):
-        return []
-    kind = _KINDS[stmt.kind]
-    kind = Kind.VECTOR if LANES in marks else Kind.PARALLEL if THREADS in marks else kind
-    if kind in (Kind.UNROLLED, Kind.VECTOR) and not _fits_tile(algebra, kind, symbol, extent, body):
-        kind = Kind.SERIAL
-    inside = [
-        n.bounds if isinstance(n, Leaf) else at_start(algebra, n.bounds, n.symbol) for n in body
-    ]
-    return [Loop(symbol, extent, kind, marks, body, frozenset.intersection(*inside))]
+
+    def _given(
+        self, test: tirx.Expr, body: tirx.Stmt, values: Bindings, tests: list[tirx.Expr]
+    ) -> list[Node]:
+        """Each leaf makes the test for itself, so nothing may depend on when that is."""
+        own = conjuncts(substitute(test, values))
+        heads = [[loop.min, loop.extent] for loop in find(body, tirx.For)]
+        if own and find([own, heads], tvm.ir.TensorLoad):
+            raise UnknownNest("a condition on data")
+        return self.nodes(body, values, [*tests, *own])
+
+    def _block(
+        self, realize: s_tir.SBlockRealize, values: Bindings, tests: list[tirx.Expr]
+    ) -> list[Node]:
+        block = realize.block
+        if block.init is not None or block.alloc_buffers or block.match_buffers:
+            raise UnknownNest(f"the block {block.name_hint}")
+        own = zip(block.iter_vars, substitute(realize.iter_values, values), strict=True)
+        inner = {**values, **{axis.var: value for axis, value in own}}
+        if (stores := plain_stores(block.body)) is None:
+            if find(realize.iter_values, tvm.ir.TensorLoad):
+                raise UnknownNest(f"the bindings of the block {block.name_hint}")
+            return self._given(realize.predicate, block.body, inner, tests)
+        tests = [*tests, *conjuncts(substitute(realize.predicate, values))]
+        return [_leaf(_without_idle_divisions(stores, block), self.algebra, inner, tests)]
+
+    def _loop(self, stmt: tirx.For, values: Bindings, tests: list[tirx.Expr]) -> list[Node]:
+        algebra, marks = self.algebra, frozenset(map(str, stmt.annotations.keys()))
+        if not marks <= LOOP_MARKS:
+            raise UnknownNest(f"the annotation {min(marks - LOOP_MARKS)}")
+        if not self.is_ours and _KINDS[stmt.kind] in (Kind.UNROLLED, Kind.VECTOR):
+            raise UnknownNest("a loop that is unrolled or vectorized by hand")
+        var, extent = stmt.loop_var, algebra.of(substitute(stmt.extent, values))
+        if extent.constant is not None and extent.constant < 1:
+            return []
+        first = substitute(stmt.min, values)
+        if extent == 1:
+            return self.nodes(stmt.body, {**values, var: first}, tests)
+        symbol = algebra.declare(var, extent.constant)
+        shifted = values if is_constant(first, 0) else {**values, var: var + first}
+        if not (body := self.nodes(stmt.body, shifted, tests)):
+            return []
+        kind = _KINDS[stmt.kind]
+        kind = Kind.VECTOR if LANES in marks else Kind.PARALLEL if THREADS in marks else kind
+        if kind in (Kind.UNROLLED, Kind.VECTOR) and not _fits_tile(
+            algebra, kind, symbol, extent, body
+        ):
+            kind = Kind.SERIAL
+        if (
+            not self.is_ours
+            and kind is Kind.SERIAL
+            and (extent.constant or math.inf) >= _LEAST_PARTIAL
+        ):
+            marks |= {PARTIAL, IN_BLOCKS}
+        inside = [
+            n.bounds if isinstance(n, Leaf) else at_start(algebra, n.bounds, n.symbol) for n in body
+        ]
+        return [Loop(symbol, extent, kind, marks, body, frozenset.intersection(*inside))]
+
+
+def _without_idle_divisions(root: Any, block: s_tir.SBlock) -> Any:
+    """`root` without the quotients that the block's ranges settle, as the rules have assumed.
+
+    The loops cannot tell that `v // 512` is 0 if they split 512 unevenly.
+    """
+    algebra = Algebra()
+    for axis in block.iter_vars:
+        if is_constant(axis.dom.min, 0):
+            algebra.declare(axis.var, static(axis.dom.extent))
+
+    def settled(node: tirx.Expr) -> tirx.Expr:
+        if dtype_of(node) not in INDEX_DTYPES or find(node, tvm.ir.TensorLoad):
+            return node
+        poly = algebra.of(node)
+        is_settled = all(isinstance(algebra.atoms[symbol], tirx.Var) for symbol in poly.symbols)
+        return (
+            algebra.expression(poly).astype(dtype_of(node))
+            if is_settled and static(node.b)
+            else node
+        )
+
+    return tvm_ffi.structural_map(root, ((tirx.FloorDiv, tirx.FloorMod), settled))
 
 
 def _fits_tile(algebra: Algebra, kind: Kind, symbol: int, extent: Poly, body: list[Node]) -> bool:
@@ -178,20 +263,16 @@ def _fits_tile(algebra: Algebra, kind: Kind, symbol: int, extent: Poly, body: li
     )
 
 
-def _leaf(realize: s_tir.SBlockRealize, algebra: Algebra, starts: Bindings) -> Leaf:
-    block = realize.block
-    stores = plain_stores(block.body)
-    if stores is None or block.init is not None or block.alloc_buffers or block.match_buffers:
-        raise UnknownNest(f"the block {block.name_hint}")
+def _leaf(
+    stores: list[tirx.BufferStore], algebra: Algebra, values: Bindings, tests: list[tirx.Expr]
+) -> Leaf:
     if not is_understood(stores):
-        raise UnknownNest(f"the buffers of the block {block.name_hint}")
+        raise UnknownNest(f"the buffers of a store to {stores[0].buffer.name}")
     fold = as_fold(stores)
-    values = substitute(realize.iter_values, starts)
-    bindings = dict(zip((axis.var for axis in block.iter_vars), values, strict=True))
-    stores = [substitute(store, bindings) for store in stores]
-    fold = fold and fold._replace(terms=[substitute(term, bindings) for term in fold.terms])
+    stores = [substitute(store, values) for store in stores]
+    fold = fold and fold._replace(terms=[substitute(term, values) for term in fold.terms])
     guards, conditions = [], []
-    for part in conjuncts(substitute(realize.predicate, starts)):
+    for part in tests:
         guard = as_guard(algebra, part)
         if guard is None:
             conditions.append(part)
@@ -205,19 +286,16 @@ def _leaf(realize: s_tir.SBlockRealize, algebra: Algebra, starts: Bindings) -> L
 
 def as_guard(algebra: Algebra, condition: tirx.Expr) -> Poly | None:
     """A polynomial that is negative just where an order between indices holds."""
-    if not isinstance(condition, tirx.LT | tirx.LE | tirx.GT | tirx.GE):
-        return None
-    if dtype_of(condition.a) not in INDEX_DTYPES:
-        return None
-    difference = algebra.of(condition.a) - algebra.of(condition.b)
-    difference = difference if isinstance(condition, tirx.LT | tirx.LE) else -difference
-    guard = difference - isinstance(condition, tirx.LE | tirx.GE)
-    return guard if algebra.is_plain(guard) else None
+    is_order = isinstance(condition, tirx.LT | tirx.LE | tirx.GT | tirx.GE)
+    guards = as_guards(algebra, condition) if is_order else []
+    return next(filter(algebra.is_plain, guards), None)
 
 
 def is_understood(stores: Sequence[tirx.BufferStore]) -> bool:
     """Whether the stores only compute with scalars from dense buffers."""
     if any(callee_of(call) in _NOT_VALUES for call in find(stores, tvm.ir.Call)):
+        return False
+    if find(stores, (tirx.Let, tvm.ir.GlobalVar)):
         return False
     used = accesses(stores)
     mentioned = [var for var in find(stores, tirx.Var) if tirx.is_buffer_var(var)]

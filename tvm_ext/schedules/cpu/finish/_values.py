@@ -6,10 +6,11 @@ stored in an argument.
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import math
 import operator
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,7 +44,8 @@ from ...._tirkit import (
     working_dtype,
 )
 from ...._vmath import Formula, formula_of
-from ._arithmetic import DIVISIONS, binary, cast, compare, on_lanes
+from ...checks import IndexFlag, checked_parts, is_checked
+from ._arithmetic import COMPARISONS, DIVISIONS, binary, cast, compare, on_lanes
 from ._lanes import (
     Cell,
     converted,
@@ -72,6 +74,7 @@ class Context(NamedTuple):
     algebra: Algebra
     storage: Storage
     machine: Machine
+    flag: IndexFlag
 
 
 class Piece(NamedTuple):
@@ -92,7 +95,7 @@ class Values:
         piece: Piece | None = None,
         staged: Mapping[tvm.ir.TensorLoad, tirx.Expr] | None = None,
     ) -> None:
-        self._algebra, self._storage, self._machine = context
+        self._algebra, self._storage, self._machine, self._flag = context
         self._positions, self._staged = positions, staged or {}
         self._lane: Any = piece.symbol if piece else None
         self.width = piece.width if piece else 1
@@ -202,8 +205,10 @@ class Values:
             if isinstance(condition, tirx.IntImm):
                 return self.value(sides[condition.value])
             return on_lanes(tirx.Select, condition, *map(self.value, sides[::-1]))
-        if isinstance(expr, tirx.Not | tirx.BitwiseNot):
-            return type(expr)(self.value(expr.a))
+        if isinstance(expr, tirx.Not):
+            return _negated(self.value(expr.a))
+        if isinstance(expr, tirx.BitwiseNot):
+            return tirx.BitwiseNot(self.value(expr.a))
         return self._binary(expr)
 
     def _binary(self, expr: tirx.Expr) -> tirx.Expr:
@@ -217,8 +222,8 @@ class Values:
         name = callee_of(call)
         if name == "prim.if_then_else":
             return self._choice(*call.args)
-        if name == "prim.likely":
-            return self.value(call.args[0])
+        if name == "prim.likely" or is_checked(call):
+            return self.value(call.args[is_checked(call)])
         arguments, dtype = [self.value(x) for x in call.args], dtype_of(call)
         numbers = [x for x in arguments if tvm.ir.is_prim_expr(x)]
         width = max(map(lanes_of, numbers), default=1)
@@ -251,7 +256,7 @@ class Values:
         if isinstance(condition, tirx.IntImm):
             return self.value(yes if condition.value else no)
         if lanes_of(condition) > 1:
-            sides = (condition, yes), (tirx.Not(condition), no)
+            sides = (condition, yes), (_negated(condition), no)
             return on_lanes(tirx.Select, condition, *(self._branch(c).value(x) for c, x in sides))
         moves = any(self._moves(self._algebra.of(var)) for var in find([yes, no], tirx.Var))
         result = Cell(working_dtype(dtype_of(yes)), self.width if moves else 1)
@@ -283,7 +288,35 @@ class Values:
         whole = masked_load(vector_type(place.dtype, span), place.buffer, *indices, mask)
         return from_narrow(tirx.Shuffle([whole], list(range(0, self.width * stride, stride))))
 
+    @contextlib.contextmanager
+    def _if_in_range(self, indices: Sequence[tirx.Expr]) -> Iterator[Values]:
+        """A scope that runs unless one of the marked `indices` is out of range in any lane."""
+        with contextlib.ExitStack() as frames:
+            inner, active = self._branch(), _both(self.tail, self._condition)
+            for index in checked_parts(indices):
+                # As unsigned, a negative index is too large.
+                at, extent = (
+                    converted(converted(inner.value(x), "int64"), "uint64") for x in index[:2]
+                )
+                is_bad = compare(tirx.GE, kept(at), kept(extent))
+                is_bad = is_bad if active is None else on_lanes(tirx.And, is_bad, active)
+                frames.enter_context(T.If(any_lane(is_bad)))
+                with T.Then():
+                    self._flag.set(index)
+                frames.enter_context(T.Else())
+            yield inner
+
     def load(self, source: tvm.ir.TensorLoad) -> tirx.Expr:
+        if not checked_parts(source.indices):
+            return self._load(source)
+        moves = self._moves(self._storage.offset(source.source, source.indices))
+        zero = tirx.const(0, working_dtype(self._storage[source.source].dtype))
+        result = Cell.of(splat(zero, self.width if moves else 1))
+        with self._if_in_range(source.indices) as inner:
+            result.set(widened(inner._load(source), result.width))
+        return result.get()
+
+    def _load(self, source: tvm.ir.TensorLoad) -> tirx.Expr:
         place = self._storage[source.source]
         offset = self._storage.offset(source.source, source.indices)
         at, zero = self._address(offset), tirx.const(0, working_dtype(place.dtype))
@@ -319,6 +352,10 @@ class Values:
 
     def store(self, target: tirx.BufferStore, value: tirx.Expr, whole: bool = False) -> None:
         """With `whole`, the piece has no lanes beyond its loop's extent."""
+        with self._if_in_range(target.indices) as inner:
+            inner._store(target, value, whole)
+
+    def _store(self, target: tirx.BufferStore, value: tirx.Expr, whole: bool) -> None:
         place = self._storage[target.buffer]
         offset = self._storage.offset(target.buffer, target.indices)
         at = self._address(offset)
@@ -337,6 +374,12 @@ class Values:
             )
         else:
             each_lane([at, value], self.width, self.tail, lambda _, own: write(*own))
+
+
+def _negated(condition: tirx.Expr) -> tirx.Expr:
+    """TVM would make `not x < y` into `x >= y`, which differs for NaN."""
+    orders = find(condition, COMPARISONS)
+    return tirx.Not(kept(condition) if any("float" in dtype_of(x.a) for x in orders) else condition)
 
 
 def _both(a: tirx.Expr | None, b: tirx.Expr | None) -> Any:

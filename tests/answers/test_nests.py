@@ -1,0 +1,157 @@
+"""The scheduler changes no answer, and our arithmetic holds in the nests that no rule takes."""
+
+import re
+
+import numpy as np
+import pytest
+from tvm import s_tir, te, tirx, topi
+from tvm.script import tirx as T
+
+import tvm_ext
+from tests.answers.running import draw, guarded
+
+RNG = np.random.default_rng(0)
+
+
+@pytest.mark.parametrize(("start", "stop", "shift"), [(1, 64, 0), (-32, 32, 32), (40, 50, -3)])
+def test_a_row_sum_that_does_not_start_at_zero(start, stop, shift):
+    def centred(x):
+        k = te.reduce_axis((start, stop))
+        total = te.compute(x.shape[:1], lambda i: te.sum(x[i, k + shift], axis=k))
+        return te.compute(x.shape, lambda i, j: x[i, j] - total[i])
+
+    x = guarded(draw(RNG, (200, 64), "float32"))
+    want = x - x[:, start + shift : stop + shift].sum(1, keepdims=True)
+    np.testing.assert_array_equal(tvm_ext.jit(centred)(x), want)
+
+
+def test_a_product_that_starts_from_its_output_gets_the_register_tile():
+    @T.prim_func(s_tir=True)
+    def gemm(a: T.Buffer((40, 40)), b: T.Buffer((40, 40)), c: T.Buffer((40, 40))):
+        for i, j, k in T.grid(40, 40, 40):
+            with T.sblock("gemm"):
+                vi, vj, vk = T.axis.remap("SSR", [i, j, k])
+                with T.init():
+                    c[vi, vj] = c[vi, vj] * T.float32(1.25)
+                c[vi, vj] = c[vi, vj] + a[vi, vk] * b[vk, vj]
+
+    [rule] = tvm_ext.schedules.rules("llvm")
+    assert "unroll" in str(rule.apply(gemm, tvm_ext._tirkit.resolve_target("llvm"), False).trace)
+    for func in (gemm, tvm_ext.default_schedule(gemm).mod):
+        a, b, c = draw(RNG, (3, 40, 40), "float32")
+        want = 1.25 * c + a @ b
+        tvm_ext.build(func)(a, b, c)
+        np.testing.assert_array_equal(c, want)
+
+
+@pytest.mark.parametrize("group", [64, 32])
+def test_a_product_with_a_group_index(group):
+    """With one group the index is always 0, though the tiles run past the last column."""
+
+    def product(x, w):
+        padded, k = topi.nn.pad(x, [1, 0]), te.reduce_axis((0, group))
+        return te.compute(
+            (9, 64), lambda i, o: te.sum(padded[i, o // group * group + k] * w[k, o], k)
+        )
+
+    x, w = draw(RNG, (7, 64), "float32"), draw(RNG, (group, 64), "float32")
+    parts = zip(*(np.hsplit(y, 64 // group) for y in (np.pad(x, [(1, 1), (0, 0)]), w)), strict=True)
+    np.testing.assert_array_equal(tvm_ext.jit(product)(x, w), np.hstack([a @ b for a, b in parts]))
+
+
+def test_more_elements_than_int32_can_number():
+    x, a = np.zeros((46349, 46351), "uint8"), te.placeholder((46349, 46351), "uint8")
+    x[-1, -3] = 200
+    tvm_ext.build(te.create_prim_func([a, topi.max(a)]))(x, out := np.zeros((), "uint8"))
+    assert out == 200
+
+
+def segments(fold):
+    def compute(x, starts):
+        def segment(i):
+            k = te.reduce_axis((starts[i], starts[i + 1]))
+            return fold(x[k], axis=k)
+
+        return te.compute((starts.shape[0] - 1,), segment)
+
+    return tvm_ext.jit(compute)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_a_ragged_sum_is_as_exact_as_any(dtype):
+    x = np.full(500_000, 0.1, dtype)
+    got = segments(te.sum)(x, np.int32([0, 3, 3, len(x)]))
+    want = np.float64(x[0]) * np.array([3, 0, len(x) - 3])
+    np.testing.assert_allclose(got, want, rtol=max(np.finfo(dtype).eps, 1e-5))
+
+
+def test_a_ragged_maximum_keeps_nan_and_infinity():
+    got = segments(te.max)(np.float32([np.nan, 1, -np.inf]), np.int32([0, 2, 2, 3]))
+    np.testing.assert_array_equal(got, [np.nan, -np.inf, -np.inf])
+
+
+def test_an_uneven_pool_sums_float16_in_float32():
+    pool = tvm_ext.jit(lambda x: topi.nn.adaptive_pool(x, (2, 2), "avg"))
+    assert (pool(np.ones((1, 1, 601, 601), "float16")) == 1).all()
+
+
+def by_hand(tensors, has_vectors):
+    sch = s_tir.Schedule(te.create_prim_func(tensors))
+    rows, columns, *summed = sch.get_loops("result")
+    outer, lanes = sch.split(columns, [None, 8])
+    sch.reorder(*summed, outer, lanes)
+    sch.parallel(rows)
+    if has_vectors:
+        sch.vectorize(lanes)
+    return tvm_ext.build(sch.mod["main"].with_attr("tirx.is_scheduled", True))
+
+
+FORMULAS = {
+    "maximum": ("float32", lambda op, x, y: op.maximum(x, y)),
+    "minimum": ("float16", lambda op, x, y: op.minimum(x, y)),
+    "unequal": ("float32", lambda op, x, y: op.not_equal(x, y)),
+    "not less": ("float32", lambda op, x, y: op.logical_not(x < y)),
+    "cancelled": ("float64", lambda op, x, y: (x + y) - y),
+    "by zero": ("int32", lambda op, x, y: x // y),
+    "wrapped": ("int32", lambda op, x, y: x * y + y > y),
+}
+
+
+class Scalars:
+    maximum, minimum, not_equal, logical_not = tirx.max, tirx.min, tirx.NE, tirx.Not
+
+
+@pytest.mark.parametrize("has_vectors", [False, True])
+@pytest.mark.parametrize("name", FORMULAS)
+def test_a_schedule_of_the_users_has_our_arithmetic(name, has_vectors):
+    dtype, formula = FORMULAS[name]
+    hard = [np.nan, np.inf, 1, -2] if "float" in dtype else [0, -1, 2**31 - 1, -(2**31)]
+    x, y = (np.tile(z, 2).astype(dtype) for z in np.meshgrid(hard, hard))
+    a, b = (te.placeholder(x.shape, dtype) for _ in range(2))
+    result = te.compute(x.shape, lambda *i: formula(Scalars, a[i], b[i]), name="result")
+    kernel = by_hand([a, b, result], has_vectors)
+    kernel(x, y, got := np.empty(x.shape, str(result.dtype)))
+    if has_vectors and "float" in dtype:
+        assert re.search(r"f(cmp \w+|sub) <8 x", kernel.mod.inspect_source("ll"))
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(got, formula(np, x, y))
+
+
+@pytest.mark.parametrize("has_vectors", [False, True])
+def test_a_schedule_of_the_users_sums_float16_in_float32(has_vectors):
+    a, k = te.placeholder((2, 5000, 16), "float16"), te.reduce_axis((0, 5000))
+    total = te.compute((2, 16), lambda i, j: te.sum(a[i, k, j], k), name="result")
+    by_hand([a, total], has_vectors)(
+        np.ones((2, 5000, 16), "float16"), got := np.empty((2, 16), "float16")
+    )
+    assert (got == 5000).all()
+
+
+def test_a_negated_comparison_is_true_of_nan():
+    x = np.float32([np.nan, 1, -1] * 9)
+    got = tvm_ext.jit(lambda x: topi.logical_not(topi.less(x, 0.0)))(x)
+    np.testing.assert_array_equal(got, ~(x < 0))
+    lookup = tvm_ext.jit(
+        lambda x: te.compute(x.shape, lambda i: tirx.if_then_else(x[i] < 0, 0.0, x[i]))
+    )
+    np.testing.assert_array_equal(lookup(x), np.where(x < 0, 0, x))

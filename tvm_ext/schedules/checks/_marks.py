@@ -1,0 +1,74 @@
+"""An index that only its own read or write can check, as it comes from data.
+
+It is wrapped in a call, which survives scheduling and which `finish` takes out. An access whose
+index is out of range is skipped, and sets a flag. The kernel raises once its threads have ended.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import tvm
+from tvm import tirx
+from tvm.script.ir_builder import tirx as T
+
+from ..._tirkit import built, callee_of, dtype_of, find, load, put
+from ...ops import ERROR_KIND
+
+_NAME = "tvm_ext.checked_index"
+
+
+class CheckedIndex(NamedTuple):
+    value: tirx.Expr
+    extent: tirx.Expr
+    complaint: str
+
+
+def checked(index: tirx.Expr, extent: tirx.Expr, complaint: str) -> tirx.Expr:
+    return tirx.call_pure_extern(dtype_of(index), _NAME, index, extent, complaint)
+
+
+def is_checked(expr: Any) -> bool:
+    is_extern = callee_of(expr) == "tirx.call_pure_extern"
+    return is_extern and getattr(expr.args[0], "value", None) == _NAME
+
+
+def checked_parts(root: Any) -> list[CheckedIndex]:
+    calls = filter(is_checked, find(root, tvm.ir.Call))
+    return [CheckedIndex(call.args[1], call.args[2], call.args[3].value) for call in calls]
+
+
+def require(holds: tirx.Expr, complaint: str) -> None:
+    with T.Assert(holds, complaint, error_kind=ERROR_KIND):
+        pass
+
+
+class IndexFlag:
+    """A byte for each complaint of a function. Threads only ever set one, so they cannot race."""
+
+    def __init__(self, root: Any) -> None:
+        self._complaints = list(dict.fromkeys(x.complaint for x in checked_parts(root)))
+        self._buffer = tirx.decl_buffer((len(self._complaints),), "int8", "is_bad", layout=None)
+
+    def set(self, index: CheckedIndex) -> None:
+        put(self._buffer, self._complaints.index(index.complaint), tirx.const(1, "int8"))
+
+    def setting(self, index: CheckedIndex) -> tirx.Expr:
+        """An expression that sets the flag, and is 0."""
+        place = tirx.address_of(load(self._buffer, self._complaints.index(index.complaint)))
+        address = tirx.call_extern("uint64", "memset", place, 1, tirx.const(1, "uint64"))
+        return tirx.EQ(address, tirx.const(0, "uint64")).astype("int32")
+
+    def around(self, stmts: Sequence[tirx.Stmt]) -> list[tirx.Stmt]:
+        """`stmts`, after which the kernel raises if they have set a flag."""
+        if not self._complaints:
+            return list(stmts)
+
+        def clear() -> None:
+            for number in range(len(self._complaints)):
+                put(self._buffer, number, tirx.const(0, "int8"))
+
+        def test() -> None:
+            for number, complaint in enumerate(self._complaints):
+                require(load(self._buffer, number) < 1, complaint)
+
+        return [tirx.AllocBuffer(self._buffer), built(clear), *stmts, built(test)]

@@ -1,0 +1,49 @@
+"""What every function for the CPU goes through, whoever has scheduled it."""
+
+from collections.abc import Callable
+
+from tvm import s_tir, te, tirx
+
+from ..._te import stock_prim_func
+from ..._tirkit import Machine, extern_op, find, sequence, with_fields
+from .._alignment import any_alignment
+from .._stages import has_narrow_indices, with_root
+from ..checks import check_bounds, overlap_checks
+from .finish import finish, is_marked
+
+_COMPLETE = "tvm_ext.is_complete"
+
+
+def completed(
+    func: tirx.PrimFunc,
+    machine: Machine,
+    schedule: Callable[[tirx.PrimFunc], tirx.PrimFunc] = lambda func: func,
+) -> tirx.PrimFunc:
+    """`func` after `schedule`, with its checks and our arithmetic, for arrays at any address."""
+    if func.attrs.get(_COMPLETE):
+        return func
+    func, checks = check_bounds(_with_wide_indices(with_root(func)), marks_data=True)
+    func = schedule(func)
+    # Another function is called only from within its module, or reads its arrays in its own order.
+    if "global_symbol" in func.attrs and (func.attrs.get("tirx.noalias") or is_marked(func.body)):
+        checks += overlap_checks(func)
+    func = finish(func, machine)
+    body = with_fields(func.body, body=sequence([*checks, func.body.block.body]))
+    return any_alignment(func.with_body(body)).with_attr(_COMPLETE, True)
+
+
+def _with_wide_indices(func: tirx.PrimFunc) -> tirx.PrimFunc:
+    """`func` with int64 indices, if it has a buffer that int32 cannot number.
+
+    TVM's pass for that can be reached only through `create_prim_func`, so the body goes through it
+    as an extern.
+    """
+    buffers = list(filter(tirx.is_buffer_var, func.params))
+    if not any(map(has_narrow_indices, [*buffers, *func.body.block.alloc_buffers])):
+        return func
+    inputs = {x: te.placeholder(x.shape, x.dtype, x.name) for x in buffers}
+    unused = tirx.decl_buffer((1,), "int8", layout=None)
+    whole = extern_op("whole", "", {}, list(inputs.values()), buffers, [unused], func.body)
+    wide = stock_prim_func([*(inputs.get(x, x) for x in func.params), whole.output(0)], "int64")
+    [root] = (r for r in find(wide.body, s_tir.SBlockRealize) if r.block.name_hint == "root")
+    return tirx.PrimFunc(wide.params[:-1], root, attrs=func.attrs)

@@ -1,0 +1,102 @@
+"""Our arithmetic in a nest that is left to TVM's own lowering, an expression at a time.
+
+Its loops stay as they are, and so does the order of its sums.
+"""
+
+from typing import Any
+
+import tvm
+import tvm_ffi
+from tvm import tirx
+
+from ...._tirkit import (
+    NARROW_FLOATS,
+    callee_of,
+    cast,
+    dtype_of,
+    find,
+    int64,
+    opaque,
+)
+from ...._vmath import nesting, tanh
+from ...checks import IndexFlag, checked_parts, is_checked
+from ._arithmetic import COMPARISONS, DIVISIONS, SHIFTS, binary
+
+_ARITHMETIC = (tirx.Add, tirx.Sub, tirx.Mul, tirx.Min, tirx.Max, *DIVISIONS, *SHIFTS)
+
+
+def with_our_arithmetic(stmt: tirx.Stmt, flag: IndexFlag) -> tirx.Stmt:
+    unrounded: dict[tirx.Expr, tirx.Expr] = {}  # of each rounding that is ours, its operand
+
+    def wide(x: tirx.Expr) -> tirx.Expr:
+        return unrounded.get(x, x.astype("float32")) if dtype_of(x) in NARROW_FLOATS else x
+
+    def operation(node: tirx.Expr) -> tirx.Expr:
+        dtype = dtype_of(node.a)
+        if "x" in dtype or ("float" not in dtype and not find(node, tvm.ir.TensorLoad)):
+            return node  # on the user's own vectors, or on positions
+        a, b = wide(node.a), wide(node.b)
+        if "float" in dtype and isinstance(node, (tirx.Sub, *COMPARISONS)):
+            b = _hidden(b)  # two operands that are hidden alike would still be the same to TVM
+        result = binary(type(node), a, b, _hidden)
+        if isinstance(node, COMPARISONS):
+            return opaque(result) if "float" in dtype else result
+        if dtype in NARROW_FLOATS:
+            unrounded[rounding := tirx.Cast(dtype, result)] = result
+            return rounding
+        return result
+
+    def to_bool(node: tirx.Cast) -> tirx.Expr:
+        if dtype_of(node) != "bool" or "float" not in dtype_of(node.value):
+            return node
+        return operation(tirx.NE(node.value, tirx.const(0, dtype_of(node.value))))
+
+    def function(call: tvm.ir.Call) -> tirx.Expr:
+        """TVM's `tanh` is a short formula of its own. The others are the C library's."""
+        if callee_of(call) != "tirx.tanh" or nesting(call) > 1 or "x" in dtype_of(call):
+            return call
+        return cast(tanh(wide(call.args[0])), dtype_of(call))
+
+    changes = [
+        ((*_ARITHMETIC, *COMPARISONS), operation),
+        (tirx.Cast, to_bool),
+        (tvm.ir.Call, function),
+    ]
+    made = tvm_ffi.structural_map(
+        tvm_ffi.structural_map(stmt, changes), (tvm.ir.Call, _without_isnan)
+    )
+    return _with_checks(made, flag)
+
+
+def _hidden(value: tirx.Expr) -> tirx.Expr:
+    return value if isinstance(value, tirx.IntImm | tirx.FloatImm) else opaque(value)
+
+
+def _without_isnan(call: tvm.ir.Call) -> tirx.Expr:
+    """TVM would take a loop with `isnan` a lane at a time."""
+    is_test = callee_of(call) == "tirx.isnan"
+    return tirx.Not(opaque(tirx.EQ(call.args[0], opaque(call.args[0])))) if is_test else call
+
+
+def _with_checks(stmt: tirx.Stmt, flag: IndexFlag) -> tirx.Stmt:
+    """`stmt` with each access whose index is marked under a test of it."""
+
+    def guarded(node: Any, mutator: Any) -> Any:
+        if isinstance(node, tvm.ir.Call):
+            return (
+                mutator.mutate(node.args[1]) if is_checked(node) else mutator.default_mutate(node)
+            )
+        made = mutator.default_mutate(node)
+        for index in reversed(checked_parts(node.indices)):
+            value = int64(mutator.mutate(index.value))
+            is_inside = tirx.all(value >= 0, value < int64(index.extent))
+            if isinstance(node, tirx.BufferStore):
+                made = tirx.IfThenElse(is_inside, made, tirx.Evaluate(flag.setting(index)))
+            else:
+                made = tirx.if_then_else(
+                    is_inside, made, flag.setting(index).astype(dtype_of(node))
+                )
+        return made
+
+    kinds = tvm.ir.TensorLoad, tirx.BufferStore, tvm.ir.Call
+    return tvm_ffi.structural_mutate(stmt, (kinds, guarded)) if checked_parts(stmt) else stmt
