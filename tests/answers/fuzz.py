@@ -1,5 +1,9 @@
-"""Differential fuzzers. `python -m tests.answers.fuzz te 0 2000` runs those seeds of one."""
+"""Differential fuzzers. `python -m tests.answers.fuzz te 0 2000` runs those seeds of one.
 
+A fourth argument, such as `haswell`, is the CPU to compile for.
+"""
+
+import functools
 import signal
 import sys
 import traceback
@@ -9,22 +13,33 @@ import loky
 
 import tvm_ext
 from tests.answers.programs import Program
-from tests.answers.running import call, module
+from tests.answers.reductions import check_reductions
+from tests.answers.running import call, guarded, module
+from tests.answers.scripts import check_script
 from tvm_ext.runtime import _shapes
 
 _SECONDS_FOR_EACH = 60
 
 
-def check_te(seed):
+def check_te(seed, target="llvm"):
+    """By turns: TOPI's operators, reductions written by hand, and TVMScript."""
+    return (check_topi, check_reductions, check_script)[seed % 3](seed, target)
+
+
+def check_topi(seed, target):
     """One `jit` over changing shapes. It turns symbolic at the second, to save compiles."""
     program = Program(seed, "te")
     axes = [a for a in range(len(program.first_shape)) if program.rng.random() < 0.6]
-    jitted = tvm_ext.jit(program)
+    jitted = tvm_ext.jit(program, target)
+
+    def run(inputs):
+        return jitted(*map(guarded, inputs, (True, False)))
+
     with mock.patch.object(_shapes, "_EXACT_COMPILES", 1):
-        return _judged(program, program.shapes(axes, 4), lambda inputs: jitted(*inputs))
+        return _judged(program, program.shapes(axes, 4), run)
 
 
-def check_relax(seed):
+def check_relax(seed, target="llvm"):
     """A graph that is static, or has a symbolic first axis."""
     program, built = Program(seed, "relax"), []
     is_open = program.rng.random() < 0.4
@@ -32,7 +47,7 @@ def check_relax(seed):
     def run(inputs):
         if not built:
             shape = ["n", *inputs[0].shape[1:]] if is_open else inputs[0].shape
-            built.append(tvm_ext.build(module(program, inputs, [shape, shape])))
+            built.append(tvm_ext.build(module(program, inputs, [shape, shape]), target))
         return call(built[0], inputs)
 
     return _judged(program, program.shapes([0], 3 if is_open else 1), run)
@@ -68,9 +83,11 @@ def _outcomes(check, seeds):
 
 
 if __name__ == "__main__":
-    check = {"te": check_te, "relax": check_relax}[sys.argv[1]]
+    name, first, end, *cpu = sys.argv[1:]
+    target = {"kind": "llvm", "mcpu": cpu[0]} if cpu else "llvm"
+    check = functools.partial({"te": check_te, "relax": check_relax}[name], target=target)
     counts, wrong = [], 0
-    for seed, outcome in _outcomes(check, range(*map(int, sys.argv[2:]))):
+    for seed, outcome in _outcomes(check, range(int(first), int(end))):
         if isinstance(outcome, str):
             wrong += 1
             print(seed, outcome, flush=True)
