@@ -44,7 +44,7 @@ from ..._tirkit import (
     with_fields,
 )
 from .._stages import is_kernel
-from ._marks import checked, is_checked, require
+from ._marks import checked, is_about_sizes, is_checked, require
 
 _DIVISIONS = (tirx.FloorDiv, tirx.FloorMod, tirx.Div, tirx.Mod)
 
@@ -316,4 +316,11 @@ def check_bounds(func: tirx.PrimFunc, marks_data: bool) -> tuple[tirx.PrimFunc, 
         alone = tirx.PrimFunc([], sequence(decided)).with_attr("global_symbol", "main")
         tvm.compile(alone, "llvm").jit()["main"]()
     left = [_at_the_call(doubt) for doubt in checker.doubts if not _is_decided(doubt)]
-    return func.with_body(body), list({structural_key(stmt): stmt for stmt in left}.values())
+    checks = [*_own_checks(func), *left] if left else []
+    return func.with_body(body), list({structural_key(stmt): stmt for stmt in checks}.values())
+
+
+def _own_checks(func: tirx.PrimFunc) -> list[tirx.Stmt]:
+    """What our operators assert of the sizes. It goes first, as it says more about the cause."""
+    kernels = filter(is_kernel, find(func.body, s_tir.SBlockRealize))
+    return [x for k in kernels for x in tirx.stmt_list(k.block.body) if is_about_sizes(x)]

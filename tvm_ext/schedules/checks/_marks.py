@@ -42,6 +42,11 @@ def require(holds: tirx.Expr, complaint: str) -> None:
         pass
 
 
+def is_about_sizes(stmt: tirx.Stmt) -> bool:
+    """Whether it is an assertion that reads no data."""
+    return isinstance(stmt, tirx.AssertStmt) and not find(stmt, tvm.ir.TensorLoad)
+
+
 class IndexFlag:
     """A byte for each complaint of a function. Threads only ever set one, so they cannot race."""
 

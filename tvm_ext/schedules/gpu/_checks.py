@@ -9,6 +9,7 @@ from tvm.script.ir_builder import tirx as T
 
 from ..._tirkit import Buffer, allocate, find, int64, is_constant, sequence, store, substitute, uses
 from .._stages import Axis
+from ..checks import is_about_sizes
 from ._launch import each_thread
 from ._spatial import iterations, position
 
@@ -16,9 +17,9 @@ from ._spatial import iterations, position
 def emit_checked(body: tirx.Stmt, emit: Callable[[tirx.Stmt], None]) -> None:
     """Have `emit` make kernels of `body` without its assertions, and raise those on the host."""
     stmts = list(tirx.stmt_list(body))
-    for stmt in filter(_is_about_shapes, stmts):
+    for stmt in filter(is_about_sizes, stmts):
         T.add_to_parent(stmt)
-    body = sequence([stmt for stmt in stmts if not _is_about_shapes(stmt)])
+    body = sequence([stmt for stmt in stmts if not is_about_sizes(stmt)])
     assertions = find(body, tirx.AssertStmt)
     if not assertions:
         emit(body)
@@ -38,10 +39,6 @@ def emit_checked(body: tirx.Stmt, emit: Callable[[tirx.Stmt], None]) -> None:
         message = "".join(part.value for part in assertion.message_parts)
         with T.Assert(seen[number] < 1, message, error_kind=assertion.error_kind.value):
             pass
-
-
-def _is_about_shapes(stmt: tirx.Stmt) -> bool:
-    return isinstance(stmt, tirx.AssertStmt) and not find(stmt, tvm.ir.TensorLoad)
 
 
 def _on_host(flags: Buffer, count: int) -> Buffer:
