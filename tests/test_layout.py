@@ -22,7 +22,17 @@ ORDER = [
     "collectives",
     "ops",
 ]
-ORDER += ["_te", "relax", "records", "schedules", "kernels", "pipeline", "runtime", "model"]
+ORDER += [
+    "_te",
+    "graph",
+    "relax",
+    "records",
+    "schedules",
+    "kernels",
+    "pipeline",
+    "runtime",
+    "model",
+]
 ORDER += ["paddle.ir", "paddle.formats", "paddle.convert", "paddle", "frontends"]
 ORDER += ["tuning", "testing", "bench", "_register", "_user_operators", "cli", "__main__"]
 PACKAGE = ROOT / "tvm_ext"

@@ -3,7 +3,7 @@ import tvm
 from tvm import relax, te
 
 import tvm_ext
-from tvm_ext.pipeline._fusion import release_unfusable_groups
+from tvm_ext.pipeline.fuse import release_unfusable_groups
 
 
 def test_a_field_of_a_nested_tuple_survives_fusion():

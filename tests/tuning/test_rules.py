@@ -4,10 +4,10 @@ from tvm import s_tir, te, tirx
 from tvm.target import Target
 
 import tvm_ext
+from tvm_ext._tirkit import top_level
 from tvm_ext._tirkit._machine import Machine
 from tvm_ext._tirkit._nodes import find
 from tvm_ext._tirkit._targets import resolve_target
-from tvm_ext.schedules._stages import top_level
 from tvm_ext.schedules._tuned import replay_record, searched_function
 from tvm_ext.tuning import space_generator
 from tvm_ext.tuning._methods import Methods

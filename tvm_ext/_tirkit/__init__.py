@@ -88,6 +88,7 @@ from ._nodes import (
     callee_of,
     conjuncts,
     find,
+    has_stages,
     is_choice,
     is_constant,
     keep_shape,
@@ -97,6 +98,7 @@ from ._nodes import (
     simplify,
     structural_key,
     substitute,
+    top_level,
     uses,
     with_fields,
 )

@@ -134,3 +134,17 @@ def parts_of(choice: tirx.Expr) -> list[tirx.Expr]:
     if isinstance(choice, tvm.ir.Call):
         return list(choice.args)
     return [choice.condition, choice.true_value, choice.false_value]
+
+
+def has_stages(func: Any) -> bool:
+    """Whether `func` is a PrimFunc with the root block that every schedulable function has."""
+    return (
+        isinstance(func, tirx.PrimFunc)
+        and isinstance(func.body, s_tir.SBlockRealize)
+        and not func.body.block.iter_vars
+    )
+
+
+def top_level(func: tirx.PrimFunc) -> list[tirx.Stmt]:
+    """The statements of a function's root block."""
+    return list(tirx.stmt_list(func.body.block.body))

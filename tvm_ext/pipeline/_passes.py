@@ -17,32 +17,42 @@ from .._log import LOG
 from .._refusals import refusing
 from .._threads import configure_threads
 from .._tirkit import Machine, TargetLike, is_bare_cpu, is_cpu, resolve_target
+from ..graph import across_branches, allocate_in_branches, release_old_states
 from ..records import DatabaseLike, Winners, open_winners
 from ..relax import IsolateCollectives
 from ..schedules import schedule_module
-from ._allocations import round_allocations
-from ._argument_checks import drop_settled_checks, settle_arguments
-from ._branches import across_branches, mend_scopes
-from ._channels_last import Chooser, channels_last
-from ._constant_kernels import fold_constant_kernels
-from ._constants import fold_weights
-from ._device_code import drop_restrict
 from ._dumps import dump_folder, dump_module
-from ._fusion import release_unfusable_groups, sizes_first
-from ._hoisting import hoist_epilogues
-from ._host_code import collectives_raise_apart, free_before_raising, small_buffers_on_stack
-from ._idioms import name_idioms, spell_out_attention
-from ._in_place import update_in_place
-from ._loops import release_old_states
-from ._parallel_codegen import with_kernels_compiled
-from ._pointwise import convolve_before_enlarging
-from ._products import absorb_transposes
-from ._projections import merge_projections
-from ._quantized import integer_layers
-from ._tuned_layers import tuned_choices
-from ._vm_repairs import ensure_code, finish_host_functions, keep_tuple_fields
-from ._weights import SeparateWeights
+from .codegen import (
+    collectives_raise_apart,
+    drop_restrict,
+    drop_settled_checks,
+    ensure_code,
+    finish_host_functions,
+    free_before_raising,
+    keep_tuple_fields,
+    settle_arguments,
+    small_buffers_on_stack,
+    with_kernels_compiled,
+)
+from .fuse import release_unfusable_groups, sizes_first
+from .layout import (
+    Chooser,
+    channels_last,
+    convolve_before_enlarging,
+    hoist_epilogues,
+    integer_layers,
+    merge_projections,
+    tuned_choices,
+)
 from .legalize import legalize_ops, widen_scans
+from .memory import SeparateWeights, round_allocations, update_in_place
+from .simplify import (
+    absorb_transposes,
+    fold_constant_kernels,
+    fold_weights,
+    name_idioms,
+    spell_out_attention,
+)
 
 Phases: TypeAlias = dict[str, list[Pass]]
 
@@ -111,7 +121,7 @@ def _phases(
             relax.transform.RemovePurityChecking(),
             relax.transform.CallTIRRewrite(),
             relax.transform.StaticPlanBlockMemory(),
-            mend_scopes,
+            allocate_in_branches,
             relax.transform.RewriteCUDAGraph(),
             relax.transform.LowerAllocTensor(),
             round_allocations,

@@ -1,5 +1,6 @@
 """Collectives in Relax. They are impure, so that no pass drops, merges or folds one."""
 
+import functools
 import itertools
 from collections.abc import Iterator
 
@@ -11,6 +12,7 @@ from tvm.ir.transform import Pass, PassContext, module_pass
 from .._tirkit import OPERATOR, callee_of, find, substitute
 from ..collectives import ALLGATHER, RETURNING
 from ..errors import UnsupportedError
+from ..graph import Block, each_call, operator_of, result_types, rewrite_blocks
 from ..ops import OPERATORS
 from ._operator import RelaxOperator, attributes_of
 
@@ -62,32 +64,17 @@ def _communicating(mod: tvm.IRModule) -> set[str]:
     return found
 
 
-@relax.expr_functor.mutator
-class _ImpureCalls(relax.PyExprMutator):
-    """Writes the `call_tir` of a kernel that communicates as a plain call, which is impure."""
-
-    def __init__(
-        self, mod: tvm.IRModule, names: set[str], renamed: dict[str, tvm.ir.GlobalVar]
-    ) -> None:
-        super().__init__(mod)
-        self._names, self._renamed = names, renamed
-
-    def visit_global_var_(self, var: tvm.ir.GlobalVar) -> relax.Expr:
-        return self._renamed.get(var.name_hint, var)
-
-    def visit_call_(self, call: relax.Call) -> relax.Expr:
-        call = self.visit_expr_post_order(call)
-        is_kernel = callee_of(call) == "relax.call_tir"
-        if not is_kernel or call.args[0].name_hint not in self._names:
-            return call
-        kernel, inputs = call.args
-        several = isinstance(call.ty, relax.TupleType)
-        results = [
-            self.builder_.emit(relax.op.builtin.alloc_tensor(ty.shape, str(ty.dtype.dtype), 0))
-            for ty in (call.ty.fields if several else [call.ty])
-        ]
-        self.builder_.emit(relax.Call(kernel, [*inputs.fields, *results]))
-        return relax.Tuple(results) if several else results[0]
+def _as_plain_call(names: set[str], call: relax.Call, block: Block) -> relax.Expr | None:
+    """The `call_tir` of a kernel that communicates as a plain call, which is impure."""
+    if operator_of(call) != "call_tir" or call.args[0].name_hint not in names:
+        return None
+    kernel, inputs = call.args
+    results = [
+        block.emit(relax.op.builtin.alloc_tensor(ty.shape, str(ty.dtype.dtype), 0))
+        for ty in result_types(call)
+    ]
+    block.emit(relax.Call(kernel, [*inputs.fields, *results]))
+    return relax.Tuple(results) if isinstance(call.ty, relax.TupleType) else results[0]
 
 
 def _outside_dataflow(body: relax.Expr, names: set[str]) -> relax.Expr:
@@ -127,15 +114,12 @@ def _impure(mod: tvm.IRModule, names: set[str]) -> tvm.IRModule:
             relax.expr._update_type(new, impure.ty)
             del functions[var]
             functions[new] = impure.without_attr("relax.force_pure")
-    mod = tvm.IRModule(functions, mod.attrs, mod.global_infos)
-    return _rewritten(mod, _ImpureCalls(mod, names, renamed))
-
-
-def _rewritten(mod: tvm.IRModule, mutator: relax.PyExprMutator) -> tvm.IRModule:
-    for var, func in mod.functions_items():
-        if isinstance(func, relax.Function):
-            mutator.builder_.update_func(var, mutator.visit_expr(func))
-    return mutator.builder_.get()
+    rename = tvm.ir.GlobalVar, lambda var: renamed.get(var.name_hint, var)
+    functions = {var: tvm_ffi.structural_map(func, rename) for var, func in functions.items()}
+    mod = relax.transform.Normalize()(tvm.IRModule(functions, mod.attrs, mod.global_infos))
+    return rewrite_blocks(
+        mod, each_call(functools.partial(_as_plain_call, names)), relax.BindingBlock
+    )
 
 
 def IsolateCollectives() -> Pass:
@@ -152,22 +136,18 @@ def IsolateCollectives() -> Pass:
     return module_pass(transform, opt_level=0, name="tvm_ext.IsolateCollectives")
 
 
-@relax.expr_functor.mutator
-class _ToCCL(relax.PyExprMutator):
-    def visit_call_(self, call: relax.Call) -> relax.Expr:
-        call = self.visit_expr_post_order(call)
-        name = _name(call)
-        if name is None:
-            return call
-        [x], (ring_id, nranks) = call.args, _group(call)
-        if ring_id != 0:
-            raise UnsupportedError(f"{name}: ring_id must be 0, all of Disco's workers, for ccl")
-        if str(x.ty.dtype.dtype) == "bool":
-            raise UnsupportedError(f"{name}: x is bool, which NCCL does not take")
-        if name != ALLGATHER:
-            return relax.op.ccl.allreduce(x, name.rpartition("_")[2], in_group=False)
-        rows = x if x.ty.ndim else self.builder_.emit(relax.op.reshape(x, [1]))
-        return relax.op.ccl.allgather(rows, nranks, in_group=False)
+def _as_ccl(call: relax.Call, block: Block) -> relax.Expr | None:
+    if (name := _name(call)) is None:
+        return None
+    [x], (ring_id, nranks) = call.args, _group(call)
+    if ring_id != 0:
+        raise UnsupportedError(f"{name}: ring_id must be 0, all of Disco's workers, for ccl")
+    if str(x.ty.dtype.dtype) == "bool":
+        raise UnsupportedError(f"{name}: x is bool, which NCCL does not take")
+    if name != ALLGATHER:
+        return relax.op.ccl.allreduce(x, name.rpartition("_")[2], in_group=False)
+    rows = x if x.ty.ndim else block.emit(relax.op.reshape(x, [1]))
+    return relax.op.ccl.allgather(rows, nranks, in_group=False)
 
 
 def CollectivesToCCL() -> Pass:
@@ -177,7 +157,7 @@ def CollectivesToCCL() -> Pass:
     """
 
     def transform(mod: tvm.IRModule, _: PassContext) -> tvm.IRModule:
-        mod = _rewritten(mod, _ToCCL(mod))
+        mod = rewrite_blocks(mod, each_call(_as_ccl), relax.BindingBlock)
         for name in sorted(_communicating(mod)):
             if isinstance(mod[name], tirx.PrimFunc):
                 raise UnsupportedError(

@@ -20,6 +20,7 @@ from .._tirkit import (
     conjuncts,
     dtype_of,
     find,
+    has_stages,
     is_constant,
     renewed,
     simplify,
@@ -291,20 +292,6 @@ def is_empty(stage: Stage) -> bool:
 def is_kernel(stmt: tirx.Stmt) -> bool:
     """Whether `stmt` is the sequential kernel of one of our operators."""
     return isinstance(stmt, s_tir.SBlockRealize) and OPERATOR in stmt.block.annotations
-
-
-def has_stages(func: Any) -> bool:
-    """Whether `func` is a PrimFunc with the root block that every schedulable function has."""
-    return (
-        isinstance(func, tirx.PrimFunc)
-        and isinstance(func.body, s_tir.SBlockRealize)
-        and not func.body.block.iter_vars
-    )
-
-
-def top_level(func: tirx.PrimFunc) -> list[tirx.Stmt]:
-    """The statements of a function's root block."""
-    return list(tirx.stmt_list(func.body.block.body))
 
 
 def with_root(func: tirx.PrimFunc) -> tirx.PrimFunc:

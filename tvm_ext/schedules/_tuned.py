@@ -8,12 +8,12 @@ import tvm
 from tvm import s_tir, tirx
 from tvm.target import Target
 
-from .._tirkit import Machine, is_cpu
+from .._tirkit import Machine, has_stages, is_cpu, top_level
 from .._vmath import with_intrinsics
 from ..errors import InvalidValueError
 from ..records import Winners
 from . import cpu, gpu
-from ._stages import has_stages, inline_stages, inlined, top_level
+from ._stages import inline_stages, inlined
 from .cpu.finish import is_marked
 from .inline import needs_our_replay, replay_trace
 

@@ -8,11 +8,11 @@ import tvm
 from tvm import relax, s_tir, tirx
 from tvm.target import Target
 
-from .._tirkit import ALL_DTYPES, callee_of, find, is_cpu, simplify, static, substitute
+from .._tirkit import ALL_DTYPES, callee_of, find, has_stages, is_cpu, simplify, static, substitute
 from ..kernels import Choices, Layer, layer_key
 from ..pipeline import fused_kernels, has_relax
 from ..records import LAYER_KEY, fingerprint, layer_workload
-from ..schedules import gpu, has_stages, workloads_of
+from ..schedules import gpu, workloads_of
 from ._sizes import Sizes, dimensions, with_sizes
 
 _CALLS_OUT = ("tirx.tvm_call_packed", "tirx.tvm_call_cpacked", "tirx.call_extern")

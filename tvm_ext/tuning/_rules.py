@@ -11,9 +11,9 @@ from tvm.s_tir.schedule import SBlockRV
 from tvm.target import Target
 
 from .._threads import default_thread_count
-from .._tirkit import OPERATOR, Machine, TargetLike, find, is_cpu, resolve_target, static
+from .._tirkit import OPERATOR, Machine, TargetLike, find, is_cpu, resolve_target, static, top_level
 from ..errors import UnsupportedError
-from ..schedules import as_stage, inline_stages, product, top_level
+from ..schedules import as_stage, inline_stages, product
 from ..schedules.cpu import can_vectorize
 from ..schedules.cpu.finish import lanes_for
 from ..schedules.inline import (

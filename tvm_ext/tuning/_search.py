@@ -15,9 +15,8 @@ from tvm.s_tir.meta_schedule import _ffi_api
 from tvm.s_tir.schedule import Trace
 from tvm.target import Target
 
-from .._tirkit import is_cpu
+from .._tirkit import is_cpu, top_level
 from ..records import UNREADABLE
-from ..schedules import top_level
 
 # TVM's 512 schedules for 4 generations suit batches of 64 on a server. These keep the time spent
 # choosing a batch near the time spent measuring it.

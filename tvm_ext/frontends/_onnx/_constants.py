@@ -10,7 +10,7 @@ from onnx.reference import ReferenceEvaluator
 from tvm import relax
 
 from ..._tirkit import ALL_DTYPES
-from ...pipeline import array_of
+from ...graph import array_of
 
 _MAX_ELEMENTS = 256
 # Those with which exporters compute shapes, axes, pads and scales. None makes a large result.

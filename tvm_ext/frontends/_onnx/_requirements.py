@@ -8,7 +8,7 @@ import tvm
 from tvm import tirx
 
 from ..._tirkit import Condition, Extent, cancel, equal, find, int64
-from ...pipeline import array_of
+from ...graph import array_of
 from .._checking import Axes, broadcast_axes, dims_of
 
 _BROADCASTING = frozenset(

@@ -15,7 +15,7 @@ import tvm
 from tvm import relax, te, tirx
 
 from ..._tirkit import int64, same_extent, simplify, static
-from ...pipeline import array_of
+from ...graph import array_of
 
 _MAX_ELEMENTS = 64
 # The operands that TVM's converter takes as shapes.

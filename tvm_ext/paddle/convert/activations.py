@@ -7,7 +7,7 @@ import numpy as np
 from tvm import relax, tirx
 
 from ..._tirkit import equal
-from ...pipeline import constant
+from ...graph import constant
 from .context import Context, check_choice
 from .elementwise import scalar
 from .registry import register_converter

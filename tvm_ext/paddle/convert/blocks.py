@@ -8,7 +8,7 @@ from tvm import relax
 
 from ..._tirkit import is_unwieldy
 from ...errors import Error, InvalidValueError
-from ...pipeline import constant
+from ...graph import constant
 from ..ir import Operation, TensorType, Value
 from ..ir.printer import escape
 from ..ir.types import check_extents

@@ -7,7 +7,7 @@ from tvm import relax, te, tirx
 
 from ..._tirkit import Extent, simplified
 from ...errors import InvalidValueError
-from ...pipeline import constant
+from ...graph import constant
 from . import windows
 from .context import Context
 from .registry import register_converter

@@ -10,7 +10,7 @@ from tvm import relax, te, tirx
 from ... import ops
 from ..._tirkit import Extent, differ, greatest, int64, select
 from ...errors import InvalidValueError
-from ...pipeline import MAX_FILLED_ELEMENTS, constant
+from ...graph import MAX_FILLED_ELEMENTS, constant
 from .context import Context, Operand, check_dtype, normalize_axis
 from .elementwise import scalar
 from .registry import register_converter

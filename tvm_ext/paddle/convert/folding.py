@@ -7,7 +7,7 @@ import tvm
 from tvm import relax
 
 from ..._tirkit import is_unwieldy, simplified, structural_key
-from ...pipeline import array_of, constant, evaluate_call, evaluate_kernel, extents_array
+from ...graph import array_of, constant, evaluate_call, evaluate_kernel, extents_array
 
 _INDEX_ARITHMETIC = {
     f"relax.{name}" for name in ("add", "subtract", "multiply", "astype", "reshape", "concat")

@@ -8,7 +8,7 @@ from tvm import relax, te, tirx
 
 from ..._tirkit import Extent, equal, greatest, least, same_extent, select, simplified
 from ...errors import InvalidValueError
-from ...pipeline import constant
+from ...graph import constant
 from .context import Context, Operand, normalize_axis
 from .registry import register_converter
 

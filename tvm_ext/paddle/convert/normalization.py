@@ -5,7 +5,7 @@ import math
 from tvm import relax
 
 from ...errors import InvalidValueError
-from ...pipeline import batch_norm_affine, constant
+from ...graph import batch_norm_affine, constant
 from .context import Context, check_choice, normalize_axis
 from .creation import filled
 from .registry import register_converter

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from tvm import relax
 
-from ...pipeline import constant
+from ...graph import constant
 from .context import Context, Operand, normalize_axis
 from .elementwise import cast
 from .registry import register_converter

@@ -10,7 +10,7 @@ from ... import ops
 from ... import relax as ours
 from ..._tirkit import Extent, int64
 from ...errors import InvalidValueError
-from ...pipeline import constant
+from ...graph import constant
 from .context import Context, scope_of
 from .detection import with_width
 from .registry import register_converter

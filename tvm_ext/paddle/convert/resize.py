@@ -12,8 +12,8 @@ from tvm import relax
 
 from ..._tirkit import Extent, same_extent
 from ...errors import InvalidValueError
+from ...graph import constant
 from ...ops import resize_axes
-from ...pipeline import constant
 from ...relax import RESIZE_IMAGE
 from . import windows
 from .context import Context, Operand, check_choice

@@ -7,7 +7,7 @@ from tvm import relax, te, tirx
 
 from ... import ops
 from ..._tirkit import Buffer, Extent, int64, same_extent, store
-from ...pipeline import each_in_rows, updated
+from ...graph import each_in_rows, updated
 from .context import check_choice, scope_of
 from .creation import assign_value
 from .indexing import OUT_OF_RANGE, span_of

@@ -5,6 +5,7 @@ from tvm import relax, te
 from ... import relax as ours
 from ..._tirkit import Extent, int64
 from ...errors import InvalidValueError
+from ...graph import constant
 from ...ops import (
     Arguments,
     first_rows,
@@ -16,7 +17,6 @@ from ...ops import (
     split_by_class,
     unpad_rows,
 )
-from ...pipeline import constant
 from .context import Context
 from .detection import with_width
 from .registry import register_converter

@@ -12,7 +12,7 @@ import numpy as np
 from tvm import relax, te, tirx
 
 from ..._tirkit import NARROW_FLOATS, Extent, equal, int64, same_extent, show, simplified
-from ...pipeline import constant
+from ...graph import constant
 from .broadcasting import broadcast, stretch
 from .context import Context, normalize_axis
 from .creation import filled

@@ -6,10 +6,9 @@ import tvm
 from tvm import relax, te, tirx, topi
 from tvm.ir.transform import PassContext, module_pass
 
-from ..._tirkit import INTEGERS, NARROW_FLOATS, dtype_of, find, working_dtype
+from ..._tirkit import INTEGERS, NARROW_FLOATS, dtype_of, working_dtype
 from ..._vmath import expm1, real
-from .._graph import operator_of
-from ._attributes import with_attributes
+from ...graph import Block, calls_any, each_call, operator_of, rewrite_blocks, with_attributes
 
 # Each divides by a count, which 16 bits may not hold, or is one that TOPI lacks for bfloat16.
 _WIDENED = frozenset(
@@ -20,6 +19,7 @@ _WIDENED = frozenset(
     }
 )
 _CANCELLED = ("subtract", "divide", "floor_divide", "equal", "not_equal")
+_SCANS = ("cumsum", "cumprod")
 _NORMS = ("nn.layer_norm", "nn.group_norm", "nn.instance_norm")
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
@@ -93,23 +93,17 @@ def selu(builder: relax.BlockBuilder, call: relax.Call) -> relax.Expr | None:
     return builder.call_te(compute, call.args[0], primfunc_name_hint="selu")
 
 
-@relax.expr_functor.mutator
-class _ScanWidener(relax.PyExprMutator):
-    def visit_call_(self, call: relax.Call) -> relax.Expr:
-        call = self.visit_expr_post_order(call)
-        if operator_of(call) not in ("cumsum", "cumprod") or not _is_narrow(call.ty):
-            return call
-        scan, attrs = getattr(relax.op, call.op.name.removeprefix("relax.")), call.attrs
-        x = call.args[0].astype(str(call.ty.dtype)).astype("float32")
-        return scan(x, attrs.axis, exclusive=attrs.exclusive).astype(str(call.ty.dtype))
+def _widened_scan(call: relax.Call, _: Block) -> relax.Expr | None:
+    if operator_of(call) not in _SCANS or not _is_narrow(call.ty):
+        return None
+    scan, attrs = getattr(relax.op, call.op.name.removeprefix("relax.")), call.attrs
+    x = call.args[0].astype(str(call.ty.dtype)).astype("float32")
+    return scan(x, attrs.axis, exclusive=attrs.exclusive).astype(str(call.ty.dtype))
 
 
 @module_pass(opt_level=0, name="tvm_ext.WidenScans")
 def widen_scans(mod: tvm.IRModule, _: PassContext) -> tvm.IRModule:
-    """Running sums and products of 16 bits in float32. TVM lowers them before it legalizes."""
-    mod = mod.clone()
-    for name, func in list(mod.functions_items()):
-        calls = find(func, relax.Call) if isinstance(func, relax.Function) else ()
-        if any(operator_of(call) in ("cumsum", "cumprod") for call in calls):
-            mod[name] = _ScanWidener(mod).visit_expr(func)
-    return mod
+    """Running sums and products of 16 bits in float32, before TVM gives them its GPU kernels."""
+    if not calls_any(mod, _SCANS):
+        return mod
+    return rewrite_blocks(mod, each_call(_widened_scan), relax.BindingBlock)

@@ -18,8 +18,8 @@ from ..._tirkit import (
     store,
 )
 from ...errors import UnsupportedError
+from ...graph import fields_of, operator_of
 from ...ops import CHECK, ERROR_KIND
-from .._graph import fields_of, operator_of
 
 # Of an element's position and value: whether it is in range, and what to use in its place.
 _Rule = Callable[[Sequence[tirx.Expr], tirx.Expr], tuple[tirx.Expr, tirx.Expr]]

@@ -13,8 +13,7 @@ from tvm import relax, te, tirx
 from tvm.target import Target
 
 from ..._tirkit import Buffer, each_element, extremum, is_cpu, static, store
-from .._graph import fields_of, operator_of
-from .._updates import updated
+from ...graph import fields_of, operator_of, updated
 
 _Indices = Sequence[tirx.Expr]
 _COMBINE: dict[str, Callable[[tirx.Expr, tirx.Expr], tirx.Expr]] = {

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tvm import relax, te, tirx
 
 from ..._tirkit import int64, static
-from .._graph import operator_of
+from ...graph import operator_of
 
 
 def dynamic_slice(builder: relax.BlockBuilder, call: relax.Call) -> relax.Expr | None:

@@ -7,8 +7,7 @@ from typing import Any
 from tvm import relax, te, tirx
 
 from ..._tirkit import int64
-from .._graph import operator_of
-from ._attributes import with_attributes
+from ...graph import operator_of, with_attributes
 
 _WINDOWED = re.compile(r"nn\.(conv[123]d(_transpose)?|(adaptive_)?(max|avg)_pool[123]d)")
 

@@ -20,10 +20,10 @@ from ..._tirkit import (
     is_constant,
     size,
     substitute,
+    top_level,
     uses,
 )
 from .._folds import plain_stores
-from .._stages import top_level
 from ._marks import require
 
 _UNION_VALUE = 15  # TVM's `kTVMFFIAnyUnionValue`

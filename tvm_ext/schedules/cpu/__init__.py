@@ -4,8 +4,8 @@ from tvm import s_tir, tirx
 from tvm.s_tir.dlight import ScheduleRule
 from tvm.target import Target
 
-from ..._tirkit import Machine, is_cpu
-from .._stages import has_stages, with_bounded_regions, with_trace
+from ..._tirkit import Machine, has_stages, is_cpu
+from .._stages import with_bounded_regions, with_trace
 from ._complete import completed
 from ._default import schedule_stages
 from ._prepare import prepared

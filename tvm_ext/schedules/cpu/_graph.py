@@ -16,8 +16,8 @@ import tvm
 from tvm import s_tir, tirx
 from tvm.s_tir.schedule import SBlockRV
 
-from ..._tirkit import Access, Buffer, find, is_constant, same_extent, uses
-from .._stages import Axis, Stage, as_stage, has_narrow_indices, is_empty, top_level
+from ..._tirkit import Access, Buffer, find, is_constant, same_extent, top_level, uses
+from .._stages import Axis, Stage, as_stage, has_narrow_indices, is_empty
 from ._spatial import can_vectorize
 from .finish import is_marked
 

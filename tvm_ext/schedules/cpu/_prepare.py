@@ -8,13 +8,22 @@ import tvm
 import tvm_ffi
 from tvm import s_tir, te, tirx
 
-from ..._tirkit import Buffer, dtype_of, find, renewed, sequence, substitute, uses, with_fields
+from ..._tirkit import (
+    Buffer,
+    dtype_of,
+    find,
+    renewed,
+    sequence,
+    substitute,
+    top_level,
+    uses,
+    with_fields,
+)
 from .._folds import as_fold, plain_stores
 from .._stages import (
     Stage,
     as_accumulation,
     as_stage,
-    top_level,
     whole_region,
     with_bounded_regions,
     with_root,

@@ -20,11 +20,12 @@ from ..._tirkit import (
     sequence,
     static,
     substitute,
+    top_level,
     uses,
     with_fields,
 )
 from .._folds import as_fold, plain_stores
-from .._stages import Stage, as_stage, top_level
+from .._stages import Stage, as_stage
 from ..inline import KEEP
 from ._contraction_plan import plan_contraction
 from ._prepare import element_region

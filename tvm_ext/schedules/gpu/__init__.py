@@ -7,9 +7,19 @@ from tvm import s_tir, tirx
 from tvm.s_tir.dlight import ScheduleRule
 from tvm.target import Target
 
-from ..._tirkit import built, callee_of, find, is_gpu, keep_shape, sequence, with_fields
+from ..._tirkit import (
+    built,
+    callee_of,
+    find,
+    has_stages,
+    is_gpu,
+    keep_shape,
+    sequence,
+    top_level,
+    with_fields,
+)
 from ...ops import HOST
-from .._stages import as_stage, has_stages, inlined, is_empty, is_kernel, top_level
+from .._stages import as_stage, inlined, is_empty, is_kernel
 from .._starts import with_starts_apart
 from ..checks import check_bounds
 from ._alignment import without_vectors_on_arguments

@@ -13,11 +13,12 @@ from ..._tirkit import (
     renewed,
     sequence,
     substitute,
+    top_level,
     uses,
     with_fields,
     working_dtype,
 )
-from .._stages import Stage, as_stage, top_level
+from .._stages import Stage, as_stage
 from .._totals import wide_buffer, widened
 
 _MOST_REPEATED = 8  # selections in the operands. Each level of nesting triples them

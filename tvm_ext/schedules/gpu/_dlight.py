@@ -9,9 +9,9 @@ from tvm.s_tir import dlight
 from tvm.target import Target
 
 from ..._log import LOG, first_line
-from ..._tirkit import callee_of, dtype_of, find, is_gpu, static, with_fields
+from ..._tirkit import callee_of, dtype_of, find, has_stages, is_gpu, static, top_level, with_fields
 from ..._vmath import nesting
-from .._stages import Stage, as_stage, has_stages, product, top_level, with_trace
+from .._stages import Stage, as_stage, product, with_trace
 from ..inline import guard_reverse_compute_inline
 from ._alignment import without_vectors_on_arguments
 from ._arithmetic import keeping_nan, with_wide_totals

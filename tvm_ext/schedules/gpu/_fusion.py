@@ -26,10 +26,11 @@ from ..._tirkit import (
     static,
     store,
     substitute,
+    top_level,
     uses,
 )
 from ..._vmath import nesting
-from .._stages import Axis, Stage, as_stage, is_empty, top_level
+from .._stages import Axis, Stage, as_stage, is_empty
 from ..inline import KEEP
 from ._products import as_product
 from ._spatial import iterations

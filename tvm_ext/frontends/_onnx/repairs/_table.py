@@ -9,7 +9,7 @@ from tvm import relax
 
 from ...._tirkit import Condition
 from ....errors import UnsupportedError
-from ....pipeline import array_of
+from ....graph import array_of
 
 
 class Node(NamedTuple):

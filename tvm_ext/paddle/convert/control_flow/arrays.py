@@ -7,7 +7,7 @@ from tvm import relax
 
 from ...._tirkit import Extent, equal, greatest, int64, select
 from ....errors import InvalidValueError
-from ....pipeline import call_impure
+from ....graph import call_impure
 from ...ir import Value
 from .. import tensors, terms
 from ..context import Context, Operand, normalize_axis, scope_of

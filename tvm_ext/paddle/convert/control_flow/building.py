@@ -7,7 +7,7 @@ from tvm import relax
 
 from ...._tirkit import equal
 from ....errors import InvalidValueError, UnsupportedError
-from ....pipeline import emit_loop, field
+from ....graph import emit_loop, field
 from ..context import Context, scope_of
 from ..elementwise import scalar
 from ..registry import TensorArray

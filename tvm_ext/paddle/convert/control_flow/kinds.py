@@ -6,7 +6,7 @@ from tvm import relax, te, tirx
 
 from ...._tirkit import Extent, find, same_extent
 from ....errors import UnsupportedError
-from ....pipeline import call_impure, constant
+from ....graph import call_impure, constant
 from ..context import Context, scope_of
 from ..creation import filled
 from ..registry import TensorArray

@@ -14,10 +14,11 @@ from ...._tirkit import (
     int64,
     is_constant,
     sequence,
+    top_level,
     uses,
     with_fields,
 )
-from ..._stages import is_kernel, top_level
+from ..._stages import is_kernel
 from ..._starts import with_starts_apart
 from ...checks import IndexFlag
 from ._elements import with_our_arithmetic

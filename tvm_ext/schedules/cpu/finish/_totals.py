@@ -10,10 +10,11 @@ from ...._tirkit import (
     find,
     sequence,
     store,
+    top_level,
     with_fields,
 )
 from ..._folds import as_fold
-from ..._stages import is_kernel, top_level
+from ..._stages import is_kernel
 from ..._totals import wide_buffer, widened
 from ._marks import is_marked
 

@@ -1,0 +1,171 @@
+"""The results of a TE kernel on known arguments, by NumPy, which is quicker than to compile it."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tvm
+from tvm import s_tir, tirx
+
+from .._tirkit import (
+    NARROW_FLOATS,
+    callee_of,
+    dtype_of,
+    has_stages,
+    is_choice,
+    is_constant,
+    parts_of,
+    static,
+    top_level,
+)
+
+_MAX_STEPS = 2**22  # of one loop nest, each of whose values may take an array of that size
+_SAME_NAME = "abs ceil cos cosh exp floor isnan log log10 log1p log2 sin sinh sqrt tan tanh trunc"
+# By the names that TIR and Relax share.
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{name: getattr(np, name) for name in _SAME_NAME.split()},
+    **{f"bitwise_{name}": getattr(np, f"bitwise_{name}") for name in ("and", "or", "xor", "not")},
+    **{f"a{name}": getattr(np, f"arc{name}") for name in ("sin", "cos", "tan")},
+    **{f"a{name}h": getattr(np, f"arc{name}h") for name in ("sin", "cos", "tan")},
+    "erf": np.vectorize(math.erf, [float]),
+    "round": np.rint,
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+}
+_CALLS: dict[str, Any] = FUNCTIONS | {
+    "atan2": np.arctan2,
+    "fabs": np.abs,
+    "fmod": np.fmod,
+    "nearbyint": np.rint,
+    "pow": np.power,
+}
+_REDUCERS = {
+    tirx.Add: np.add,
+    tirx.Mul: np.multiply,
+    tirx.Min: np.minimum,
+    tirx.Max: np.maximum,
+    tirx.And: np.logical_and,
+    tirx.Or: np.logical_or,
+}
+_DIVISIONS = {
+    tirx.FloorDiv: np.floor_divide,
+    tirx.FloorMod: np.mod,
+    tirx.Mod: np.fmod,
+    tirx.Div: lambda a, b: a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b,
+}
+_BINARY: dict[type, Any] = {
+    **_REDUCERS,
+    **_DIVISIONS,
+    tirx.Sub: lambda a, b: a != b if a.dtype == bool else a - b,
+    tirx.EQ: np.equal,
+    tirx.NE: np.not_equal,
+    tirx.LT: np.less,
+    tirx.LE: np.less_equal,
+    tirx.GT: np.greater,
+    tirx.GE: np.greater_equal,
+}
+
+_Values = dict[tirx.Var, np.ndarray]
+
+
+class _NotInterpreted(Exception):
+    """The kernel has something that is left to the compiler."""
+
+
+def interpret(func: tirx.PrimFunc, inputs: Sequence[np.ndarray]) -> list[np.ndarray] | None:
+    """The rest of `func`'s arguments after a call. None for a sequential or a very long kernel."""
+    if not has_stages(func) or not all(map(tirx.is_buffer_var, func.params)):
+        return None
+    values, results = dict(zip(func.params, inputs, strict=False)), func.params[len(inputs) :]
+    try:
+        for buffer in (*results, *func.body.block.alloc_buffers):
+            values[buffer] = np.zeros(_extents(buffer.shape), str(buffer.dtype))
+        with np.errstate(all="ignore"):
+            for nest in top_level(func):
+                _run(nest, values)
+    except _NotInterpreted:
+        return None
+    return [values[buffer] for buffer in results]
+
+
+def _extents(given: Sequence[tirx.Expr]) -> list[int]:
+    extents = [n for n in map(static, given) if n is not None]
+    if len(extents) < len(given) or not 0 < math.prod(extents) <= _MAX_STEPS:
+        raise _NotInterpreted
+    return extents
+
+
+def _run(stmt: tirx.Stmt, values: _Values) -> None:
+    """All of a loop nest at once: each loop's variable is an array along an axis of its own."""
+    loops = []
+    while isinstance(stmt, tirx.For) and is_constant(stmt.min, 0):
+        loops.append(stmt)
+        stmt = stmt.body
+    if not isinstance(stmt, s_tir.SBlockRealize) or not is_constant(stmt.predicate, 1):
+        raise _NotInterpreted
+    block, extents = stmt.block, _extents([loop.extent for loop in loops])
+    if not isinstance(store := block.body, tirx.BufferStore) or block.match_buffers:
+        raise _NotInterpreted
+    values |= zip((loop.loop_var for loop in loops), np.indices(extents, sparse=True), strict=True)
+    for axis, value in zip(block.iter_vars, stmt.iter_values, strict=True):
+        values[axis.var] = _value(value, values)
+    at, *_ = places = np.broadcast_arrays(0, *(_value(i, values) for i in store.indices))
+    if block.init is None:
+        if store.buffer in (region.source for region in block.reads):
+            raise _NotInterpreted
+        result = _value(store.value, values)
+    else:
+        reducer, total = _REDUCERS.get(type(store.value)), getattr(store.value, "a", None)
+        if reducer is None or not store.buffer.same_as(getattr(total, "source", None)):
+            raise _NotInterpreted
+        terms = np.broadcast_to(_value(store.value.b, values), extents)
+        kept = (1,) * (len(extents) - at.ndim) + at.shape
+        summed = tuple(axis for axis, extent in enumerate(kept) if extent == 1)
+        # NumPy adds one term at a time along any axis but the last.
+        dtype = "float64" if reducer is np.add and terms.dtype.kind == "f" else terms.dtype
+        result = reducer.reduce(terms, summed, dtype, keepdims=True).reshape(at.shape)
+        result = reducer(_value(block.init.value, values), result)
+    if result.size > at.size:
+        raise _NotInterpreted
+    values[store.buffer][tuple(places[1:])] = result if at.ndim else result.reshape(())
+
+
+def _value(expr: Any, values: _Values, where: Any = True) -> np.ndarray:
+    """`where` says at which positions the value is used."""
+    dtype = dtype_of(expr)
+    if dtype in NARROW_FLOATS or "x" in dtype:  # kernels work on those in float32
+        raise _NotInterpreted
+    return np.asarray(_untyped_value(expr, values, where)).astype(dtype, copy=False)
+
+
+def _untyped_value(expr: Any, values: _Values, where: Any) -> Any:
+    value = functools.partial(_value, values=values, where=where)
+    if isinstance(expr, tirx.IntImm | tirx.FloatImm):
+        return expr.value
+    if isinstance(expr, tirx.Var) and expr in values:
+        return values[expr]
+    if isinstance(expr, tirx.Cast):
+        return value(expr.value)
+    if isinstance(expr, tirx.Not):
+        return ~value(expr.a)
+    if is_choice(expr):
+        condition, yes, no = parts_of(expr)
+        holds = value(condition)
+        return np.where(holds, value(yes, where=where & holds), value(no, where=where & ~holds))
+    if isinstance(expr, tvm.ir.TensorLoad) and expr.source in values:
+        # A branch that is not taken may be out of bounds. The kernel refuses any other such read.
+        array = values[expr.source]
+        pairs = list(zip(map(value, expr.indices), array.shape, strict=True))
+        if array.size and not any((((i < 0) | (i >= n)) & where).any() for i, n in pairs):
+            return array[tuple(i.astype(np.intp).clip(0, n - 1) for i, n in pairs)]
+    elif type(expr) in _BINARY:
+        a, b = value(expr.a), value(expr.b)
+        if type(expr) not in _DIVISIONS or b.dtype.kind == "f" or b.all():
+            return _BINARY[type(expr)](a, b)
+    elif isinstance(expr, tvm.ir.Call):
+        name = callee_of(expr).rpartition(".")[2]
+        if name in _CALLS:
+            return _CALLS[name](*map(value, expr.args))
+    raise _NotInterpreted

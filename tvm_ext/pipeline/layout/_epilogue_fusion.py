@@ -1,0 +1,216 @@
+"""The elementwise operators that follow a layer, as that layer's epilogue."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from tvm import relax, tirx
+
+from ..._tirkit import BYTES, static
+from ...graph import Dataflow, array_of, broadcasts, dims, operator_of, same_shape, shape_of
+from ...kernels import ACTIVATIONS, Operand, Result, Step
+from ._quantized import Coding, coding_of
+
+_BINARY = ("add", "subtract", "multiply", "divide", "maximum", "minimum")
+_MAX_LENGTH = 24  # an epilogue is repeated for each vector of a tile
+
+
+def as_step(binding: relax.Binding) -> tuple[str, list[Any]] | None:
+    """An elementwise call as an epilogue's function and its arguments: tensors and numbers."""
+    call, name = binding.value, operator_of(binding.value)
+    shape = shape_of(binding.var, BYTES if name == "quantize" else ["float32"])
+    if (
+        not isinstance(binding, relax.VarBinding)
+        or not shape
+        or (static(shape[-1]) is None and len(shape) != 4)
+    ):
+        return None
+    if name in _BINARY:
+        fits = all(broadcasts(shape_of(argument), shape) for argument in call.args)
+        return (name, list(call.args)) if fits else None
+    if name == "clip" and all(
+        isinstance(bound, tirx.FloatImm | tirx.IntImm) for bound in call.args[1:]
+    ):
+        return "clip", [call.args[0], *(float(bound.value) for bound in call.args[1:])]
+    if name == "quantize" and (coding := coding_of(call)):
+        limits = np.iinfo(str(call.ty.dtype))
+        return name, [call.args[0], coding.scale, coding.zero, limits.min, limits.max]
+    if name == "nn.relu":
+        return "maximum", [call.args[0], 0.0]
+    if name == "nn.leakyrelu":
+        return "leakyrelu", [call.args[0], float(call.attrs.alpha)]
+    function = (name or "").removeprefix("nn.")
+    return (function, [call.args[0]]) if function in ACTIVATIONS else None
+
+
+def _makes_sums_real(binding: relax.Binding) -> bool:
+    call = binding.value
+    is_cast = isinstance(binding, relax.VarBinding) and operator_of(call) == "astype"
+    return is_cast and bool(shape_of(call) and shape_of(call.args[0], ["int32"]))
+
+
+def find_epilogue(
+    source: relax.Binding, flow: Dataflow, allowed: Callable[[relax.Binding, set[relax.Var]], bool]
+) -> list[relax.Binding]:
+    """The longest run of elementwise calls after `source` whose last alone is used outside."""
+    shape, readers, order, uses = dims(source.var), flow.readers, flow.order, flow.uses
+    members, closed = {source.var}, 0
+    fused: list[relax.Binding] = []
+    waiting, outside = list(readers[source.var]), uses[source.var]
+    while waiting and len(fused) < _MAX_LENGTH:
+        binding = min(waiting, key=lambda candidate: order[candidate.var])
+        waiting = [other for other in waiting if not other.same_as(binding)]
+        is_step = as_step(binding) is not None or (not fused and _makes_sums_real(binding))
+        if not (is_step and same_shape(dims(binding.var), shape) and allowed(binding, members)):
+            break
+        outside -= sum(argument in members for argument in binding.value.args)
+        members.add(binding.var)
+        fused.append(binding)
+        closed = len(fused) if outside == 0 else closed
+        outside += uses[binding.var]
+        waiting += readers[binding.var]
+    return fused[:closed]
+
+
+def _with_bounds_merged(
+    bindings: Sequence[relax.Binding],
+) -> list[tuple[relax.Var, str, list[Any]]]:
+    """Each call's variable, function and arguments. A ReLU or a clip joins a `quantize`."""
+    calls = [(b.var, *(as_step(b) or ("astype", [None]))) for b in bindings]
+    while len(calls) > 1 and calls[-1][1] == "quantize" and calls[-1][2][0].same_as(calls[-2][0]):
+        _, function, (x, *bounds) = calls[-2]
+        var, _, (_, scale, zero, low, high) = calls[-1]
+        if function not in ("maximum", "clip") or not all(isinstance(n, float) for n in bounds):
+            break
+        codes = np.clip(np.rint(np.array([*bounds, np.inf][:2]) / scale) + zero, low, high)
+        calls[-2:] = [(var, "quantize", [x, scale, zero, min(codes), codes[1]])]
+    return calls
+
+
+@dataclass
+class _Affine:
+    """`base * scale + shift`, not yet computed. Each factor is a number or one for each channel."""
+
+    base: Operand | Result
+    scale: np.ndarray = field(default_factory=lambda: np.ones(1))
+    shift: np.ndarray = field(default_factory=lambda: np.zeros(1))
+    computed: Operand | Result | None = None
+
+
+class EpilogueBuilder:
+    """Turns calls into steps. Products and sums with constants merge, as far as they go."""
+
+    def __init__(
+        self, flow: Dataflow, channel_axis: int, source: relax.Var | None, absorbs: bool
+    ) -> None:
+        """With `absorbs`, the layer's own weights take the first `scale` and `shift`."""
+        self._flow, self._channel_axis, self._absorbs = flow, channel_axis, absorbs
+        self._is_layer = source is not None
+        # Every quantized layer has scales of its own. As operands, they leave its kernel shared.
+        self._is_quantized = source is not None and str(source.ty.dtype) == "int32"
+        self._values = {} if source is None else {source: _Affine(Result(-1))}
+        self.steps: list[Step] = []
+        self.operands: list[relax.Expr | np.ndarray] = []  # an array has a value for each channel
+        self.scale, self.shift = np.ones(1), np.zeros(1)
+
+    def per_channel(self, expr: Any) -> np.ndarray | None:
+        """The values of a constant that varies along no axis but the channels'."""
+        array = array_of(expr) if isinstance(expr, relax.Expr) else None
+        if array is None or (
+            array.size > 1
+            and (array.ndim < -self._channel_axis or array.shape[self._channel_axis] < array.size)
+        ):
+            return None
+        return array.ravel().astype(np.float64)
+
+    def _operand(self, value: relax.Expr | np.ndarray) -> Operand | float:
+        if isinstance(value, np.ndarray) and (value == value[0]).all() and not self._is_quantized:
+            return float(np.float32(value[0]))
+        self.operands.append(value)
+        return Operand(len(self.operands) - 1)
+
+    def _pending(self, expr: relax.Expr) -> _Affine:
+        if expr not in self._values:
+            codes, scale, zero = coding_of(self._flow.values.get(expr)) or Coding(expr, 1, 0)
+            self.operands.append(codes)
+            base: Operand | Result = Operand(len(self.operands) - 1)
+            base = self._step("add", base, self._operand(np.array([-zero]))) if zero else base
+            self._values[expr] = _Affine(base, np.array([scale]))
+        return self._values[expr]
+
+    def _step(self, function: str, *arguments: Operand | Result | float) -> Result:
+        self.steps.append(Step(function, arguments))
+        return Result(len(self.steps) - 1)
+
+    def _computed(self, value: _Affine) -> Operand | Result:
+        if value.computed is None:
+            scales, shifts = (value.scale != 1).any(), value.shift.any()
+            if scales and shifts:
+                value.computed = self._step(
+                    "affine", value.base, *map(self._operand, (value.scale, value.shift))
+                )
+            elif scales or shifts:
+                function, factor = ("multiply", value.scale) if scales else ("add", value.shift)
+                value.computed = self._step(function, value.base, self._operand(factor))
+            else:
+                value.computed = value.base
+        return value.computed
+
+    def _argument(self, argument: Any) -> Operand | Result | float:
+        if isinstance(argument, float):
+            return argument
+        constant = self.per_channel(argument)
+        return (
+            self._computed(self._pending(argument)) if constant is None else self._operand(constant)
+        )
+
+    def _as_affine(
+        self, function: str, arguments: Sequence[Any]
+    ) -> tuple[relax.Expr, Any, Any] | None:
+        if function not in _BINARY[:4]:
+            return None
+        left, right = map(self.per_channel, arguments)
+        x, c = (arguments[0], right) if right is not None else (arguments[1], left)
+        if c is None or not np.isfinite(c).all() or (left is not None and right is not None):
+            return None
+        if function == "divide":
+            return (x, 1 / c, 0) if right is not None and c.all() else None
+        if function == "subtract":
+            return (x, 1, -c) if right is not None else (x, -1, c)
+        return (x, c, 0) if function == "multiply" else (x, 1, c)
+
+    def _quantized(self, x: relax.Expr, scale: float, zero: int, low: float, high: float) -> Result:
+        """After a layer, whose result is rounded anyway, the division joins a product."""
+        old = self._pending(x)
+        if self._is_layer:
+            value = self._computed(_Affine(old.base, old.scale / scale, old.shift / scale))
+        else:
+            value = self._step("divide", self._computed(old), scale)
+        numbers = (np.array([number], float) for number in (low - zero, high - zero, zero))
+        return self._step("quantize", value, *map(self._operand, numbers))
+
+    def add(self, bindings: Sequence[relax.Binding]) -> None:
+        absorbing, last, uses = self._absorbs, None, self._flow.uses
+        for var, function, arguments in _with_bounds_merged(bindings):
+            if function in ("quantize", "astype"):
+                is_cast = function == "astype"
+                last = self._values[var] = _Affine(
+                    Result(-1) if is_cast else self._quantized(*arguments)
+                )
+                continue
+            affine = self._as_affine(function, arguments)
+            absorbing = absorbing and affine is not None and uses[affine[0]] == 1
+            if affine is None:
+                last = _Affine(self._step(function, *map(self._argument, arguments)))
+            elif absorbing:
+                self.scale, self.shift = self.scale * affine[1], self.shift * affine[1] + affine[2]
+                last = _Affine(Result(-1))
+            else:
+                old, (_, scale, shift) = self._pending(affine[0]), affine
+                last = _Affine(old.base, old.scale * scale, old.shift * scale + shift)
+            self._values[var] = last
+        if last is not None:
+            result = self._computed(last)
+            if isinstance(result, Operand) or result.number != len(self.steps) - 1:
+                self._step("multiply", result, 1.0)  # the last step's value is the one stored
