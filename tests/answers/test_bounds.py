@@ -128,6 +128,18 @@ def test_bounds_from_data_are_checked():
         tvm_ext.jit(segment_sums)(guarded(normal(8, 2)), np.int32([0, 3, 9]))
 
 
+def test_a_position_under_a_condition_on_data_is_checked_only_if_it_may_be_out_of_range():
+    def shifted(by):
+        return each(lambda x, i: tirx.if_then_else(x[i] > 0, x[i - i % 2 + by], 0.0))
+
+    a = te.placeholder((8,))
+    assert "out of range" not in tvm_ext.build([a, shifted(1)(a)]).mod.inspect_source("ll")
+    by_two = tvm_ext.jit(shifted(2))
+    assert by_two(np.float32([1, 1, 5, 0, 0, 0, 0, 0])).tolist() == [5, 5, 0, 0, 0, 0, 0, 0]
+    with OUT_OF_RANGE:
+        by_two(np.ones(8, "float32"))
+
+
 def test_an_empty_table_has_no_index():
     with OUT_OF_RANGE:
         tvm_ext.jit(lambda x, i: topi.take(x, i, 0))(normal(0, 3), np.int32([0]))

@@ -18,7 +18,7 @@ from ._folding import (
     evaluate_kernel,
     extents_array,
 )
-from ._interpreter import interpret
+from ._interpreter import evaluate, interpret
 from ._loops import TURN, as_field, call_impure, emit_loop, field, release_old_states, turn_operands
 from ._patterns import Match, Matcher, Pattern, calls
 from ._reading import (

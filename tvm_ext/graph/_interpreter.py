@@ -90,6 +90,15 @@ def interpret(func: tirx.PrimFunc, inputs: Sequence[np.ndarray]) -> list[np.ndar
     return [values[buffer] for buffer in results]
 
 
+def evaluate(expr: tirx.Expr, values: _Values) -> np.ndarray | None:
+    """The values of `expr` for arrays of its variables, or None if it is left to the compiler."""
+    try:
+        with np.errstate(all="ignore"):
+            return _value(expr, values)
+    except _NotInterpreted:
+        return None
+
+
 def _extents(given: Sequence[tirx.Expr]) -> list[int]:
     extents = [n for n in map(static, given) if n is not None]
     if len(extents) < len(given) or not 0 < math.prod(extents) <= _MAX_STEPS:

@@ -36,12 +36,13 @@ def scan(
 ) -> te.Tensor:
     """The running `combine` along the middle axis of `x`, which has three.
 
-    Each result is rounded once. Floats are summed in float64 and in blocks, so that the error
-    hardly grows with the length.
+    Each result is rounded once. Floats are summed in float64, and those of float64 in blocks, so
+    that the error hardly grows with the length.
     """
     outer, length, inner = x.shape
     is_float_sum = combine is operator.add and "float" in dtype_of(x)
     dtype = "float64" if is_float_sum else working_dtype(dtype_of(x))
+    has_blocks = is_float_sum and dtype_of(x) == dtype
     start, is_single = tirx.const(neutral, dtype), static(inner) == 1
 
     def body(source: Buffer, results: Buffer, states: Buffer) -> None:
@@ -62,7 +63,7 @@ def scan(
 
             def step(i: tirx.Expr, done: Any, part: Any, j: tirx.Expr) -> None:
                 at = row, int64(length - 1 - i if reverse else i), j
-                so_far = totals[done] + totals[part] if is_float_sum else totals[part]
+                so_far = totals[done] + totals[part] if has_blocks else totals[part]
                 if exclusive:
                     store(results, at, _narrowed(so_far, dtype_of(x)))
                 store(totals, part, combine(totals[part], _widened(source[at], dtype)))
@@ -77,7 +78,7 @@ def scan(
             with loop(ceil_div(length, _BLOCK)) as block:
                 with loop(tirx.min(length - block * _BLOCK, _BLOCK)) as i:
                     each_column(functools.partial(step, block * _BLOCK + i))
-                if is_float_sum:
+                if has_blocks:
                     each_column(end_block)
 
     # TVM cannot allocate an empty buffer.

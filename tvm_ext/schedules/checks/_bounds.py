@@ -5,120 +5,63 @@ be:
 
 | the index, its loops and its conditions depend on | it is checked |
 |---|---|
-| constants | now, by running its loops alone |
-| sizes | at the call, by its interval, and only if that fails by running its loops alone |
+| constants | now, by trying each position |
+| sizes | at the call, by its interval, and only if that fails by trying each position |
 | data | where it is used (`_marks.py`) |
 """
 
 import contextlib
+import copy
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import tvm
 import tvm_ffi
 from tvm import s_tir, tirx
-from tvm.script.ir_builder import tirx as T
 
 from ..._tirkit import (
+    OPERATOR,
     Algebra,
-    Bindings,
     Buffer,
-    Poly,
     Ranges,
-    built,
     callee_of,
     find,
-    holds,
     int64,
     is_choice,
     is_constant,
     lanes_of,
     parts_of,
-    sequence,
     show_extent,
     static,
     structural_key,
     substitute,
-    when,
     with_fields,
 )
+from ...errors import InvalidValueError
+from ...ops import CHECK
 from .._stages import is_kernel
-from ._marks import checked, is_about_sizes, is_checked, require
-
-_DIVISIONS = (tirx.FloorDiv, tirx.FloorMod, tirx.Div, tirx.Mod)
-
-
-class _Loop(NamedTuple):
-    var: tirx.Var
-    start: tirx.Expr
-    extent: tirx.Expr
-
-
-@dataclasses.dataclass(frozen=True)
-class _Scope:
-    """What encloses an access, in terms of loop variables."""
-
-    ranges: Ranges
-    stage: str = ""
-    bindings: Bindings = dataclasses.field(default_factory=dict)
-    loops: tuple[_Loop, ...] = ()
-    conditions: tuple[tirx.Expr, ...] = ()
-    is_uncertain: bool = False  # data decides whether it runs
-
-    def reads_data(self, root: Any) -> bool:
-        known = self.ranges.sizes | {loop.var for loop in self.loops}
-        return not known.issuperset(find(root, tirx.Var))
-
-    def in_loop(self, var: tirx.Var, start: tirx.Expr, extent: tirx.Expr) -> "_Scope":
-        loop = _Loop(var, *substitute([start, extent], self.bindings))
-        ranges = self.ranges.with_loop(*loop)
-        if self.reads_data(loop[1:]):
-            return dataclasses.replace(self, ranges=ranges, is_uncertain=True)
-        return dataclasses.replace(self, ranges=ranges, loops=(*self.loops, loop))
-
-    def given(self, condition: tirx.Expr, is_true: bool = True) -> "_Scope":
-        if is_constant(condition, is_true):
-            return self
-        condition = substitute(condition, self.bindings)
-        ranges = self.ranges.given(condition, is_true)
-        if self.reads_data(condition):
-            return dataclasses.replace(self, ranges=ranges, is_uncertain=True)
-        conditions = *self.conditions, condition if is_true else tirx.Not(condition)
-        return dataclasses.replace(self, ranges=ranges, conditions=conditions)
-
-    def in_block(self, realize: s_tir.SBlockRealize) -> "_Scope":
-        """A variable that a schedule has made of several loops keeps to its declared range."""
-        scope, bindings = self.given(realize.predicate), dict(self.bindings)
-        for axis, value in zip(realize.block.iter_vars, realize.iter_values, strict=True):
-            if len(find(value, tirx.Var)) > 1 or find(value, _DIVISIONS):
-                scope = scope.in_loop(axis.var, axis.dom.min, axis.dom.extent)
-            else:
-                bindings[axis.var] = substitute(value, self.bindings)
-        return dataclasses.replace(scope, bindings=bindings, stage=realize.block.name_hint)
-
-
-class _Doubt(NamedTuple):
-    """An index that depends on no data, and that its interval does not prove in range."""
-
-    scope: _Scope
-    index: tirx.Expr
-    extent: tirx.Expr
-    suffices: tirx.Expr  # a condition on the sizes under which it is
-    complaint: str
+from ._marks import checked, is_about_sizes, is_checked
+from ._scope import Scope, sufficient
+from ._search import is_ever_true, search_at_the_call
 
 
 class _Checker:
     def __init__(self, func: tirx.PrimFunc, marks_data: bool) -> None:
         shapes = [x.shape for x in func.params if tirx.is_buffer_var(x)]
         sizes = frozenset(find(shapes, tirx.Var))
-        self._scope = _Scope(Ranges({}, sizes, (), Algebra(sizes)))
+        self._scope = Scope(Ranges({}, sizes, (), Algebra(sizes)))
         self._marks_data = marks_data
-        self.doubts: list[_Doubt] = []
-        self._open = 0  # how many indices were not proved so far
+        # A stage that reads one of these is our operator's, whose sizes and indices are checked.
+        blocks = find(func.body, s_tir.SBlock)
+        checks = [block for block in blocks if block.annotations.get(OPERATOR) == CHECK]
+        self._trusted = {store.buffer for store in find(checks, tirx.BufferStore)}
+        self.faults: list[str] = []  # an error must not cross TVM's traversal
+        self.checks: list[tirx.Stmt] = []
+        self._is_trial = False  # then any index that is not proved is a fault
 
     @contextlib.contextmanager
-    def _within(self, scope: _Scope) -> Iterator[None]:
+    def _within(self, scope: Scope) -> Iterator[None]:
         outer, self._scope = self._scope, scope
         yield
         self._scope = outer
@@ -135,14 +78,16 @@ class _Checker:
         ]
         return tvm_ffi.structural_mutate(root, callbacks)
 
-    def _under(self, scope: _Scope, node: Any, mutator: Any) -> Any:
+    def _under(self, scope: Scope, node: Any, mutator: Any) -> Any:
         with self._within(scope):
             return None if node is None else mutator.mutate(node)
 
     def _block(self, realize: s_tir.SBlockRealize, mutator: Any) -> tirx.Stmt:
         if is_kernel(realize):  # each of ours checks what it needs to
             return realize
-        scope, block = self._scope.in_block(realize), realize.block
+        block = realize.block
+        is_ours = bool(block.iter_vars) and any(x.source in self._trusted for x in block.reads)
+        scope = dataclasses.replace(self._scope.in_block(realize), is_ours=is_ours)
         body, init = (self._under(scope, x, mutator) for x in (block.body, block.init))
         is_same = body.same_as(block.body) and (init is None or init.same_as(block.init))
         return realize if is_same else with_fields(realize, body=body, init=init)
@@ -178,13 +123,12 @@ class _Checker:
             *self._sides(stmt.condition, [stmt.then_case, stmt.else_case], mutator)
         )
 
-    def _is_safe_anywhere(self, sides: Any, mutator: Any) -> bool:
+    def _is_safe_anywhere(self, sides: Any) -> bool:
         """Whether `sides` may be evaluated even where their values are not wanted."""
-        count, before = len(self.doubts), self._open
-        mutator.mutate(sides)
-        del self.doubts[count:]
-        is_safe, self._open = self._open == before, before
-        return is_safe
+        trial = copy.copy(self)
+        trial.faults, trial.checks, trial._is_trial = [], [], True
+        trial.visit(sides)
+        return not trial.faults
 
     def _choice(self, node: tirx.Expr, mutator: Any) -> tirx.Expr:
         """A `Select` evaluates both sides. If one needs the condition, it becomes a branch."""
@@ -193,13 +137,17 @@ class _Checker:
         if not is_choice(node) or lanes_of(parts_of(node)[0]) > 1:
             return mutator.default_mutate(node)
         condition, *sides = parts_of(node)
-        if isinstance(node, tirx.Select) and self._is_safe_anywhere(sides, mutator):
+        if self._is_trial and isinstance(node, tirx.Select):  # or each level would double the work
+            return mutator.default_mutate(node)
+        if isinstance(node, tirx.Select) and self._is_safe_anywhere(sides):
             return tirx.Select(mutator.mutate(condition), *sides)
         return tirx.if_then_else(*self._sides(condition, sides, mutator))
 
     def _logical(self, node: tirx.Expr, mutator: Any) -> tirx.Expr:
         """As for a `Select`: TVM's `and` and `or` evaluate both operands."""
-        if lanes_of(node) > 1 or self._is_safe_anywhere(node.b, mutator):
+        if self._is_trial or lanes_of(node) > 1:
+            return mutator.default_mutate(node)
+        if self._is_safe_anywhere(node.b):
             return type(node)(mutator.mutate(node.a), node.b)
         is_and = isinstance(node, tirx.And)
         sides = (node.b, tirx.const(False)) if is_and else (tirx.const(True), node.b)
@@ -227,82 +175,36 @@ class _Checker:
             lane = tirx.Var("lane", "int64")
             scope = scope.in_loop(lane, int64(0), int64(index.lanes))
             index = int64(index.base) + int64(index.stride) * lane
-        if is_checked(given) or lanes_of(index) > 1:
+        is_ours = scope.is_ours and self._trusted.issuperset(
+            x.source for x in find(index, tvm.ir.TensorLoad)
+        )
+        if is_ours or is_checked(given) or lanes_of(index) > 1:
             return made
-        if is_constant(suffices := _sufficient(scope, index, extent), 1):
+        if is_constant(suffices := sufficient(scope, index, extent), 1):
             return made
-        self._open += 1
-        stage = "the kernel" if scope.stage == "root" else repr(scope.stage)
-        shape = ", ".join(show_extent(n if static(n) is None else int(n)) for n in buffer.shape)
-        place = f"{buffer.name!r} of [{shape}] beyond axis {axis}"
-        complaint = f"an index is out of range: {stage} {verb} {place}"
-        if not scope.is_uncertain and not scope.reads_data([index, extent]):
-            self.doubts.append(_Doubt(scope, index, extent, suffices, complaint))
+        is_outside = tirx.any(int64(index) < 0, int64(index) >= int64(extent))
+        is_data = scope.reads_data(is_outside)
+        is_wrong = None if is_data else is_ever_true(scope, is_outside)
+        if is_wrong is False:
+            return made
+        complaint = _complaint(scope.stage, verb, buffer, axis)
+        is_certain = not is_data and not scope.is_uncertain
+        runs = all(static(loop.extent) for loop in scope.loops)
+        if self._is_trial or (is_certain and is_wrong and runs):
+            self.faults.append(complaint)
+        elif is_certain:
+            search = search_at_the_call(scope, is_outside, complaint)
+            self.checks.append(tirx.IfThenElse(tirx.Not(suffices), search, None))
         elif self._marks_data and lanes_of(made) == 1:
             return checked(made, extent, complaint)
         return made
 
 
-def _sufficient(scope: _Scope, index: tirx.Expr, extent: tirx.Expr) -> tirx.Expr:
-    """A condition on the sizes under which `index` is in range. It is true if that is proved."""
-    for loop in scope.loops if isinstance(index, tirx.Var) else ():
-        if loop.var.same_as(index) and is_constant(loop.start, 0) and loop.extent.same_as(extent):
-            return tirx.const(True)
-    (low, high), length = scope.ranges.of(index), scope.ranges.of(extent).low
-    if any(isinstance(n, int | float) and abs(n) >= 2**62 for n in (low, high, length)):
-        return tirx.const(False)
-    tests = [int64(low) >= 0, int64(high) < int64(length)]
-    left = [test for test in tests if not (is_constant(test, 1) or _holds(scope, test))]
-    return tirx.all(*left) if left else tirx.const(True)
-
-
-def _holds(scope: _Scope, test: tirx.Expr) -> bool:
-    """Whether a test of the sizes is true wherever the loops run at all."""
-    if isinstance(test, tirx.IntImm):
-        return bool(test.value)
-    algebra = scope.ranges.algebra
-    room = algebra.of(test.b) - algebra.of(test.a)
-    room = room - 1 if isinstance(test, tirx.LT) else -room
-    spares = [Poly(), *(algebra.of(loop.extent) - 1 for loop in scope.loops)]
-    return any(algebra.is_natural(room - spare) for spare in spares) or holds(test)
-
-
-def _search(doubt: _Doubt) -> None:
-    """Emit the loops of an access, with an assertion in its place.
-
-    Those that neither the index nor a condition on it depends on run only once it is out of range.
-    """
-    scope = doubt.scope
-    related = set(find(doubt.index, tirx.Var))
-    links = [*scope.conditions, *(list(loop) for loop in scope.loops)]
-    groups = [set(find(link, tirx.Var)) - scope.ranges.sizes for link in links]
-    while (wider := related.union(*(g for g in groups if g & related))) != related:
-        related = wider
-    index = int64(doubt.index)
-    is_outside = tirx.any(index < 0, index >= int64(doubt.extent))
-    with contextlib.ExitStack() as frames:
-        positions: Bindings = {}
-        for is_related in (True, False):
-            for var, start, extent in (x for x in scope.loops if (x.var in related) == is_related):
-                first, count = map(int64, substitute([start, extent], positions))
-                positions[var] = first + frames.enter_context(T.serial(int64(0), count))
-            for condition, group in zip(scope.conditions, groups, strict=False):
-                if (group <= related) == is_related:
-                    frames.enter_context(when(substitute(condition, positions)))
-            if is_related:
-                frames.enter_context(when(substitute(is_outside, positions)))
-        require(tirx.const(False), doubt.complaint)
-
-
-def _is_decided(doubt: _Doubt) -> bool:
-    scope = doubt.scope
-    parts = [doubt.index, doubt.extent, scope.conditions, list(map(list, scope.loops))]
-    return scope.ranges.sizes.isdisjoint(find(parts, tirx.Var))
-
-
-def _at_the_call(doubt: _Doubt) -> tirx.Stmt:
-    search = built(lambda: _search(doubt))
-    return tirx.IfThenElse(tirx.Not(doubt.suffices), search, None)
+def _complaint(stage: str, verb: str, buffer: Buffer, axis: int) -> str:
+    subject = "the kernel" if stage == "root" else repr(stage)
+    shape = ", ".join(show_extent(n if static(n) is None else int(n)) for n in buffer.shape)
+    place = f"{buffer.name!r} of [{shape}] beyond axis {axis}"
+    return f"an index is out of range: {subject} {verb} {place}"
 
 
 def check_bounds(func: tirx.PrimFunc, marks_data: bool) -> tuple[tirx.PrimFunc, list[tirx.Stmt]]:
@@ -312,11 +214,9 @@ def check_bounds(func: tirx.PrimFunc, marks_data: bool) -> tuple[tirx.PrimFunc, 
     """
     checker = _Checker(func, marks_data)
     body = checker.visit(func.body)
-    if decided := [_at_the_call(doubt) for doubt in checker.doubts if _is_decided(doubt)]:
-        alone = tirx.PrimFunc([], sequence(decided)).with_attr("global_symbol", "main")
-        tvm.compile(alone, "llvm").jit()["main"]()
-    left = [_at_the_call(doubt) for doubt in checker.doubts if not _is_decided(doubt)]
-    checks = [*_own_checks(func), *left] if left else []
+    if checker.faults:
+        raise InvalidValueError(checker.faults[0])
+    checks = [*_own_checks(func), *checker.checks] if checker.checks else []
     return func.with_body(body), list({structural_key(stmt): stmt for stmt in checks}.values())
 
 

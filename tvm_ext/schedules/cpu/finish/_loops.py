@@ -5,8 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from tvm import tirx
@@ -14,6 +13,7 @@ from tvm.script.ir_builder import tirx as T
 
 from ...._tirkit import Poly, allocate, int64, is_constant, load, loop, when
 from ._cost import either, steps, threads_pay
+from ._hoisting import with_checks_before
 from ._lanes import kept
 from ._marks import IN_BLOCKS, MAX_SIDE, PARTIAL, SUMMED, THREADS, TRANSPOSE
 from ._storage import keep_whole
@@ -21,6 +21,8 @@ from ._tiles import State, TileWriter
 from ._transpose import stage_transposed, tile_side
 from ._tree import Kind, Leaf, Loop, Node, at_start, step_of
 from ._values import Context, Values
+
+_BLOCKS = (SUMMED**2, SUMMED)
 
 
 class LoopWriter:
@@ -140,23 +142,35 @@ class LoopWriter:
         if not others and isinstance(first, Loop) and first.in_tile:
             self._innermost(node, count, bool(limits), state)
             return
-        with self._each(node, count, state) as (i, inner):
-            self._body(node, inner.at(node.symbol, i))
-
-    @contextlib.contextmanager
-    def _each(
-        self, node: Loop, count: tirx.Expr, state: State
-    ) -> Iterator[tuple[tirx.Expr, State]]:
-        """A loop from 0 to `count`. A long sum that no rule has split gets partial sums."""
-        fold, first = node.leaves[0].fold, int64(0)
+        if (
+            not others
+            and isinstance(first, Leaf)
+            and not first.conditions
+            and not self._open(first.guards, state)
+        ):
+            node, count = with_checks_before(self._context, node, first, count, state.positions)
+        fold = node.leaves[0].fold
         is_sum = state.accumulators is not None and fold is not None and fold.is_float_sum
-        most = (node.extent.constant or math.inf) if is_sum and IN_BLOCKS in node.marks else 0
+        if not is_sum or IN_BLOCKS not in node.marks:
+            self._in_blocks(node, count, [], state)
+        elif node.extent.constant is not None:
+            self._in_blocks(node, count, [n for n in _BLOCKS if node.count > 2 * n], state)
+        else:
+            with T.If(count > 2 * SUMMED):
+                with T.Then():
+                    self._in_blocks(node, count, _BLOCKS, state)
+                with T.Else():
+                    self._in_blocks(node, count, [], state)
+
+    def _in_blocks(self, node: Loop, count: tirx.Expr, sizes: Sequence[int], state: State) -> None:
+        """The loop, with a partial sum for each block of each of `sizes` iterations."""
         with contextlib.ExitStack() as frames:
-            for size in (n for n in (SUMMED**2, SUMMED) if most > 2 * n):
+            first = int64(0)
+            for size in sizes:
                 start = frames.enter_context(loop(tirx.truncdiv(count + (size - 1), size))) * size
                 first, count = first + start, kept(tirx.min(count - start, size))
                 state = frames.enter_context(self._from_zero(node, state))
-            yield first + frames.enter_context(loop(count)), state
+            self._body(node, state.at(node.symbol, first + frames.enter_context(loop(count))))
 
     def _innermost(self, node: Loop, count: tirx.Expr, is_cut: bool, state: State) -> None:
         """A loop over whole tiles, which need no test, and then one over the rest."""
