@@ -9,6 +9,7 @@ from tests.helpers import ROOT
 
 ORDER = [
     "errors",
+    "_limits",
     "_tvm",
     "_log",
     "_interrupts",

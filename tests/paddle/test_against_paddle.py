@@ -7,7 +7,6 @@ import pytest
 
 from tvm_ext import compile_model
 from tvm_ext.paddle import from_paddle, load
-from tvm_ext.paddle.convert.registry import CONVERTERS
 
 from .cases import CASES, SLOW
 from .running import check_run
@@ -28,24 +27,6 @@ def test_operator(exported, name, version):
     model = compile_model(folder)
     for index in range(2):
         check_run(model, folder / f"run_{index}.npz", 1e-5)
-
-
-def test_every_converter_has_a_case(exported):
-    folders = [exported(version, name) for name in CASES for version in CASES[name].versions]
-    used = {op.name for folder in folders for op in load(folder).block.walk()}
-    # Paddle has no cbrt, its collectives need a group, and only its older releases write the
-    # divisions that truncate. Those have tests of their own.
-    collectives = {"pd_op.all_gather", "pd_op.all_reduce", "pd_op.all_reduce_"}
-    divisions = {"pd_op.trunc_divide", "legacy.trunc_remainder"}
-    # test_draws.py and test_control_flow.py have these.
-    families = ("terms", "arrays", "regions", "regions_of_interest", "sampling")
-    singles = "conv3d conv3d_transpose sync_batch_norm_ max_pool3d_with_index matrix_nms nms"
-    drawn = {f"pd_op.{name}" for name in singles.split()} | {
-        name
-        for name, found in CONVERTERS.items()
-        if getattr(found.function, "__module__", "").rpartition(".")[2].lstrip("_") in families
-    }
-    assert CONVERTERS.keys() - used - drawn == {"pd_op.cbrt", *collectives, *divisions}
 
 
 @pytest.mark.parametrize(

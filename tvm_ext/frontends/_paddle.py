@@ -11,9 +11,9 @@ import tvm
 
 from .._files import Contents, release, set_aside
 from ..errors import InvalidValueError, UnsupportedError
+from ..lowering import NEEDS_BROADCAST
 from ..model import MemberReader, Signature
 from ..paddle import Program, from_paddle
-from ..paddle.convert.broadcasting import NEEDS_BROADCAST
 from ..paddle.convert.inputs import Shapes, input_types, lod_name, undeclared_lods
 from ..paddle.convert.registry import (
     BUILT_IN,

@@ -16,6 +16,7 @@ class Bins(NamedTuple):
     longest: Extent
     start: Callable[[Extent], Extent]
     stop: Callable[[Extent], Extent]
+    step: int = 1  # between the pixels of a bin
 
 
 def adaptive_bins(size: Extent, number: int) -> Bins:
@@ -27,19 +28,30 @@ def adaptive_bins(size: Extent, number: int) -> Bins:
     )
 
 
-def sliding_bins(size: Extent, window: int, stride: int, before: Extent, after: Extent) -> Bins:
+def sliding_bins(
+    size: Extent,
+    window: int,
+    stride: int,
+    step: int,
+    before: Extent,
+    after: Extent,
+    padding: Extent,
+) -> Bins:
+    """Windows may reach `after` pixels past the axis, of which the first `padding` count."""
+    reach = (window - 1) * step + 1
     return Bins(
-        simplified((size + (before + after) - window) // stride + 1),
+        simplified((size + (before + after) - reach) // stride + 1),
         window,
         lambda i: i * stride - before,
-        # Paddle ends the padded axis by the padding before it, even where the two differ.
-        lambda i: tirx.min(i * stride - before + window, size + before),
+        lambda i: tirx.min(i * stride - before + reach, size + padding),
+        step,
     )
 
 
 def _span(x: te.Tensor, axis: int, bins: Bins, i: Extent) -> tuple[Extent, Extent]:
     """The part of bin `i` that is inside the image."""
-    return tirx.max(bins.start(i), 0), tirx.min(bins.stop(i), x.shape[axis])
+    start = bins.start(i)
+    return tirx.max(start, start % bins.step), tirx.min(bins.stop(i), x.shape[axis])
 
 
 def _reduce(
@@ -57,7 +69,7 @@ def _reduce(
         source, inside = list(index), []
         for axis, step in steps.items():
             start, stop = _span(x, axis, bins[axis], index[axis])
-            source[axis] = start + step
+            source[axis] = start + step * bins[axis].step
             inside.append(source[axis] < stop)
         element = tirx.if_then_else(tirx.all(*inside), term(index, source), neutral)
         return reducer(element, axis=list(steps.values()))
@@ -80,7 +92,10 @@ def pool_bins(x: te.Tensor, bins: dict[int, Bins], kind: str, exclusive: bool) -
             else (b.start(index[axis]), b.stop(index[axis]))
             for axis, b in bins.items()
         ]
-        area = math.prod(tirx.max(stop - start, 1) for start, stop in spans)
+        pairs = zip(spans, bins.values(), strict=True)
+        area = math.prod(
+            tirx.max((stop - start - 1) // b.step + 1, 1) for (start, stop), b in pairs
+        )
         return total(*index) / tirx.Cast(x.dtype, area)
 
     return te.compute(total.shape, average, name="pool_divide")

@@ -15,8 +15,7 @@ from ..._files import Contents, release
 from ..._refusals import refusing
 from ..._tirkit import ALL_DTYPES, Condition, holds, structural_key
 from ...errors import Error, InvalidValueError, UnsupportedError
-from ...paddle.convert.guards import check_extents
-from ...paddle.convert.inputs import identifier
+from ...lowering import check_extents, identifier
 from ...paddle.ir.printer import escape
 from .._checking import aligned, conformed, naming
 from .._main import callable_main

@@ -1,21 +1,19 @@
-"""From `ir` to Relax, one family of operators a file."""
+"""From `ir` to Relax, one family of operators a file. They translate, and `lowering` lowers."""
 
 # Importing a family registers its converters.
 from . import (
     activations,
+    arithmetic,
+    arrays,
     collectives,
+    control_flow,
     convolution,
     creation,
-    decompositions,
     detection,
-    elementwise,
-    fills,
     images,
     indexing,
-    linalg,
     losses,
     normalization,
-    padding,
     pooling,
     products,
     quantization,
@@ -25,13 +23,9 @@ from . import (
     reduction,
     regions_of_interest,
     resize,
-    sampling,
-    scattering,
+    shapes,
     sorting,
-    standardization,
-    statistics,
     suppression,
-    tensors,
 )
 from .context import Context
 from .function import from_paddle

@@ -1,239 +1,47 @@
 """What a converter can ask of the conversion that it is part of."""
 
-import math
-from collections.abc import Callable, Sequence
-from typing import TypeAlias
+import contextlib
+from collections.abc import Iterator, Sequence
 
-import numpy as np
-import tvm
-import tvm_ffi
-from tvm import relax, te
+from tvm import relax
 
-from ..._tirkit import (
-    Condition,
-    Extent,
-    equal,
-    greatest,
-    holds,
-    is_plain,
-    is_unwieldy,
-    same_extent,
-    show_extent,
-    simplified,
-)
-from ...errors import InvalidValueError, UnsupportedError
-from ..ir import Operation, TensorType, Value
+from ... import lowering
+from ...errors import UnsupportedError
+from ..ir import Operation, Program, TensorType, Value
 from ..ir.printer import escape
-from ..ir.types import DTYPES, MAX_ELEMENTS, check_extents
-from . import guards
-from .scope import Scope
-
-# A shape, or a list of axes or bounds: one tensor, or a list of tensors of one element.
-Operand: TypeAlias = relax.Expr | list[relax.Expr]
-# Each integer that is read from data costs two variables. The longest lists are a split's sections.
-_MAX_READ = 64
+from .scope import Facts, Scope
 
 
-class Context:
+class Context(lowering.Context):
     """The first argument of a converter.
 
     `builder` is the `relax.BlockBuilder`, and `operation` the `Operation` being converted.
     """
 
-    def __init__(self, scope: Scope, operation: Operation) -> None:
-        self.builder = scope.builder
-        self.operation = operation
-        self._scope = scope
-        self.stretches, self.stretched = scope.stretches, scope.stretched
+    scope: Scope
+    operation: Operation
 
-    def emit(self, x: relax.Expr) -> relax.Expr:
-        """Bind `x` to a variable, or fold it to a constant, as happens to a converter's result."""
-        return self._scope.folder.emit(x)
+    def __init__(self, program: Program, parameters: Sequence[relax.Var], broadcast: bool) -> None:
+        super().__init__(parameters, broadcast)
+        self.scope = Scope(self.scope.folder, self.scope.sizes, facts=Facts(program))
 
-    def unpack(self, call: relax.Expr) -> tuple[relax.Expr, ...]:
-        """A variable for each result of a `call` that has several."""
-        results = self.emit(call)
-        return tuple(self.emit(results[index]) for index in range(len(results.ty.fields)))
-
-    def shape(self, x: relax.Expr) -> list[Extent]:
-        """The extents of `x`: an `int` where known, and a symbolic expression where dynamic."""
-        shape = self.builder.normalize(x).ty.shape
-        if not isinstance(shape, relax.ShapeExpr):
-            raise UnsupportedError("the shape of an operand is not known")
-        return [int(n) if isinstance(n, tvm.tirx.IntImm) else n for n in shape.values]
-
-    def dtype(self, x: relax.Expr) -> str:
-        """NumPy's name for the dtype of `x`."""
-        return str(self.builder.normalize(x).ty.dtype.dtype)
-
-    def constant(self, x: relax.Expr) -> np.ndarray | None:
-        """The value of `x` if it is a weight or a constant, and otherwise `None`."""
-        return x.value.numpy() if isinstance(x, tvm.ir.GenericConst) else None
-
-    def extents(self, x: Operand, name: str) -> list[Extent]:
-        """The numbers in an operand such as a shape, symbolic where they are not constant.
-
-        Those that come from data are read when the model runs, and may have either sign.
-        `name` is for the refusal.
-        """
-        numbers: list[Extent] = []
-        for item in x if isinstance(x, list) else [x]:
-            if "int" not in self.dtype(item):
-                raise InvalidValueError(f"{name} must hold integers, not {self.dtype(item)}")
-            if isinstance(x, list) and not isinstance(math.prod(shape := self.shape(item)), int):
-                item = self.require_shape(item, [1] * len(shape), f"an item of {name}")
-            array = self._scope.folder.value(item)
-            numbers += self._read(item, name) if array is None else array.ravel().tolist()
-        return numbers
-
-    def _read(self, x: relax.Expr, name: str) -> list[Extent]:
-        if x in self._scope.read:
-            return self._scope.read[x]
-        count = math.prod(self.shape(x))
-        if not isinstance(count, int):
-            raise UnsupportedError(f"the length of {name} must be known")
-        if count > _MAX_READ:
-            raise UnsupportedError(f"{name} has {count} items from data; the limit is {_MAX_READ}")
-        flat = self.emit(relax.op.astype(relax.op.reshape(x, [count]), "int64"))
-        # TVM takes every variable in a shape to be 0 or more, so each sign gets one of its own.
-        signed = relax.op.concat([flat, relax.op.negative(flat)])
-        parts = self.emit(relax.op.maximum(signed, relax.const(0, "int64")))
-        variables = self._match(parts, 2 * count)
-        self._scope.read[x] = [variables[i] - variables[count + i] for i in range(count)]
-        return self._scope.read[x]
-
-    def _match(self, sizes: relax.Expr, count: int) -> list[Extent]:
-        """A new variable for each item of an int64 vector."""
-        return self.variables_of(relax.op.tensor_to_shape(sizes), count)
-
-    def variables_of(self, shape: relax.Expr, count: int) -> list[Extent]:
-        """A new variable for each item of a Relax shape."""
-        variables = [te.var(f"size_{self.unique_number()}", "int64") for _ in range(count)]
-        self.builder.match_cast(self.builder.emit(shape), relax.ShapeType(variables))
-        self._scope.sizes.update(variables)
-        return variables
-
-    def unique_number(self) -> int:
-        return next(self._scope.facts.numbers)
-
-    def new_shape(self, extents: Sequence[Extent], name: str) -> list[Extent]:
-        """`extents`, checked not to be negative, in a form that any operator can work with."""
-        shape = [simplified(n) for n in extents]
-        from_data = not all(map(is_plain, shape))
-        for axis, n in enumerate(shape):
-            self.require(n >= 0, f"{name} has a negative extent")
-            if not is_plain(n) or is_unwieldy(n):
-                # By way of a tensor, or TVM would put the expression back in the variable's place.
-                [shape[axis]] = self._match(self.builder.emit_te(_vector, n), 1)
-        check_extents([n if isinstance(n, int) else -1 for n in shape])
-        room = MAX_ELEMENTS  # by dividing, as the product could overflow
-        for n in shape if from_data else ():
-            self.require(n <= room, f"{name} is over the limit of 2**40 elements")
-            room = room // greatest(n, 1)
-        return shape
-
-    def integers(self, x: Operand, name: str) -> list[int]:
-        """As `extents`, for an operand such as axes, which must be constant."""
-        numbers = self.extents(x, name)
-        if not all(isinstance(n, int) for n in numbers):
-            raise UnsupportedError(f"{name} must be a constant, but is computed at run time")
-        return numbers
+    @contextlib.contextmanager
+    def converting(self, op: Operation) -> Iterator[None]:
+        """Make `op` the `operation`, and name it in any refusal."""
+        outer, self.operation = getattr(self, "operation", op), op
+        try:
+            with self.naming(escape(f"{op.name} ({', '.join(x.name for x in op.results)})")):
+                yield
+        finally:
+            self.operation = outer
 
     def lod(self, index: int) -> relax.Expr | None:
         """The row offsets (int64, 1-D) of operand number `index`, or `None` if it has no LoD."""
         operand = self.operation.operands[index]
-        if operand is not None and operand not in self._scope.lods and has_lod(operand):
+        if operand is not None and operand not in self.scope.lods and has_lod(operand):
             raise UnsupportedError(f"the LoD of operand {index} does not come from an input")
-        return None if operand is None else self._scope.lods.get(operand)
-
-    def require(self, condition: Condition, complaint: str) -> None:
-        """Refuse with `complaint` unless a condition on extents holds: now, or at run time."""
-        if holds(condition):
-            return
-        if condition is False or holds(tvm.tirx.Not(condition)):
-            raise InvalidValueError(complaint)
-        condition = tvm.sym.Analyzer().simplify(condition)
-        key, required = tvm_ffi.structural_hash(condition), self._scope.required
-        if key not in required or not tvm_ffi.structural_equal(required[key], condition):
-            required[key] = condition
-            guards.check_extents(self.builder, condition, f"{label(self.operation)}: {complaint}")
-
-    def require_elements(
-        self,
-        x: relax.Expr,
-        conditions: Callable[..., list[Condition]],
-        complaint: str,
-        *bounds: Extent,
-    ) -> relax.Expr:
-        """`x`, once each of its integers meets all of `conditions(integer, *bounds)`."""
-        array = self._scope.folder.value(x)
-        if array is None:
-            complaint = f"{label(self.operation)}: {complaint}"
-            return guards.check_elements(self.builder, x, conditions, list(bounds), complaint)
-        for n in (array if array.dtype == object else np.unique(array)).ravel().tolist():
-            for condition in conditions(n, *bounds):
-                self.require(condition, complaint)
-        return x
-
-    def require_shape(self, x: relax.Expr, shape: Sequence[Extent], name: str) -> relax.Expr:
-        """`x`, known to have `shape`. What cannot be checked now is checked when the model runs."""
-        actual = self.shape(x)
-        pairs = list(zip(actual, shape, strict=False))
-        if len(actual) != len(shape) or any(
-            isinstance(a, int) and isinstance(b, int) and a != b for a, b in pairs
-        ):
-            raise InvalidValueError(f"{name} has shape {actual}, but must have {list(shape)}")
-        if all(same_extent(a, b) for a, b in pairs):
-            return x
-        for axis, (a, b) in enumerate(pairs):
-            wanted = f"{show_extent(b)}, not {show_extent(a)}"
-            self.require(equal(a, b), f"the extent of axis {axis} of {name} must be {wanted}")
-        return with_shape(self, x, shape)
-
-
-def scope_of(ctx: Context) -> Scope:
-    """For our own converters of control flow. It is no part of what users' converters may ask."""
-    return ctx._scope
-
-
-def with_shape(ctx: Context, x: relax.Expr, shape: Sequence[Extent]) -> relax.Expr:
-    """`x`, with other expressions for its extents, which must have the same values."""
-    dtype, pairs = ctx.dtype(x), zip(ctx.shape(x), shape, strict=True)
-    if any(isinstance(new, tvm.tirx.Var) and not same_extent(old, new) for old, new in pairs):
-        # Relax would take the cast to define the variable, and recurse until it crashed if the
-        # old extent depended on that variable. So it must first forget the old extents.
-        x = ctx.builder.match_cast(x, relax.TensorType(dtype=dtype, ndim=len(shape)))
-    return ctx.builder.match_cast(x, relax.TensorType(list(shape), dtype))
-
-
-def _vector(n: Extent) -> te.Tensor:
-    return te.compute([1], lambda _: n, name="extent")
+        return None if operand is None else self.scope.lods.get(operand)
 
 
 def has_lod(value: Value) -> bool:
     return isinstance(value.type, TensorType) and value.type.lod_level > 0
-
-
-def label(op: Operation) -> str:
-    """How a refusal names an operation."""
-    return escape(f"{op.name} ({', '.join(result.name for result in op.results)})")
-
-
-def check_dtype(dtype: str) -> str:
-    """`dtype` as a plain string, if TVM can compute with it."""
-    if dtype not in DTYPES or dtype.startswith(("complex", "float8")):
-        raise UnsupportedError(f"dtype {dtype!r} is not supported")
-    return str(dtype)
-
-
-def check_choice(name: str, value: str, *choices: str) -> None:
-    """Refuse an attribute that is none of `choices`."""
-    if value not in choices:
-        raise UnsupportedError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
-
-
-def normalize_axis(axis: int, rank: int, name: str) -> int:
-    """`axis` counted from the front."""
-    if not -rank <= axis < rank:
-        raise InvalidValueError(f"{name} is {axis}, which is out of range for rank {rank}")
-    return axis % rank

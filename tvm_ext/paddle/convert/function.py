@@ -1,24 +1,22 @@
 """A whole program as a Relax module."""
 
-import contextlib
 import os
 from collections.abc import Mapping
 
 import tvm
-from tvm import relax, tirx
+from tvm import relax
 
+from ... import lowering
 from ..._interrupts import interruptible
-from ..._tirkit import find
 from ...errors import InvalidValueError, UnsupportedError
-from ...relax import IsolateCollectives
+from ...lowering import Term
 from ..formats import load
 from ..ir import Operation, Program, TensorArrayType, Value
 from ..ir.printer import escape
-from . import control_flow, inputs, registry  # noqa: F401  (control_flow registers converters)
+from . import inputs, registry
 from .blocks import convert_operations
-from .context import has_lod
-from .folding import Folder
-from .scope import Facts, Scope
+from .context import Context, has_lod
+from .scope import Scope
 
 
 @interruptible()
@@ -55,42 +53,22 @@ def from_paddle(
         "input_names": [escape(name) for name in parameters],
         "output_names": [escape(name) for name, _ in outputs],
     }
-    builder = relax.BlockBuilder()
-    scope = _top_scope(builder, program, parameters, broadcast)
-    # Branches and arrays may not stand in a dataflow block, so there the blocks are found later.
-    is_straight = not any(op.regions or _makes_array(op) for op in program.block.operations)
-    with builder.function("main", list(parameters.values()), names):
-        result = relax.Tuple([])
-        try:
-            with builder.dataflow() if is_straight else contextlib.nullcontext():
-                convert_operations(scope, program.block.operations)
-                items = [_output(scope, name, value) for name, value in outputs]
-                emit = builder.emit_output if is_straight else builder.emit
-                result = emit(items[0] if len(items) == 1 else relax.Tuple(items))
-        finally:
-            # After a refusal too, or TVM logs a warning about the unfinished function.
-            builder.emit_func_output(result)
-    mod = builder.finalize()
-    if not is_straight:
-        # Its arrays are its own, so a caller sees no effect.
-        mod["main"] = mod["main"].with_attr("relax.force_pure", True)
-        mod = relax.transform.ConvertToDataflow(1)(mod)
-    # Most arithmetic on shapes has been folded, and nothing reads its tensors.
-    return relax.transform.DeadCodeElimination()(IsolateCollectives()(mod))
+    ctx = Context(program, list(parameters.values()), broadcast)
+    _bind_inputs(ctx.scope, program, parameters)
+
+    def convert() -> list[Term]:
+        convert_operations(ctx, program.block.operations)
+        return [Term(ctx, _output(ctx.scope, name, value)) for name, value in outputs]
+
+    has_regions = any(op.regions or _makes_array(op) for op in program.block.operations)
+    return lowering.build_module(ctx, convert, names, has_regions)
 
 
 def _makes_array(op: Operation) -> bool:
     return any(isinstance(value.type, TensorArrayType) for value in op.results)
 
 
-def _top_scope(
-    builder: relax.BlockBuilder,
-    program: Program,
-    parameters: Mapping[str, relax.Var],
-    stretches: bool,
-) -> Scope:
-    sizes = set(find([var.ty for var in parameters.values()], tirx.Var))
-    scope = Scope(builder, Facts(program), Folder(builder), stretches, sizes)
+def _bind_inputs(scope: Scope, program: Program, parameters: Mapping[str, relax.Var]) -> None:
     for name, value in program.inputs.items():
         scope[value] = parameters[name]
         if has_lod(value):
@@ -98,7 +76,6 @@ def _top_scope(
     for value, name in inputs.undeclared_lods(program).items():
         if inputs.lod_name(name) in parameters:
             scope.lods[value] = parameters[inputs.lod_name(name)]
-    return scope
 
 
 def _output(scope: Scope, name: str, value: Value) -> relax.Expr:

@@ -1,17 +1,12 @@
-"""Operators that move an image's pixels and channels."""
+"""Operators that move an image's pixels and channels, or pad it."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
-from tvm import te, tirx
 
-from ..._tirkit import Extent, equal, int64
-from . import windows
-from .context import check_choice
-from .padding import padded
-from .scattering import checked, scattered
-from .terms import Term, Terms, arange, concat, extents, formula, full, movement
+from ... import lowering
+from ...lowering import Term, Terms, check_choice, concat, divided, extents, padded
+from .dialect import formula, movement
 
 
 def _channels_first(x: Term, data_format: str) -> Term:
@@ -24,16 +19,10 @@ def _back(x: Term, data_format: str) -> Term:
     return x.moved(1, 3) if data_format == "NHWC" else x
 
 
-def _divided(x: Term, axis: int, parts: int) -> Extent:
-    x.ctx.require(parts > 0, f"cannot divide axis {axis} by {parts}")
-    x.ctx.require(equal(x.shape[axis] % parts, 0), f"axis {axis} is not a multiple of {parts}")
-    return x.shape[axis] // parts
-
-
 @movement("pixel_shuffle")
 def pixel_shuffle(x: Term, *, upscale_factor: int = 1, data_format: str = "NCHW") -> Term:
     x, r = _channels_first(x, data_format), upscale_factor
-    (n, _, h, w), c = x.shape, _divided(x, 1, r * abs(r))
+    (n, _, h, w), c = x.shape, divided(x, 1, r * abs(r))
     y = x.reshape([n, c, r, r, h, w]).transpose([0, 1, 4, 2, 5, 3])
     return _back(y.reshape([n, c, h * r, w * r]), data_format)
 
@@ -41,7 +30,7 @@ def pixel_shuffle(x: Term, *, upscale_factor: int = 1, data_format: str = "NCHW"
 @movement("pixel_unshuffle")
 def pixel_unshuffle(x: Term, *, downscale_factor: int = 1, data_format: str = "NCHW") -> Term:
     x, r = _channels_first(x, data_format), downscale_factor
-    (n, c, _, _), h, w = x.shape, _divided(x, 2, r), _divided(x, 3, r)
+    (n, c, _, _), h, w = x.shape, divided(x, 2, r), divided(x, 3, r)
     y = x.reshape([n, c, h, r, w, r]).transpose([0, 1, 3, 5, 2, 4])
     return _back(y.reshape([n, c * r * r, h, w]), data_format)
 
@@ -49,7 +38,7 @@ def pixel_unshuffle(x: Term, *, downscale_factor: int = 1, data_format: str = "N
 @movement("channel_shuffle")
 def channel_shuffle(x: Term, *, groups: int, data_format: str = "NCHW") -> Term:
     x = _channels_first(x, data_format)
-    y = x.reshape([x.shape[0], groups, _divided(x, 1, groups), *x.shape[2:]]).moved(1, 2)
+    y = x.reshape([x.shape[0], groups, divided(x, 1, groups), *x.shape[2:]]).moved(1, 2)
     return _back(y.reshape(x.shape), data_format)
 
 
@@ -61,7 +50,7 @@ def shuffle_channel(x: Term, *, group: int = 1) -> Term:
 @movement("maxout")
 def maxout(x: Term, *, groups: int, axis: int = 1) -> Term:
     shape, axis = x.shape, x.axis(axis)
-    shape[axis : axis + 1] = [_divided(x, axis, groups), groups]
+    shape[axis : axis + 1] = [divided(x, axis, groups), groups]
     return x.reshape(shape).reduce("max", [axis + 1])
 
 
@@ -73,7 +62,7 @@ def temporal_shift(
     x = _channels_first(x, data_format)
     channels = x.shape[1]
     x.ctx.require(isinstance(channels, int), "the number of channels must be known")
-    clips = x.reshape([_divided(x, 0, seg_num), seg_num, *x.shape[1:]])
+    clips = x.reshape([divided(x, 0, seg_num), seg_num, *x.shape[1:]])
     wider = padded(clips, [(0, 0), (1, 1), (0, 0), (0, 0), (0, 0)], "constant", x.like(0))
     first, second = (
         min(int(np.float32(n) * np.float32(shift_ratio)), channels)
@@ -82,26 +71,6 @@ def temporal_shift(
     spans = [(0, 0, first), (2, first, second), (1, second, channels)]
     parts = [wider.part(1, t, seg_num).part(2, a, b - a) for t, a, b in spans if a < b]
     return _back(concat(parts, 2).reshape(x.shape), data_format)
-
-
-def _positions(
-    x: Term,
-    sizes: Sequence[Extent],
-    window: Sequence[int],
-    strides: Sequence[int],
-    paddings: Sequence[int],
-    dilations: Sequence[int],
-) -> list[Extent]:
-    """How many windows fit along each axis. `paddings` is top, left, bottom, right."""
-    for name, values in (("kernel_sizes", window), ("strides", strides), ("dilations", dilations)):
-        windows.check_positive(name, values)
-    x.ctx.require(
-        len(paddings) == 4 and min(paddings) >= 0, "paddings must be 4 integers from 0 up"
-    )
-    reach = [(k - 1) * d + 1 for k, d in zip(window, dilations, strict=True)]
-    pairs = [(paddings[i], paddings[i + 2]) for i in range(2)]
-    windows.check_fit(x.ctx, sizes, reach, pairs)
-    return [(sizes[i] + sum(pairs[i]) - reach[i]) // strides[i] + 1 for i in range(2)]
 
 
 @movement("unfold")
@@ -113,17 +82,7 @@ def unfold(
     paddings: Sequence[int],
     dilations: Sequence[int],
 ) -> Term:
-    x.require_rank("x", 4)
-    counts = _positions(x, x.shape[2:], kernel_sizes, strides, paddings, dilations)
-    wider = padded(x, [(0, 0), (0, 0), paddings[::2], paddings[1::2]], "constant", x.like(0))
-
-    def source(at: list[Extent], _: list[Extent]) -> list[Extent]:
-        return [*at[:2], *(at[2 + i] * dilations[i] + at[4 + i] * strides[i] for i in range(2))]
-
-    patches = wider.rearranged("unfold", [*x.shape[:2], *kernel_sizes, *counts], source)
-    return patches.reshape(
-        [x.shape[0], math.prod(patches.shape[1:4]), math.prod(patches.shape[4:])]
-    )
+    return lowering.unfold(x, kernel_sizes, strides, paddings, dilations)
 
 
 @formula("fold")
@@ -136,82 +95,48 @@ def fold(
     paddings: Sequence[int],
     dilations: Sequence[int],
 ) -> Term:
-    x.require_rank("x", 3)
-    windows.check_positive("output_sizes", output_sizes)
-    counts = _positions(x, output_sizes, kernel_sizes, strides, paddings, dilations)
-    x = x.require([*x.shape[:2], math.prod(counts)], "x")
-    channels = _divided(x, 1, math.prod(kernel_sizes))
-
-    def fold(patches: te.Tensor) -> te.Tensor:
-        taps = [te.reduce_axis((0, int64(k))) for k in kernel_sizes]
-
-        def element(n: Extent, c: Extent, *at: Extent) -> tirx.Expr:
-            reached = [at[i] + paddings[i] - taps[i] * dilations[i] for i in range(2)]
-            places = [reached[i] // strides[i] for i in range(2)]
-            inside = [
-                tirx.all(reached[i] >= 0, reached[i] % strides[i] < 1, places[i] < counts[i])
-                for i in range(2)
-            ]
-            term = tirx.if_then_else(
-                tirx.all(*inside), patches(n, c, *taps, *places), tirx.const(0, x.dtype)
-            )
-            return te.sum(term, taps)
-
-        return te.compute([*patches.shape[:2], *map(int64, output_sizes)], element, name="fold")
-
-    return x.reshape([x.shape[0], channels, *kernel_sizes, *counts]).compute(fold)
+    return lowering.fold(x, output_sizes, kernel_sizes, strides, paddings, dilations)
 
 
-def _unpooled(x: Term, indices: Term, sizes: Sequence[Extent]) -> Term:
-    x.require_rank("x", 2 + len(sizes))
-    sizes = x.ctx.new_shape(sizes, "output_size")
-    planes, area = math.prod(x.shape[:2]), math.prod(sizes)
-    rows = [planes, math.prod(x.shape[2:])]
-    places = checked(indices.require(x.shape, "indices").reshape(rows), area, False)
-    blank = full(x.ctx, [planes, area], 0, x.dtype)
-    y = scattered(blank, [arange(x.ctx, planes).unsqueeze(1), places], x.reshape(rows), "update")
-    return y.reshape([*x.shape[:2], *sizes])
+@movement("pad")
+def pad(x: Term, pad_value: Term, *, paddings: Sequence[int]) -> Term:
+    x.ctx.require(len(paddings) == 2 * x.rank, "paddings must have two items for each axis")
+    pairs = list(zip(paddings[::2], paddings[1::2], strict=True))
+    return padded(x, pairs, "constant", pad_value.item(x.dtype))
 
 
-@movement("unpool")
-def unpool(
+@movement("pad3d")
+def pad3d(
     x: Term,
-    indices: Term,
-    output_size: Terms,
+    paddings: Terms,
     *,
-    ksize: Sequence[int],
-    strides: Sequence[int],
-    padding: Sequence[int],
-    data_format: str = "NCHW",
-) -> Term:
-    """The window has only led to `output_size`."""
-    check_choice("data_format", data_format, "NCHW")
-    return _unpooled(x, indices, extents(output_size, "output_size"))
-
-
-@movement("unpool3d")
-def unpool3d(
-    x: Term,
-    indices: Term,
-    *,
-    ksize: Sequence[int],
-    strides: Sequence[int],
-    paddings: Sequence[int],
-    output_size: Sequence[int],
+    mode: str = "constant",
+    pad_value: float = 0.0,
     data_format: str = "NCDHW",
 ) -> Term:
-    check_choice("data_format", data_format, "NCDHW")
-    return _unpooled(x, indices, output_size)
+    """`paddings` begins with the last spatial axis."""
+    check_choice("data_format", data_format, "NCDHW", "NDHWC")
+    x.require_rank("x", 5)
+    amounts = extents(paddings, "paddings")
+    x.ctx.require(len(amounts) == 6, "paddings must have 6 items")
+    pairs = [[0, 0], amounts[4:], amounts[2:4], amounts[:2]]
+    pairs.insert(1 if data_format == "NCDHW" else 4, [0, 0])
+    return padded(x, pairs, mode, x.like(pad_value))
 
 
-@formula("affine_grid")
-def affine_grid(theta: Term, output_shape: Terms, *, align_corners: bool = True) -> Term:
-    sizes = theta.ctx.new_shape(extents(output_shape, "output_shape")[2:], "output_shape")
-    theta = theta.require([theta.shape[0], len(sizes), len(sizes) + 1], "theta")
-    columns = theta.reshape([theta.shape[0], *[1] * len(sizes), *theta.shape[1:]])
-    grid = columns.pick(-1, len(sizes))
-    for axis, size in enumerate(sizes):
-        i, count = arange(theta.ctx, size).astype(theta.dtype), theta.like(size)
-        line = i * 2 / (count - 1).at_least(1) - 1 if align_corners else (i * 2 + 1) / count - 1
-        grid = grid + line.along(1 + axis, grid.rank) * columns.pick(-1, len(sizes) - 1 - axis)
-    return grid
+@movement("pad2d")
+def pad2d(
+    x: Term,
+    paddings: Terms,
+    *,
+    mode: str = "constant",
+    pad_value: float = 0.0,
+    data_format: str = "NCHW",
+) -> Term:
+    check_choice("data_format", data_format, "NCHW", "NHWC")
+    x.require_rank("x", 4)
+    amounts = extents(paddings, "paddings")
+    x.ctx.require(len(amounts) == 4, "paddings must have 4 items")
+    pairs = [[0, 0], amounts[:2], amounts[2:]]
+    pairs.insert(1 if data_format == "NCHW" else 3, [0, 0])
+    return padded(x, pairs, "replicate" if mode == "edge" else mode, x.like(pad_value))

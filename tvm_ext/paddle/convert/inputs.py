@@ -1,19 +1,19 @@
 """The parameters of the Relax function: the program's inputs, with the caller's `shapes`."""
 
 import operator
-import re
 from collections.abc import Mapping, Sequence
 
 from tvm import relax, te
 
+from ..._limits import check_extents
 from ...errors import InvalidTypeError, InvalidValueError, UnsupportedError
+from ...lowering import check_dtype, identifier
 from ..ir import Program, TensorType, Value
-from ..ir.types import check_extents
-from .context import check_dtype
 
 Shapes = Mapping[str, Sequence[int | None]]
 
 _READS_LOD = ("bipartite_match", "box_clip")
+
 # Operators whose result has the rows, and so the LoD, of their first operand.
 _KEEPS_ROWS = (
     *("assign", "cast", "scale", "clip", "abs", "exp", "sqrt", "relu", "sigmoid", "softmax"),
@@ -24,11 +24,6 @@ _KEEPS_ROWS = (
 def lod_name(name: str) -> str:
     """The name of the second input that an input with a LoD takes."""
     return f"{name}_lod"
-
-
-def identifier(name: str) -> str:
-    """An input's name as a variable's, which TVM carries into generated source."""
-    return re.sub(r"^(?![A-Za-z])|\W", "_", name, flags=re.ASCII)
 
 
 def undeclared_lods(program: Program) -> dict[Value, str]:

@@ -1,13 +1,8 @@
 """Losses, which a program for evaluation may hold."""
 
-from tvm import relax
-
 from ... import relax as ours
-from .context import Context, check_choice
-from .registry import register_converter
-from .scattering import along_axis, checked
-from .statistics import log_softmax
-from .terms import Term, exp, formula, log, where
+from ...lowering import Term, along_axis, check_choice, checked, exp, log, log_softmax, where
+from .dialect import formula, movement
 
 
 def _picked(scores: Term, label: Term, axis: int, ignored: int) -> tuple[Term, Term, Term]:
@@ -30,7 +25,7 @@ def cross_entropy_with_softmax(
     ignore_index: int = -100,
     axis: int = -1,
 ) -> tuple[Term, Term]:
-    logs = log_softmax(logits, axis=axis) if use_softmax else log(logits)
+    logs = log_softmax(logits, axis) if use_softmax else log(logits)
     odds = exp(logs) if use_softmax else logits
     if soft_label:
         return odds, -(logs * label.astype(logs.dtype)).sum([axis], True)
@@ -99,6 +94,6 @@ def huber_loss(x: Term, label: Term, *, delta: float) -> tuple[Term, Term]:
     return where(abs(error) <= delta, error * error * 0.5, (abs(error) - delta / 2) * delta), error
 
 
-@register_converter("pd_op.bpr_loss")
-def bpr_loss(ctx: Context, x: relax.Expr, label: relax.Expr) -> relax.Expr:
-    return ours.bpr_loss(x, label)
+@movement("bpr_loss")
+def bpr_loss(x: Term, label: Term) -> Term:
+    return x.apply(ours.bpr_loss, label)

@@ -1,25 +1,20 @@
-"""Batch and layer normalization, and softmax."""
+"""Normalizations, and softmax."""
 
 import math
+from collections.abc import Sequence
 
-from tvm import relax
-
-from ...errors import InvalidValueError
-from ...graph import batch_norm_affine, constant
-from .context import Context, check_choice, normalize_axis
-from .creation import filled
-from .registry import register_converter
+from ... import lowering
+from ...lowering import Term, check_choice, normalize_axis, sqrt, where
+from .dialect import formula, movement
 
 
-@register_converter("pd_op.sync_batch_norm_")
-@register_converter("pd_op.batch_norm", "pd_op.batch_norm_")
+@movement("batch_norm", "batch_norm_", "sync_batch_norm_")
 def batch_norm(
-    ctx: Context,
-    x: relax.Expr,
-    mean: relax.Expr,
-    variance: relax.Expr,
-    scale: relax.Expr | None,
-    bias: relax.Expr | None,
+    x: Term,
+    mean: Term,
+    variance: Term,
+    scale: Term | None,
+    bias: Term | None,
     *,
     is_test: bool,
     momentum: float,
@@ -27,74 +22,120 @@ def batch_norm(
     data_format: str,
     use_global_stats: bool,
     trainable_statistics: bool,
-) -> tuple[relax.Expr, ...]:
+) -> tuple[Term, ...]:
     """`momentum` only moves the running statistics, which a compiled model does not keep."""
     check_choice("data_format", data_format, "NCHW", "NHWC", "AnyLayout")
-    shape, dtype = ctx.shape(x), ctx.dtype(x)
-    if len(shape) < 2:
-        raise InvalidValueError(f"x must have rank 2 or more, not shape {shape}")
-    axis = len(shape) - 1 if data_format == "NHWC" else 1
-    # A float16 x has float32 statistics.
-    wide, shape[axis] = ctx.dtype(mean), ctx.shape(mean)[0]
-    x, channels = ctx.require_shape(x, shape, "x"), shape[axis]
-    scale = filled([channels], constant(1, wide)) if scale is None else scale
-    bias = filled([channels], constant(0, wide)) if bias is None else bias
-    named = {"mean": mean, "variance": variance, "scale": scale, "bias": bias}
-    vectors = [ctx.require_shape(vector, [channels], name) for name, vector in named.items()]
-    along_axis = [channels] + [1] * (len(shape) - 1 - axis)
-    saved_statistics = use_global_stats or (is_test and not trainable_statistics)
-    y = x if wide == dtype else relax.op.astype(x, wide)
-
-    if saved_statistics:
-        statistics = [*vectors[2:], *vectors[:2]]
-    else:
-        others = [other for other in range(len(shape)) if other != axis]
-        centre = ctx.emit(relax.op.mean(y, others))
-        squares = relax.op.square(y - relax.op.reshape(centre, along_axis))
-        statistics = [*vectors[2:], centre, relax.op.mean(squares, others)]
-    y = batch_norm_affine(y, statistics, epsilon, along_axis, wide)
-    y = y if wide == dtype else relax.op.astype(y, dtype)
-    return (y, mean, variance) if saved_statistics else (y,)
+    axis = x.rank - 1 if data_format == "NHWC" else 1
+    if use_global_stats or (is_test and not trainable_statistics):
+        return lowering.batch_norm(x, (mean, variance), scale, bias, epsilon, axis), mean, variance
+    return (lowering.batch_norm(x, None, scale, bias, epsilon, axis),)
 
 
-@register_converter("pd_op.layer_norm")
+@movement("layer_norm")
 def layer_norm(
-    ctx: Context,
-    x: relax.Expr,
-    scale: relax.Expr | None,
-    bias: relax.Expr | None,
+    x: Term, scale: Term | None, bias: Term | None, *, epsilon: float, begin_norm_axis: int
+) -> Term:
+    first = normalize_axis(begin_norm_axis, x.rank, "begin_norm_axis")
+    return lowering.layer_norm(x, scale, bias, epsilon, first)
+
+
+@movement("softmax")
+def softmax(x: Term, *, axis: int) -> Term:
+    return lowering.softmax(x, axis)
+
+
+@formula("log_softmax")
+def log_softmax(x: Term, *, axis: int = -1) -> Term:
+    return lowering.log_softmax(x, axis)
+
+
+@formula("group_norm")
+def group_norm(
+    x: Term,
+    scale: Term | None,
+    bias: Term | None,
     *,
-    epsilon: float,
-    begin_norm_axis: int,
-) -> relax.Expr:
-    shape, dtype = ctx.shape(x), ctx.dtype(x)
-    first = normalize_axis(begin_norm_axis, len(shape), "begin_norm_axis")
-    wide = "float64" if dtype == "float64" else "float32"
-    axes, inner = list(range(first, len(shape))), shape[first:]
-    y = x if wide == dtype else relax.op.astype(x, wide)
-
-    def parameter(given: relax.Expr | None, name: str, neutral: float) -> relax.Expr:
-        if given is None:
-            return filled(inner, constant(neutral, wide))
-        flat = relax.op.reshape(given, [math.prod(ctx.shape(given))])
-        flat = ctx.require_shape(ctx.emit(flat), [math.prod(inner)], name)
-        return relax.op.astype(relax.op.reshape(flat, inner), wide)
-
-    if len(axes) == 1 and (known := bias if scale is None else scale) is not None:
-        inner = [math.prod(ctx.shape(known))]
-        y = ctx.require_shape(ctx.emit(y), shape[:first] + inner, "x")
-    gain, offset = parameter(scale, "scale", 1), parameter(bias, "bias", 0)
-    if wide == "float32":
-        y = relax.op.nn.layer_norm(y, gain, offset, axes, epsilon)
-    else:  # TVM's kernel has no float64
-        y = ctx.emit(y - relax.op.mean(y, axes, keepdims=True))
-        variation = relax.op.mean(relax.op.square(y), axes, keepdims=True) + constant(epsilon, wide)
-        y = y / relax.op.sqrt(variation) * gain + offset
-    return y if wide == dtype else relax.op.astype(y, dtype)
+    epsilon: float = 1e-5,
+    groups: int,
+    data_format: str = "NCHW",
+) -> Term:
+    check_choice("data_format", data_format, "NCHW", "NHWC", "NCL", "NLC", "NCDHW", "NDHWC")
+    x.require_rank("x", 2, 3, 4, 5)
+    axis = x.rank - 1 if data_format.endswith("C") else 1
+    return lowering.group_norm(x, scale, bias, epsilon, groups, axis)
 
 
-@register_converter("pd_op.softmax")
-def softmax(ctx: Context, x: relax.Expr, *, axis: int) -> relax.Expr:
-    rank = len(ctx.shape(x))
-    axis = normalize_axis(axis, max(rank, 1), "axis")
-    return relax.op.nn.softmax(x, axis) if rank else relax.op.ones_like(x)
+@formula("instance_norm")
+def instance_norm(x: Term, scale: Term | None, bias: Term | None, *, epsilon: float = 1e-5) -> Term:
+    x.require_rank("x", 2, 3, 4, 5)
+    return lowering.instance_norm(x, scale, bias, epsilon)
+
+
+@formula("rms_norm")
+def rms_norm(
+    x: Term, scale: Term | None, *, normalized_shape: Sequence[int], epsilon: float = 1e-5
+) -> Term:
+    return lowering.rms_norm(x, scale, epsilon, max(len(normalized_shape), 1))
+
+
+@formula("norm")
+def norm(x: Term, *, axis: int, epsilon: float = 1e-10, is_test: bool = False) -> tuple[Term, Term]:
+    length = sqrt((x * x).sum([axis], True) + epsilon)
+    return x / length, length
+
+
+@formula("lrn")
+def lrn(
+    x: Term,
+    *,
+    n: int = 5,
+    k: float = 2.0,
+    alpha: float = 1e-4,
+    beta: float = 0.75,
+    data_format: str = "AnyLayout",
+) -> Term:
+    check_choice("data_format", data_format, "NCHW", "NHWC", "AnyLayout")
+    x.require_rank("x", 4)
+    x.ctx.require(0 < n < 256 and n % 2 == 1, f"n must be odd and from 1 to 255, not {n}")
+    return lowering.local_response_norm(x, n, k, alpha, beta, 3 if data_format == "NHWC" else 1)
+
+
+@formula("data_norm")
+def data_norm(
+    x: Term,
+    batch_size: Term,
+    batch_sum: Term,
+    batch_square_sum: Term,
+    scale_w: Term | None = None,
+    bias: Term | None = None,
+    *,
+    slot_dim: int = -1,
+    enable_scale_and_shift: bool = False,
+) -> tuple[Term, Term, Term]:
+    """With `slot_dim`, a slot whose first column is 0 was never shown, and gives zeros."""
+    x.require_rank("x", 2)
+    means, scales = batch_sum / batch_size, sqrt(batch_size / batch_square_sum)
+    y = (x - means) * scales
+    y = lowering.affine(y, scale_w, bias, 1) if enable_scale_and_shift else y
+    if slot_dim > 0:
+        x.ctx.require(x.shape[1] % slot_dim < 1, "slot_dim must divide the columns")
+        slots = [x.shape[0], x.shape[1] // slot_dim, slot_dim]
+        y = where(abs(x.reshape(slots).part(2, 0, 1)) < 1e-7, 0, y.reshape(slots)).reshape(x.shape)
+    return y, means, scales
+
+
+@formula("spectral_norm")
+def spectral_norm(
+    weight: Term, u: Term, v: Term, *, dim: int = 0, power_iters: int = 1, eps: float = 1e-12
+) -> Term:
+    weight.ctx.require(0 <= power_iters <= 1000, "power_iters must be from 0 to 1000")
+    matrix, u, v = weight.moved(weight.axis(dim, "dim"), 0), u.flat(), v.flat()
+    matrix = matrix.reshape([matrix.shape[0], math.prod(matrix.shape[1:])])
+
+    def unit(x: Term) -> Term:
+        return x / (sqrt((x * x).sum()) + eps)
+
+    for _ in range(power_iters):
+        v = unit(u @ matrix)
+        u = unit(matrix @ v)
+    return weight / (u * (matrix @ v)).sum()

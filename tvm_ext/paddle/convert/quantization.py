@@ -9,9 +9,11 @@ from collections.abc import Sequence
 import numpy as np
 from tvm import relax
 
-from .terms import Term, formula, number, where
+from ...lowering import Term, number, where
+from .dialect import formula
 
 _BYTE = 127
+
 # Relax rounds halves to even. A step that is smaller by this factor pushes them away from zero, and
 # moves any other value by only two ulps.
 _PAST_HALVES = 1 - 2**-22
@@ -32,7 +34,7 @@ def _scale_for(scale: Term, x: Term, axis: int) -> Term:
 
 def _known(x: Term, scale: Term, largest: int) -> np.ndarray | None:
     """The values of `scale`, if Relax's operators can take them."""
-    return x.ctx.constant(scale.expr) if (x.dtype, largest) == ("float32", _BYTE) else None
+    return scale.value if (x.dtype, largest) == ("float32", _BYTE) else None
 
 
 def _quantized(x: Term, scale: Term, largest: int, round_type: int) -> Term:
@@ -40,7 +42,7 @@ def _quantized(x: Term, scale: Term, largest: int, round_type: int) -> Term:
     x.ctx.require(round_type in (0, 1), "round_type must be 0 or 1")
     known = _known(x, scale, largest)
     limit = 0 if known is None or known.size != 1 else known.item()
-    if 1e-20 < limit < 1e20 and x.ctx.constant(x.expr) is None:
+    if 1e-20 < limit < 1e20 and x.value is None:
         x = x.apply(relax.op.clip, -limit, limit) if round_type else x
         step = number(x.ctx, limit / _BYTE * _PAST_HALVES**round_type, "float32")
         return x.apply(relax.op.quantize, step, number(x.ctx, 0, "int8")).astype("float32")
@@ -55,7 +57,7 @@ def _quantized(x: Term, scale: Term, largest: int, round_type: int) -> Term:
 
 
 def _dequantized(x: Term, scale: Term, largest: float) -> Term:
-    codes, known = x.ctx.constant(x.expr), _known(x, scale, int(largest))
+    codes, known = x.value, _known(x, scale, int(largest))
     if codes is None or known is None or (codes != codes.clip(-128, 127).round()).any():
         return x * (scale / largest)
     axis = x.rank - known.ndim if known.size > 1 else -1
@@ -142,7 +144,9 @@ def _register_fake(and_back: bool) -> None:
 
 for _name in ("quantize_linear", "dequantize_linear"):
     _register_linear(_name)
+
 _register_fake(and_back=False)
+
 _register_fake(and_back=True)
 
 

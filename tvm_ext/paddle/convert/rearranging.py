@@ -1,55 +1,12 @@
 """Operators that put a tensor's elements in other places."""
 
-import functools
-import operator
 from collections.abc import Sequence
 
-from tvm import tirx
-
-from ..._tirkit import Extent, equal, greatest, least
+from ... import lowering
+from ..._tirkit import equal
+from ...lowering import Term, Terms, concat, extents, integers, where
 from .context import Context
-from .scattering import checked
-from .sorting import searchsorted
-from .statistics import running
-from .terms import (
-    Term,
-    Terms,
-    arange,
-    concat,
-    extent,
-    extents,
-    formula,
-    integers,
-    movement,
-    number,
-    where,
-)
-
-
-@movement("share_data", "share_data_")
-def same(x: Term) -> Term:
-    return x
-
-
-@movement("assign_out_")
-def assign_out(x: Term, output: Term | None) -> Term:
-    return x
-
-
-@movement("broadcast_tensors")
-def broadcast_tensors(inputs: list[Term]) -> list[Term]:
-    shape = functools.reduce(operator.and_, (x.astype("bool") for x in inputs)).shape
-    return [x.expand(shape, "an input") for x in inputs]
-
-
-@movement("memcpy")
-def memcpy(x: Term, *, dst_place_type: int = 0) -> Term:
-    return x
-
-
-@movement("numel")
-def numel(x: Term) -> Term:
-    return number(x.ctx, x.size, "int64")
+from .dialect import formula, movement
 
 
 @movement("expand_as")
@@ -64,22 +21,22 @@ def meshgrid(inputs: list[Term]) -> list[Term]:
 
 
 @movement("unstack", "unbind")
-def unstack(x: Term, *, axis: int = 0, num: int = 0) -> list[Term]:
+def unstack(ctx: Context, x: Term, *, axis: int = 0, num: int = 0) -> list[Term]:
     """The program's types repeat `num`."""
     shape = x.shape
-    shape[x.axis(axis)] = count = len(getattr(x.ctx.operation.results[0].type, "elements", ()))
+    shape[x.axis(axis)] = count = len(getattr(ctx.operation.results[0].type, "elements", ()))
     x = x.require(shape, "x")
     return [x.pick(axis, index) for index in range(count)]
 
 
+@movement("broadcast_tensors")
+def broadcast_tensors(inputs: list[Term]) -> list[Term]:
+    return lowering.broadcast_all(*inputs)
+
+
 @movement("flip")
 def flip(x: Term, *, axis: Sequence[int]) -> Term:
-    axes = set(map(x.axis, axis))
-
-    def source(at: list[Extent], shape: list[Extent]) -> list[Extent]:
-        return [shape[a] - 1 - i if a in axes else i for a, i in enumerate(at)]
-
-    return x.rearranged("flip", x.shape, source)
+    return lowering.flip(x, axis)
 
 
 @movement("reverse")
@@ -89,76 +46,33 @@ def reverse(x: Term, axis: Terms) -> Term:
 
 @movement("roll")
 def roll(x: Term, shifts: Terms, *, axis: Sequence[int] = ()) -> Term:
-    y, steps = x if axis else x.flat(), extents(shifts, "shifts")
-    x.ctx.require(len(steps) == max(len(axis), 1), "shifts must have an item for each axis")
-    moves: list[Extent] = [0] * y.rank
-    for a, step in zip(axis or [0], steps, strict=True):
-        moves[y.axis(a)] += step
-    moves = [
-        move % greatest(n, 1) if a in map(y.axis, axis or [0]) else 0
-        for a, (move, n) in enumerate(zip(moves, y.shape, strict=True))
-    ]
-
-    def source(at: list[Extent], shape: list[Extent], moves: list[Extent]) -> list[Extent]:
-        triples = zip(at, shape, moves, strict=True)
-        return [tirx.Select(i < move, i - move + n, i - move) for i, n, move in triples]
-
-    return y.rearranged("roll", y.shape, source, x.ctx.new_shape(moves, "shifts")).reshape(x.shape)
+    return lowering.roll(x, extents(shifts, "shifts"), axis)
 
 
 @movement("repeat_interleave")
 def repeat_interleave(x: Term, *, repeats: int, axis: int, output_size: int = -1) -> Term:
     """`output_size` only repeats the result's extent."""
-    x.ctx.require(repeats >= 0, "repeats must not be negative")
-    shape, axis = x.shape or [1], x.axis(axis)
-    before, after = shape[: axis + 1], shape[axis + 1 :]
-    repeated = x.reshape([*before, 1, *after]).expand([*before, repeats, *after], "x")
-    return repeated.reshape([*shape[:axis], shape[axis] * repeats, *after])
+    return lowering.repeat_interleave(x, repeats, axis)
 
 
 @movement("repeat_interleave_with_tensor_index")
 def repeat_each(x: Term, repeats: Term, *, axis: int, output_size: int = -1) -> Term:
-    repeats = checked(repeats.flat().expand([x.shape[x.axis(axis)]], "repeats"), 2**31, False)
-    [total] = x.ctx.new_shape([extent(repeats.sum(), "a count")], "the result")
-    sources = searchsorted(running(repeats, "sum", 0), arange(x.ctx, total), right=True)
-    return x.take(sources, x.axis(axis))
-
-
-def _columns_less_rows(ctx: Context, rows: Extent, columns: Extent) -> Term:
-    return arange(ctx, columns) - arange(ctx, rows).unsqueeze(1)
+    return lowering.repeat_each(x, repeats, axis)
 
 
 @movement("tril")
 def tril(x: Term, *, diagonal: int = 0) -> Term:
-    return where(_columns_less_rows(x.ctx, *x.shape[-2:]) <= diagonal, x, 0)
+    return where(lowering.diagonal_numbers(x.ctx, *x.shape[-2:]) <= diagonal, x, 0)
 
 
 @movement("triu")
 def triu(x: Term, *, diagonal: int = 0) -> Term:
-    return where(_columns_less_rows(x.ctx, *x.shape[-2:]) >= diagonal, x, 0)
-
-
-@movement("eye")
-def eye(ctx: Context, num_rows: Term, num_columns: Term, *, dtype: str, place: str = "") -> Term:
-    rows, columns = extent(num_rows, "num_rows"), extent(num_columns, "num_columns")
-    shape = ctx.new_shape([rows, rows if equal(columns, -1) is True else columns], "the shape")
-    return _columns_less_rows(ctx, *shape).equals(0).astype(dtype)
+    return where(lowering.diagonal_numbers(x.ctx, *x.shape[-2:]) >= diagonal, x, 0)
 
 
 @movement("diagonal")
 def diagonal(x: Term, *, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Term:
-    """The other axes come first."""
-    first, second = x.axis(axis1, "axis1"), x.axis(axis2, "axis2")
-    x.ctx.require(first != second, "axis1 and axis2 must differ")
-    starts = {first: max(-offset, 0), second: max(offset, 0)}
-    others = [axis for axis in range(x.rank) if axis not in starts]
-    length = greatest(least(*(x.shape[axis] - start for axis, start in starts.items())), 0)
-
-    def source(at: list[Extent], shape: list[Extent]) -> list[Extent]:
-        places = range(len(shape))
-        return [at[-1] + starts[a] if a in starts else at[others.index(a)] for a in places]
-
-    return x.rearranged("diagonal", [*(x.shape[axis] for axis in others), length], source)
+    return lowering.diagonal(x, offset, axis1, axis2)
 
 
 @formula("trace")
@@ -166,27 +80,16 @@ def trace(x: Term, *, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Term:
     return diagonal(x, offset=offset, axis1=axis1, axis2=axis2).sum([-1])
 
 
-def _on_diagonal(x: Term, offset: int, fill: float) -> Term:
-    side = x.shape[-1] + abs(offset)
-    # Each element stands in the row that it will have.
-    rows = x.take((arange(x.ctx, side) - max(-offset, 0)).at_least(0), x.rank - 1).unsqueeze(-1)
-    return where(_columns_less_rows(x.ctx, side, side).equals(offset), rows, fill)
-
-
 @movement("diag")
 def diag(x: Term, *, offset: int = 0, padding_value: float = 0.0) -> Term:
     if x.rank > 1:
         return diagonal(x, offset=offset)
-    return _on_diagonal(x.flat(), offset, padding_value)
+    return lowering.diag_embed(x.flat(), offset, fill=padding_value)
 
 
 @movement("diag_embed")
 def diag_embed(x: Term, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Term:
-    y = _on_diagonal(x, offset, 0)
-    last = {y.axis(dim1, "dim1"): y.rank - 2, y.axis(dim2, "dim2"): y.rank - 1}
-    x.ctx.require(len(last) == 2, "dim1 and dim2 must differ")
-    others = iter(range(y.rank))
-    return y.transpose([last[axis] if axis in last else next(others) for axis in range(y.rank)])
+    return lowering.diag_embed(x, offset, dim1, dim2)
 
 
 @movement("crop")

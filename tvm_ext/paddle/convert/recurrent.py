@@ -1,9 +1,8 @@
 """Recurrent networks."""
 
-from ... import ops
-from .context import check_choice
-from .scattering import checked
-from .terms import Term, concat, formula, full, stack
+from ... import lowering, ops
+from ...lowering import Cell, Term, check_choice
+from .dialect import formula
 
 
 @formula("rnn")
@@ -28,38 +27,16 @@ def rnn(
     `weight_list` has each cell's two matrices, and then each cell's two biases.
     """
     check_choice("mode", mode, *ops.GATES)
-    ctx, directions, width = x.ctx, 1 + is_bidirec, ops.GATES[mode] * hidden_size
+    ctx, directions = x.ctx, 1 + is_bidirec
     cells = num_layers * directions
     ctx.require(is_test or not dropout_prob, "is_test is false; call model.eval() before exporting")
     ctx.require(len(weight_list) == 4 * cells > 0, f"weight_list must have {4 * cells} tensors")
     ctx.require(len(pre_state) == 1 + (mode == "LSTM"), f"pre_state does not suit {mode}")
     x.require_rank("x", 3)
-    steps, batch, _ = x.shape
-    x = x.require([steps, batch, input_size], "x")
-    states = [state.require([cells, batch, hidden_size], "pre_state") for state in pre_state]
-    if sequence_length is None:
-        lengths = full(ctx, [batch], steps, "int64")
-    else:
-        lengths = checked(sequence_length.require([batch], "sequence_length"), steps + 1, False)
-
-    lasts = []
-    for first in range(0, cells, directions):
-        own = slice(2 * first, 2 * (first + directions))
-        matrices, biases = weight_list[own], weight_list[2 * cells :][own]
-        biases = [bias.require([width], "a bias") for bias in biases]
-        outer = concat([m.require([width, x.shape[2]], "a weight") for m in matrices[::2]], 0)
-        inner = [m.require([width, hidden_size], "a weight").moved(0, 1) for m in matrices[1::2]]
-        driven = x @ outer.moved(0, 1) + concat(biases[::2], 0)
-        starts = [state.part(0, first, directions) for state in states]
-        y, *last = driven.reshape([steps, batch, directions, width]).compute(
-            ops.recurrence,
-            stack(inner, 0),
-            stack(biases[1::2], 0),
-            starts[0],
-            starts[-1],
-            lengths,
-            mode,
-        )
-        x = y.reshape([steps, batch, directions * hidden_size])
-        lasts.append(last)
-    return x, None, [concat([last[i] for last in lasts], 0) for i in range(len(states))]
+    x = x.require([*x.shape[:2], input_size], "x")
+    states = [state.require([cells, x.shape[1], hidden_size], "pre_state") for state in pre_state]
+    matrices, biases = weight_list[: 2 * cells], weight_list[2 * cells :]
+    each = [Cell(*matrices[i : i + 2], *biases[i : i + 2]) for i in range(0, 2 * cells, 2)]
+    layers = [each[first : first + directions] for first in range(0, cells, directions)]
+    y, last = lowering.recurrent_layers(x, layers, states, mode, sequence_length)
+    return y, None, last

@@ -11,6 +11,7 @@ from typing import Any, TypeVar, get_args
 from tvm import relax
 
 from ...errors import InvalidTypeError, InvalidValueError
+from ...lowering import TensorArray
 from ..ir import Operation, Program, Value, flow
 from ..ir.printer import escape
 from ..ir.verifier import OUTPUTS, SOURCES
@@ -41,14 +42,6 @@ _ANNOTATIONS: dict[Any, tuple[str, Callable[[Any], bool]]] = {
         lambda value: isinstance(value, tuple | list) and all(isinstance(v, int) for v in value),
     ),
 }
-
-
-@dataclass(frozen=True)
-class TensorArray:
-    """Its `items` for as long as they are known while converting, and then a run-time list."""
-
-    items: tuple[relax.Expr, ...] = ()
-    stored: relax.Expr | None = None
 
 
 _LIST = list[relax.Expr]

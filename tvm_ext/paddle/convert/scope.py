@@ -1,29 +1,14 @@
 """What the conversion of a block keeps from one operation to the next."""
 
-from __future__ import annotations
-
-import dataclasses
-import itertools
-from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from tvm import relax, tirx
+from tvm import relax
 
-from ..._tirkit import Condition, Extent
+from ... import lowering
 from ...errors import UnsupportedError
-from ..ir import Operation, Program, TensorArrayType, Value, flow
+from ..ir import Program, TensorArrayType, Value, flow
 from . import registry
-from .folding import Folder
-
-
-@dataclass(frozen=True)
-class Kind:
-    """The type of a tensor that may be one of several. `None` is an extent that varies."""
-
-    dtype: str
-    shape: tuple[Extent | None, ...]
 
 
 class Facts:
@@ -33,8 +18,6 @@ class Facts:
         self.weights = program.weights
         self.live = flow.live_values(program.block)
         self.appends = flow.appends(program.block)
-        self.numbers: Iterator[int] = itertools.count()
-        self.conversions: Counter[Operation] = Counter()  # of each operation's regions
         self._storage: dict[Value, Value] = {}
         self._families: dict[Value, Value] = {}
         for op in program.block.walk():
@@ -61,26 +44,13 @@ class Facts:
         return array
 
 
-@dataclass
-class Scope:
+@dataclass(kw_only=True)
+class Scope(lowering.Scope):
     """`scope[value]` is an expression, a list of them, a `TensorArray`, or `None` if undefined."""
 
-    builder: relax.BlockBuilder
     facts: Facts
-    folder: Folder
-    stretches: bool  # whether a dynamic extent of 1 broadcasts
-    sizes: set[tirx.Var]  # the symbolic variables that are defined
-    is_repeated: bool = False  # whether it is within a loop
     values: dict[Value, Any] = field(default_factory=dict)
     lods: dict[Value, relax.Expr] = field(default_factory=dict)
-    # The conditions that are checked when the model runs, by their hash.
-    required: dict[int, Condition] = field(default_factory=dict)
-    # Each extent that broadcasting has made, with those that it was made of.
-    stretched: list[tuple[Extent, list[Extent]]] = field(default_factory=list)
-    # The integers that have been read from tensors.
-    read: dict[relax.Expr, list[Extent]] = field(default_factory=dict)
-    # What each family of run-time arrays has been given so far.
-    elements: dict[Value, Kind] = field(default_factory=dict)
 
     def __getitem__(self, value: Value | None) -> Any:
         if value is not None and self.facts.storage(value) not in self.values:
@@ -89,8 +59,3 @@ class Scope:
 
     def __setitem__(self, value: Value, converted: Any) -> None:
         self.values[self.facts.storage(value)] = converted
-
-    def nested(self) -> Scope:
-        """A scope that knows all that this one does, and of which this one learns nothing."""
-        tables = {k: v.copy() for k, v in vars(self).items() if isinstance(v, dict | list | set)}
-        return dataclasses.replace(self, folder=self.folder.nested(), **tables)  # type: ignore[arg-type]

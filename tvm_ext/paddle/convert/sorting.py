@@ -1,47 +1,13 @@
-"""Operators that sort. NaN is the greatest value, and equal values keep their order."""
+"""Operators that sort."""
 
 import math
 from collections.abc import Sequence
 
 from tvm import relax
 
-from ... import ops
-from ..._tirkit import Extent, same_extent
-from .context import check_choice
-from .scattering import along_axis, scattered, true_places
-from .statistics import any_, running
-from .terms import Term, arange, concat, extent, full, movement, where
-
-_PRUNED = 8  # a row must be this many times longer than the part that is wanted, for a bound to pay
-
-
-def _order(keys: Term, count: Extent) -> Term:
-    """The places of the `count` least in each row of `[rows, items, width]` keys."""
-    (rows, items, width), bound = keys.shape, None
-    keys.ctx.require(items < 2**31, "a row to sort must have under 2**31 items")
-    if same_extent(rows, 0) or same_extent(count, 0):
-        return full(keys.ctx, [rows, count], 0, "int64")
-    if isinstance(count, int) and (not isinstance(items, int) or items >= _PRUNED * count):
-        # Cut a row into `count` pieces. At least `count` items are at most the largest of the
-        # pieces' minima, so no item above that needs sorting.
-        pieces = keys.part(1, 0, items // count * count).reshape(
-            [rows, count, items // count, width]
-        )
-        bound = pieces.part(3, 0, 1).reduce("min", [2, 3]).reduce("max", [1])
-    return keys.compute(ops.sorted_order, bound, count)
-
-
-def ranked(x: Term, axis: int, count: Extent | None, descending: bool) -> tuple[Term, Term]:
-    """The first `count` elements along `axis`, or all, in order, and their indices."""
-    if not x.rank:
-        return x, x.like(0).astype("int64")
-    rows = x.moved(x.axis(axis), -1)
-    *outer, items = rows.shape
-    [count] = x.ctx.new_shape([items if count is None else count], "k")
-    x.ctx.require(count <= items, f"k is above the extent of axis {axis}")
-    keys = rows.compute(ops.sort_keys, descending).reshape([math.prod(outer), items, 1])
-    indices = _order(keys, count).reshape([*outer, count]).moved(-1, axis)
-    return along_axis(x, indices, x.axis(axis)), indices
+from ... import lowering
+from ...lowering import Term, check_choice, extent, ranked, where
+from .dialect import movement
 
 
 @movement("argsort")
@@ -92,22 +58,9 @@ def median(
     return low.reshape(shape), index.reshape(shape) if mode == "min" else None
 
 
-def _runs(items: Term) -> tuple[Term, Term, Term]:
-    """For runs of equal rows in a matrix: where each starts, its length, and each row's run."""
-    count = items.shape[0]
-    before = items.take((arange(items.ctx, count) - 1).at_least(0), 0)
-    is_first = any_(~items.equals(before), axis=[1]) | (arange(items.ctx, count) < 1)
-    starts = true_places(is_first)
-    ends = concat([starts, starts.like(count).reshape([1])], 0).part(0, 1, starts.size)
-    return starts, ends - starts, running(is_first.astype("int64"), "sum", 0) - 1
-
-
-def _items(x: Term, axis: Sequence[int]) -> tuple[Term, int, Term]:
-    """`x`, flattened if there is no `axis`; that axis; and a matrix with a row for each item."""
+def _one_axis(x: Term, axis: Sequence[int]) -> int | None:
     x.ctx.require(len(axis) < 2, "axis must have one item or none")
-    x, along = (x, x.axis(axis[0])) if axis and x.rank else (x.flat(), 0)
-    rows = x.moved(along, 0)
-    return x, along, rows.reshape([rows.shape[0], math.prod(rows.shape[1:])])
+    return axis[0] if axis else None
 
 
 @movement("unique")
@@ -121,19 +74,9 @@ def unique(
     dtype: str = "int64",
     is_sorted: bool = True,
 ) -> tuple[Term, ...]:
-    """The values, where each first occurs, the number of each item's value, and their counts."""
-    x, along, items = _items(x, axis)
-    count = items.shape[0]
-    x.ctx.require(items.shape[1] > 0, "the items are empty")
-    keys = items.compute(ops.sort_keys, False).unsqueeze(0)
-    order = _order(keys, count).flat()
-    starts, counts, runs = _runs(items.take(order, 0))
-    firsts, inverse = order.take(starts, 0), scattered(order, [order], runs, "update")
-    if not is_sorted:  # as Paddle 1 had it: in the order of first occurrence
-        firsts, ranks = ranked(firsts, 0, None, False)
-        counts = counts.take(ranks, 0)
-        inverse = scattered(ranks, [ranks], arange(x.ctx, ranks.size), "update").take(inverse, 0)
-    return x.take(firsts, along), *(y.astype(dtype) for y in (firsts, inverse, counts))
+    """Without `is_sorted`, they come in the order of first occurrence, as in Paddle 1."""
+    values, *numbers = lowering.unique(x, _one_axis(x, axis), is_sorted)
+    return values, *(y.astype(dtype) for y in numbers)
 
 
 @movement("unique_consecutive")
@@ -145,21 +88,13 @@ def unique_consecutive(
     axis: Sequence[int] = (),
     dtype: str = "int64",
 ) -> tuple[Term, ...]:
-    x, along, items = _items(x, axis)
-    starts, counts, runs = _runs(items)
-    return x.take(starts, along), runs.astype(dtype), counts.astype(dtype)
+    values, *numbers = lowering.unique_consecutive(x, _one_axis(x, axis))
+    return values, *(y.astype(dtype) for y in numbers)
 
 
 @movement("searchsorted")
 def searchsorted(
     sorted_sequence: Term, values: Term, *, out_int32: bool = False, right: bool = False
 ) -> Term:
-    sorted_sequence.ctx.require(sorted_sequence.rank > 0, "sorted_sequence cannot be 0-D")
-    *outer, length = sorted_sequence.shape
-    values = values.require([*outer, *values.shape[-1:]], "values") if outer else values
-    rows = math.prod(outer)
-    dtype = values.dtype if values.dtype == sorted_sequence.dtype else "float64"
-    wanted = values.reshape([rows, values.shape[-1] if outer else values.size]).astype(dtype)
-    sequences = sorted_sequence.reshape([rows, length]).astype(dtype)
-    found = sequences.compute(ops.search_sorted, wanted, right)
-    return found.reshape(values.shape).astype("int32" if out_int32 else "int64")
+    found = lowering.searchsorted(sorted_sequence, values, right)
+    return found.astype("int32" if out_int32 else "int64")

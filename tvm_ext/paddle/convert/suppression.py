@@ -1,11 +1,11 @@
 """Non-maximum suppression. Paddle gives a row for each detection, so data decide the length."""
 
-from tvm import relax, te
+from tvm import te
 
 from ... import relax as ours
 from ..._tirkit import Extent, int64
 from ...errors import InvalidValueError
-from ...graph import constant
+from ...lowering import Term, length_of
 from ...ops import (
     Arguments,
     first_rows,
@@ -19,15 +19,15 @@ from ...ops import (
 )
 from .context import Context
 from .detection import with_width
-from .registry import register_converter
+from .dialect import as_terms, movement
 
 
-@register_converter("pd_op.multiclass_nms3")
+@movement("multiclass_nms3")
 def multiclass_nms(
     ctx: Context,
-    boxes: relax.Expr,
-    scores: relax.Expr,
-    rois_num: relax.Expr | None,
+    boxes: Term,
+    scores: Term,
+    rois_num: Term | None,
     *,
     score_threshold: float,
     nms_top_k: int,
@@ -36,73 +36,63 @@ def multiclass_nms(
     normalized: bool = True,
     nms_eta: float = 1.0,
     background_label: int = 0,
-) -> tuple[relax.Expr, ...]:
+) -> tuple[Term, ...]:
     """Scores are `[N, C, M]`, or `[M, C]` for regions that have a box for each class.
 
     Only regions are split into images, by `rois_num` or else by the LoD of `boxes`.
     """
 
-    def suppress(x: relax.Expr, y: relax.Expr, keep: int, label: int) -> tuple[relax.Expr, ...]:
+    def suppress(x: Term, y: Term, keep: int, label: int) -> tuple[Term, ...]:
         limits = score_threshold, max(nms_top_k, -1), max(keep, -1), nms_threshold
-        return ctx.unpack(ours.multiclass_nms(x, y, *limits, normalized, nms_eta, max(label, -1)))
+        return x.apply_several(ours.multiclass_nms, y, *limits, normalized, nms_eta, max(label, -1))
 
-    boxes, emit = with_width(ctx, boxes, 4, "boxes"), ctx.builder.emit_te
-    if len(ctx.shape(scores)) != 2:
+    boxes = with_width(boxes, 4, "boxes")
+    if scores.rank != 2:
         out, index, counts = suppress(boxes, scores, keep_top_k, background_label)
-        return *unpadded(ctx, counts, out, index), counts
-
-    rows, classes = ctx.shape(scores)
-    boxes = ctx.require_shape(boxes, [rows, classes, 4], "boxes")
+        return *unpadded(counts, out, index), counts
+    rows, classes = scores.shape
+    boxes = boxes.require([rows, classes, 4], "boxes")
     ctx.require(rows * classes < 2**31, "the boxes must number under 2**31")
     offsets = _offsets(ctx, rois_num, rows)
-    longest = length_of(ctx, relax.op.max(emit(span_lengths, offsets)))
+    longest = length_of(offsets.compute(span_lengths).reduce("max"))
     # Each class of each image goes through the operator as an image of one class.
-    apart = ctx.unpack(emit(split_by_class, boxes, scores, offsets, longest, background_label))
+    apart = boxes.compute(split_by_class, scores, offsets, longest, background_label)
     _, index, kept = suppress(apart[0], apart[1], -1, -1)
-    counts = relax.op.sum(relax.op.reshape(kept, [ctx.shape(offsets)[0] - 1, classes]), [1])
-    if 0 <= keep_top_k < 2**31:
-        counts = relax.op.minimum(counts, constant(keep_top_k, "int32"))
-    counts = ctx.emit(counts)
-    total = length_of(ctx, relax.op.sum(counts))
-    merged = emit(merge_classes, boxes, scores, offsets, index, kept, counts, longest, total)
-    return *ctx.unpack(merged), counts
+    counts = kept.reshape([offsets.size - 1, classes]).sum([1])
+    counts = counts.at_most(keep_top_k) if 0 <= keep_top_k < 2**31 else counts
+    total = length_of(counts.sum())
+    return *boxes.compute(
+        merge_classes, scores, offsets, index, kept, counts, longest, total
+    ), counts
 
 
-def unpadded(ctx: Context, counts: relax.Expr, *padded: relax.Expr) -> tuple[relax.Expr, ...]:
+def unpadded(counts: Term, *padded: Term) -> tuple[Term, ...]:
     """The rows that `counts` says are in use, of several results that have rows for each image."""
-    total = length_of(ctx, relax.op.sum(counts))
-    return ctx.unpack(ctx.builder.emit_te(unpad_rows, counts, total, *padded))
+    return counts.compute(unpad_rows, length_of(counts.sum()), *padded)
 
 
-def length_of(ctx: Context, count: relax.Expr) -> Extent:
-    """A count that the model computes, as an extent."""
-    [length] = ctx.new_shape(ctx.extents(ctx.emit(count), "a count"), "the result")
-    return length
-
-
-def _offsets(ctx: Context, rois_num: relax.Expr | None, rows: Extent) -> relax.Expr:
+def _offsets(ctx: Context, rois_num: Term | None, rows: Extent) -> Term:
     """The first row of each image, and then `rows`."""
     if rois_num is None:
-        if (lod := ctx.lod(0)) is None:
+        if (lod := as_terms(ctx, ctx.lod(0))) is None:
             raise InvalidValueError("scores [M, C] need rois_num, or boxes that declare a LoD")
-    elif len(ctx.shape(rois_num)) != 1 or "int" not in ctx.dtype(rois_num):
+    elif rois_num.rank != 1 or "int" not in rois_num.dtype:
         raise InvalidValueError("rois_num must hold an integer for each image")
     else:
-        lod = ctx.builder.emit_te(running_sum, rois_num)
-    ctx.require(ctx.shape(lod)[0] > 1, "there must be an image")
+        lod = rois_num.compute(running_sum)
+    ctx.require(lod.shape[0] > 1, "there must be an image")
     check = Arguments("multiclass_nms" if rois_num is None else "rois_num, summed to a lod")
 
     def offsets(lod: te.Tensor, rows: Extent) -> te.Tensor:
         return row_offsets(check, lod, int64(rows))
 
-    return ctx.builder.emit_te(offsets, lod, rows)
+    return lod.compute(offsets, rows)
 
 
-@register_converter("pd_op.matrix_nms")
+@movement("matrix_nms")
 def matrix_nms(
-    ctx: Context,
-    bboxes: relax.Expr,
-    scores: relax.Expr,
+    bboxes: Term,
+    scores: Term,
     *,
     score_threshold: float,
     nms_top_k: int,
@@ -112,18 +102,16 @@ def matrix_nms(
     gaussian_sigma: float = 2.0,
     background_label: int = 0,
     normalized: bool = True,
-) -> tuple[relax.Expr, ...]:
+) -> tuple[Term, ...]:
     limits = score_threshold, post_threshold, max(nms_top_k, -1), max(keep_top_k, -1)
     options = use_gaussian, gaussian_sigma, max(background_label, -1), normalized
-    call = ours.matrix_nms(with_width(ctx, bboxes, 4, "bboxes"), scores, *limits, *options)
-    out, index, counts = ctx.unpack(call)
-    return *unpadded(ctx, counts, out, index), counts
+    bboxes = with_width(bboxes, 4, "bboxes")
+    out, index, counts = bboxes.apply_several(ours.matrix_nms, scores, *limits, *options)
+    return *unpadded(counts, out, index), counts
 
 
-@register_converter("pd_op.nms")
-def nms(ctx: Context, boxes: relax.Expr, *, threshold: float = 1.0) -> relax.Expr:
+@movement("nms")
+def nms(boxes: Term, *, threshold: float = 1.0) -> Term:
     """The boxes are taken in the order given."""
-    boxes = with_width(ctx, boxes, 4, "boxes")
-    kept, counts = ctx.unpack(ctx.builder.emit_te(nms_in_order, boxes, threshold))
-    count = length_of(ctx, ctx.builder.emit_te(first_rows, counts, 1))
-    return relax.op.astype(ctx.builder.emit_te(first_rows, kept, count, 0), "int64")
+    kept, counts = with_width(boxes, 4, "boxes").compute(nms_in_order, threshold)
+    return kept.compute(first_rows, length_of(counts.compute(first_rows, 1)), 0).astype("int64")

@@ -1,9 +1,8 @@
-"""Tensors that take Python's operators and numbers, in which converters are written as formulas."""
+"""Tensors that take Python's operators and numbers, in which lowerings are written as formulas."""
 
 from __future__ import annotations
 
 import functools
-import inspect
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -11,29 +10,35 @@ from typing import Any, TypeAlias
 import numpy as np
 from tvm import relax, te, tirx
 
-from ..._tirkit import NARROW_FLOATS, Extent, equal, int64, same_extent, show, simplified
-from ...graph import constant
-from .broadcasting import broadcast, stretch
-from .context import Context, normalize_axis
-from .creation import filled
-from .elementwise import cast, scalar
-from .elementwise import where as choose
-from .indexing import Span, cut
-from .linalg import matmul
-from .registry import register_converter
-from .tensors import join
+from .._tirkit import NARROW_FLOATS, Extent, equal, int64, same_extent, show, simplified
+from ..graph import constant
+from ._broadcasting import broadcast, stretch
+from ._checks import check_dtype, normalize_axis
+from ._context import Context
+from ._primitives import Span, cast, choose, cut, filled, join, product, scalar
+
+_ON_BOOLS = {
+    **dict.fromkeys(("add", "maximum", "bitwise_or"), "logical_or"),
+    **dict.fromkeys(("multiply", "minimum", "bitwise_and"), "logical_and"),
+    **dict.fromkeys(("subtract", "bitwise_xor"), "logical_xor"),
+}
 
 
 def _binary(name: str, is_reflected: bool = False) -> Callable[[Term, Any], Term]:
     def method(self: Term, other: Any) -> Term:
         operands = [self.expr, self.like(other).expr][:: -1 if is_reflected else 1]
-        return Term(self.ctx, getattr(relax.op, name)(*broadcast(self.ctx, *operands)))
+        operator = _ON_BOOLS.get(name, name) if self.dtype == "bool" else name
+        return Term(self.ctx, getattr(relax.op, operator)(*broadcast(self.ctx, *operands)))
 
     return method
 
 
 class Term:
-    """A Relax tensor within a conversion. A number or an extent beside it takes its dtype."""
+    """A Relax tensor within a conversion.
+
+    Operands broadcast, and must have one dtype. A number or an extent takes that of the tensor
+    beside it. On bools, `+` is "or" and `*` is "and". Use `equals` for `==`.
+    """
 
     def __init__(self, ctx: Context, expr: relax.Expr) -> None:
         self.ctx, self.expr = ctx, ctx.emit(expr)
@@ -46,7 +51,7 @@ class Term:
     __floordiv__, __mod__ = _binary("floor_divide"), _binary("floor_mod")
     __lt__, __le__ = _binary("less"), _binary("less_equal")
     __gt__, __ge__ = _binary("greater"), _binary("greater_equal")
-    __and__, __or__ = _binary("logical_and"), _binary("logical_or")
+    __and__, __or__, __xor__ = map(_binary, ("bitwise_and", "bitwise_or", "bitwise_xor"))
     equals, _power = _binary("equal"), _binary("power")
     at_least, at_most = _binary("maximum"), _binary("minimum")
 
@@ -63,14 +68,27 @@ class Term:
         return self.apply(relax.op.abs)
 
     def __invert__(self) -> Term:
-        return self.apply(relax.op.logical_not)
+        return self.apply(relax.op.logical_not if self.dtype == "bool" else relax.op.bitwise_not)
 
     def __matmul__(self, other: Term) -> Term:
-        return Term(self.ctx, matmul(self.ctx, self.expr, other.expr))
+        return Term(self.ctx, product(self.ctx, self.expr, other.expr))
+
+    @functools.cached_property
+    def _shape(self) -> list[Extent]:
+        return self.ctx.shape(self.expr)
 
     @property
     def shape(self) -> list[Extent]:
-        return self.ctx.shape(self.expr)
+        return list(self._shape)
+
+    @property
+    def value(self) -> np.ndarray | None:
+        """Its elements if it is a weight or a constant, and otherwise `None`."""
+        return self.ctx.constant(self.expr)
+
+    @property
+    def is_float(self) -> bool:
+        return "float" in self.dtype
 
     @property
     def rank(self) -> int:
@@ -96,7 +114,12 @@ class Term:
 
     def apply(self, operator: Callable[..., relax.Expr], *args: Any) -> Term:
         """A Relax operator on this and `args`."""
-        return Term(self.ctx, operator(self.expr, *map(_unwrapped, args)))
+        return Term(self.ctx, operator(self.expr, *map(unwrapped, args)))
+
+    def apply_several(self, operator: Callable[..., relax.Expr], *args: Any) -> tuple[Term, ...]:
+        """As `apply`, for an operator that has several results."""
+        call = operator(self.expr, *map(unwrapped, args))
+        return tuple(Term(self.ctx, result) for result in self.ctx.unpack(call))
 
     def compute(self, function: Callable[..., Any], *args: Any) -> Any:
         """A TE compute on this and `args`, which must hold every extent that it uses."""
@@ -191,15 +214,15 @@ class Term:
 Terms: TypeAlias = Term | list[Term]  # a shape or axes: one tensor, or a list of single numbers
 
 
-def _unwrapped(value: Any) -> Any:
+def unwrapped(value: Any) -> Any:
     if isinstance(value, list | tuple):
-        return type(value)(map(_unwrapped, value))
+        return type(value)(map(unwrapped, value))
     return value.expr if isinstance(value, Term) else value
 
 
 def kernel(ctx: Context, function: Callable[..., Any], *args: Any) -> Any:
     """The result of a TE compute, or a tuple of its results."""
-    call = ctx.builder.normalize(ctx.builder.call_te(function, *map(_unwrapped, args)))
+    call = ctx.builder.normalize(ctx.builder.call_te(function, *map(unwrapped, args)))
     if isinstance(call.ty, relax.TensorType):
         return Term(ctx, call)
     return tuple(Term(ctx, result) for result in ctx.unpack(call))
@@ -209,7 +232,7 @@ def number(ctx: Context, value: Any, dtype: str) -> Term:
     """A number or an extent as a 0-D tensor."""
     if isinstance(value, int | float):
         return Term(ctx, constant(np.array(value).astype(dtype), dtype))
-    return Term(ctx, relax.op.shape_to_tensor(relax.ShapeExpr([int64(value)]))).item(dtype)
+    return vector(ctx, [value]).item(dtype)
 
 
 def full(ctx: Context, shape: Sequence[Extent], value: Any, dtype: str) -> Term:
@@ -240,6 +263,11 @@ def extent(x: Term, name: str) -> Extent:
     return extents(x.item("int64"), name)[0]
 
 
+def length_of(count: Term) -> Extent:
+    """A count that the model computes, as an extent."""
+    return count.ctx.new_shape([extent(count, "a count")], "the result")[0]
+
+
 def concat(items: Sequence[Term], axis: int) -> Term:
     return Term(items[0].ctx, join(items[0].ctx, [item.expr for item in items], axis))
 
@@ -253,69 +281,25 @@ def where(condition: Term, yes: Any, no: Any) -> Term:
     return Term(ctx, choose(ctx, condition.expr, like.like(yes).expr, like.like(no).expr))
 
 
+def tensor(ctx: Context, values: Any, dtype: str) -> Term:
+    """An array, or nested lists of numbers, as a constant."""
+    return Term(ctx, constant(values, check_dtype(dtype)))
+
+
+def vector(ctx: Context, numbers: Sequence[Extent]) -> Term:
+    """Extents as an int64 tensor, from which `extents` gets them back."""
+    return Term(ctx, relax.op.shape_to_tensor(relax.ShapeExpr(list(map(int64, numbers)))))
+
+
+def widened(x: Term) -> Term:
+    """`x`, in float32 if it is a float of 16 bits."""
+    return x.astype("float32") if x.dtype in NARROW_FLOATS else x
+
+
 def _unary(operator: Callable[..., relax.Expr]) -> Callable[[Term], Term]:
     return lambda x: x.apply(operator)
 
 
 exp, log, sqrt = map(_unary, (relax.op.exp, relax.op.log, relax.op.sqrt))
+
 tanh, sigmoid, floor = map(_unary, (relax.op.tanh, relax.op.sigmoid, relax.op.floor))
-
-_OPERANDS: dict[Any, Any] = {
-    Term: relax.Expr,
-    Term | None: relax.Expr | None,
-    list[Term]: list[relax.Expr],
-    Terms: relax.Expr | list[relax.Expr],
-}
-
-
-def _for_registry(parameter: inspect.Parameter) -> inspect.Parameter:
-    """A lambda has no annotations, so its defaults tell what it takes."""
-    annotation, default = parameter.annotation, parameter.default
-    if parameter.kind is parameter.KEYWORD_ONLY:
-        if annotation is parameter.empty:
-            annotation = Sequence[int] if default == () else type(default)
-    elif annotation is parameter.empty:
-        annotation = Term | None if default is None else Term
-    return parameter.replace(annotation=_OPERANDS.get(annotation, annotation))
-
-
-def _each(change: Callable[[Any], Any], value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return type(value)(_each(change, item) for item in value)
-    return None if value is None else change(value)
-
-
-def _converter(*names: str, widens: bool) -> Callable[[Callable[..., Any]], Any]:
-    def register(function: Callable[..., Any]) -> Any:
-        parameters = list(inspect.signature(function).parameters.values())
-        takes_context = parameters[0].name == "ctx"
-
-        def convert(ctx: Context, *operands: Any, **attributes: Any) -> Any:
-            narrow: list[str] = []
-
-            def operand(expr: relax.Expr) -> Term:
-                if widens and ctx.dtype(expr) in NARROW_FLOATS:
-                    narrow.append(ctx.dtype(expr))
-                    return Term(ctx, expr).astype("float32")
-                return Term(ctx, expr)
-
-            def result(term: Term) -> relax.Expr:
-                return (term.astype(narrow[0]) if narrow and term.dtype == "float32" else term).expr
-
-            terms = _each(operand, operands)
-            return _each(result, function(*[ctx] * takes_context, *terms, **attributes))
-
-        context = inspect.Parameter("ctx", inspect.Parameter.POSITIONAL_ONLY)
-        signature = inspect.Signature([context, *map(_for_registry, parameters[takes_context:])])
-        vars(convert).update(__signature__=signature)
-        convert.__qualname__ = names[0]
-        register_converter(*(name if "." in name else f"pd_op.{name}" for name in names))(convert)
-        return function
-
-    return register
-
-
-# Each registers a function of `Term`s, after `ctx` if it names that first. A formula works on
-# 16-bit floats in float32. A movement, which mostly picks and places elements, does not.
-formula = functools.partial(_converter, widens=True)
-movement = functools.partial(_converter, widens=False)

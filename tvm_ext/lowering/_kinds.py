@@ -1,16 +1,26 @@
-"""The type of a tensor that comes from one of several places: a branch, a turn or an array."""
+"""The type of a tensor that comes from one of several places: a branch, an iteration or a list."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from tvm import relax, te, tirx
 
-from ...._tirkit import Extent, find, same_extent
-from ....errors import UnsupportedError
-from ....graph import call_impure, constant
-from ..context import Context, scope_of
-from ..creation import filled
-from ..registry import TensorArray
-from ..scope import Kind
+from .._tirkit import Extent, find, same_extent
+from ..errors import UnsupportedError
+from ..graph import call_impure, constant
+from ._context import Context
+from ._primitives import filled
+from ._scope import Kind
+from ._terms import Term
+
+
+@dataclass(frozen=True)
+class TensorArray:
+    """Its `items` for as long as they are known while converting, and then a run-time list."""
+
+    items: tuple[Term, ...] = ()
+    stored: relax.Expr | None = None
+
 
 ARRAY = Kind("an array", ())
 
@@ -25,14 +35,14 @@ def kind_of(ctx: Context, x: Any) -> Kind | None:
         raise UnsupportedError("a list of tensors cannot pass into or out of a region")
     if x is None or isinstance(x, TensorArray):
         return None if x is None else ARRAY
-    return seen_from(ctx, Kind(ctx.dtype(x), tuple(ctx.shape(x))))
+    return seen_from(ctx, Kind(x.dtype, tuple(x.shape)))
 
 
 def seen_from(ctx: Context, kind: Kind) -> Kind:
-    def is_known(n: Extent | None) -> bool:
-        return n is None or isinstance(n, int) or scope_of(ctx).sizes.issuperset(find(n, tirx.Var))
+    def is_defined(n: Extent | None) -> bool:
+        return n is None or isinstance(n, int) or ctx.scope.sizes.issuperset(find(n, tirx.Var))
 
-    return Kind(kind.dtype, tuple(n if is_known(n) else None for n in kind.shape))
+    return Kind(kind.dtype, tuple(n if is_defined(n) else None for n in kind.shape))
 
 
 def _agree(a: Extent | None, b: Extent | None) -> bool:
@@ -44,7 +54,7 @@ def are_same(a: Kind | None, b: Kind | None) -> bool:
     return a is b if a is None or b is None else all(map(_agree, a.shape, b.shape))
 
 
-def join(a: Kind | None, b: Kind | None) -> Kind | None:
+def merged(a: Kind | None, b: Kind | None) -> Kind | None:
     """The narrowest kind that admits both. `None`, for an undefined value, fits any."""
     if a is None or b is None:
         return a or b
@@ -67,7 +77,7 @@ def new_type(ctx: Context, kind: Kind) -> Any:
     shape = list(kind.shape)
     for axis in (axis for axis, n in enumerate(kind.shape) if n is None):
         shape[axis] = te.var(f"size_{ctx.unique_number()}", "int64")
-        scope_of(ctx).sizes.add(shape[axis])
+        ctx.scope.sizes.add(shape[axis])
     return relax.TensorType(shape, kind.dtype)
 
 
@@ -75,7 +85,9 @@ def typed(ctx: Context, x: relax.Expr, kind: Kind) -> Any:
     """The untyped `x` as what a converter takes."""
     x = ctx.builder.emit(x)
     return (
-        TensorArray(stored=x) if kind is ARRAY else ctx.builder.match_cast(x, new_type(ctx, kind))
+        TensorArray(stored=x)
+        if kind is ARRAY
+        else Term(ctx, ctx.builder.match_cast(x, new_type(ctx, kind)))
     )
 
 
@@ -85,4 +97,4 @@ def passed(x: Any, kind: Kind) -> relax.Expr:
         return call_impure("ffi.List") if x is None else x.stored
     if x is None:
         return filled([0 if n is None else n for n in kind.shape], constant(0, kind.dtype))
-    return x if x.ty.ndim == len(kind.shape) else relax.op.reshape(x, list(kind.shape))
+    return x.expr if x.rank == len(kind.shape) else relax.op.reshape(x.expr, list(kind.shape))

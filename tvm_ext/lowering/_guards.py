@@ -5,8 +5,8 @@ from collections.abc import Callable
 from tvm import relax, te, tirx
 from tvm.script.ir_builder import tirx as T
 
-from ..._tirkit import Buffer, Condition, Extent, int64, loop, serial_kernel, size, store, unravel
-from ...ops import CHECK, ERROR_KIND
+from .._tirkit import Buffer, Condition, Extent, int64, loop, serial_kernel, size, store, unravel
+from ..ops import CHECK, ERROR_KIND
 
 
 def _assert(condition: tirx.Expr, complaint: str) -> None:

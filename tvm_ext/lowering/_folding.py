@@ -6,8 +6,8 @@ import numpy as np
 import tvm
 from tvm import relax
 
-from ..._tirkit import is_unwieldy, simplified, structural_key
-from ...graph import array_of, constant, evaluate_call, evaluate_kernel, extents_array
+from .._tirkit import is_unwieldy, simplified, structural_key
+from ..graph import array_of, constant, evaluate_call, evaluate_kernel, extents_array
 
 _INDEX_ARITHMETIC = {
     f"relax.{name}" for name in ("add", "subtract", "multiply", "astype", "reshape", "concat")
@@ -55,7 +55,7 @@ class Folder:
         return self._bound(call) if value is None else constant(value, str(call.ty.dtype))
 
     def _bound(self, call: relax.Call) -> relax.Var:
-        """Paddle computes an index anew for each use. With one variable, it is read only once."""
+        """A program may compute an index anew for each use. With one variable, it is read once."""
         rank, dtype = getattr(call.ty, "ndim", None), str(getattr(call.ty, "dtype", ""))
         if not (rank in (0, 1) and "int" in dtype and call.op.name in _INDEX_ARITHMETIC):
             return self._builder.emit(call)

@@ -6,11 +6,11 @@ partner, unless the conversion was asked to let it stretch.
 
 from tvm import relax, te, tirx
 
-from ..._tirkit import Extent, differ, equal, holds, int64, same_extent, select, show_extent
-from .context import Context, with_shape
+from .._tirkit import Extent, differ, equal, holds, int64, same_extent, select, show_extent
+from ._context import Context, with_shape
 
 # In the refusal of sizes that would fit if a dynamic extent could stretch.
-NEEDS_BROADCAST = "a dynamic 1 stretches only with from_paddle(..., broadcast=True)"
+NEEDS_BROADCAST = "a dynamic 1 stretches only with broadcast=True"
 
 
 def stretch(ctx: Context, x: relax.Expr, old: list[Extent], new: list[Extent]) -> relax.Expr:
@@ -50,17 +50,17 @@ def _stretched_extent(ctx: Context, a: Extent, b: Extent) -> Extent:
     """An earlier one if it was made of the same extents, so that layers share it."""
 
     def parts_of(n: Extent) -> list[Extent]:
-        return next((parts for made, parts in ctx.stretched if same_extent(made, n)), [n])
+        return next((parts for made, parts in ctx.scope.stretched if same_extent(made, n)), [n])
 
     def within(some: list[Extent], others: list[Extent]) -> bool:
         return all(any(same_extent(n, other) for other in others) for n in some)
 
     wanted = parts_of(a) + [n for n in parts_of(b) if not within([n], parts_of(a))]
-    for made, parts in ctx.stretched:
+    for made, parts in ctx.scope.stretched:
         if within(wanted, parts) and within(parts, wanted):
             return made
     [made] = ctx.new_shape([select(equal(a, 1), b, a)], "the result")
-    ctx.stretched.append((made, wanted))
+    ctx.scope.stretched.append((made, wanted))
     return made
 
 
