@@ -31,6 +31,7 @@ ORDER += [
     "schedules",
     "kernels",
     "pipeline",
+    "lowering",
     "runtime",
     "model",
 ]

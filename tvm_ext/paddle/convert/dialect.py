@@ -71,7 +71,7 @@ def _converter(*names: str, widens: bool) -> Callable[[_Function], _Function]:
         context = inspect.Parameter("ctx", inspect.Parameter.POSITIONAL_ONLY)
         signature = inspect.Signature([context, *map(_for_registry, parameters[takes_context:])])
         vars(convert).update(__signature__=signature)
-        convert.__qualname__ = names[0]
+        convert.__qualname__ = function.__qualname__.replace("<lambda>", names[0])
         register_converter(*(name if "." in name else f"pd_op.{name}" for name in names))(convert)
         return function
 
