@@ -8,7 +8,7 @@ from tvm import relax
 
 from tvm_ext import cli, compile_model
 from tvm_ext.paddle import from_paddle, register_converter
-from tvm_ext.pipeline import _constant_kernels
+from tvm_ext.pipeline.simplify import _constant_kernels
 
 from .programs import Builder, one_operation
 from .refusals import refused
