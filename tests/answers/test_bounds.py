@@ -231,3 +231,26 @@ def test_a_schedule_of_the_users_is_checked_too():
     sch.vectorize(sch.split(columns, [None, 8])[1])
     with OUT_OF_RANGE:
         tvm_ext.build(sch.mod)(normal(5, 64), np.arange(40, dtype="int32"), normal(40, 64))
+
+
+def test_a_scalar_argument_is_checked_at_the_call():
+    x, start = te.placeholder((10,)), te.var("start")
+    kernel = tvm_ext.build([x, start, te.compute((4,), lambda i: x[start + i])])
+    kernel(np.arange(10, dtype="float32"), 6, out := np.empty(4, "float32"))
+    assert out.tolist() == [6, 7, 8, 9]
+    for bad in (7, -1):
+        with OUT_OF_RANGE:
+            kernel(normal(10), bad, out)
+
+
+def test_a_label_that_picks_from_a_fused_row_is_checked():
+    def loss(x, label):
+        scores = topi.nn.log_softmax(x)
+        return te.compute(label.shape, lambda n: scores[n, label[n]])
+
+    x, labels, picked = guarded(normal(300, 64)), RNG.integers(64, size=300), tvm_ext.jit(loss)
+    want = x - np.log(np.exp(x).sum(1, keepdims=True))
+    np.testing.assert_allclose(picked(x, labels), want[range(300), labels], rtol=1e-5)
+    for bad in (-(10**5), 64, 10**4):
+        with OUT_OF_RANGE:
+            picked(x, np.append(labels[1:], bad))

@@ -90,6 +90,28 @@ def test_a_ragged_maximum_keeps_nan_and_infinity():
     np.testing.assert_array_equal(got, [np.nan, -np.inf, -np.inf])
 
 
+def test_a_reduction_whose_inner_bound_is_its_outer_position():
+    def lower_triangle(x):
+        j = te.reduce_axis((0, x.shape[1]))
+        k = te.reduce_axis((0, j.var))
+        return te.compute(x.shape[:1], lambda i: te.sum(x[i, j, k], [j, k]))
+
+    x = draw(RNG, (3, 40, 40), "float32")
+    np.testing.assert_array_equal(tvm_ext.jit(lower_triangle)(x), np.tril(x, -1).sum((1, 2)))
+
+
+def test_a_sum_into_one_element_that_holds_a_value():
+    @T.prim_func(s_tir=True)
+    def add_up(x: T.Buffer((300_000,)), total: T.Buffer((1,))):
+        for k in range(300_000):
+            with T.sblock("sum"):
+                vk = T.axis.reduce(300_000, k)
+                total[0] = total[0] + x[vk]
+
+    tvm_ext.build(add_up)(np.full(300_000, 0.1, "float32"), total := np.float32([5]))
+    np.testing.assert_allclose(total, 30_005, rtol=1e-5)
+
+
 def test_an_uneven_pool_sums_float16_in_float32():
     pool = tvm_ext.jit(lambda x: topi.nn.adaptive_pool(x, (2, 2), "avg"))
     assert (pool(np.ones((1, 1, 601, 601), "float16")) == 1).all()

@@ -22,9 +22,7 @@ from tvm import s_tir, tirx
 
 from ..._tirkit import (
     OPERATOR,
-    Algebra,
     Buffer,
-    Ranges,
     callee_of,
     find,
     int64,
@@ -48,9 +46,7 @@ from ._search import is_ever_true, search_at_the_call
 
 class _Checker:
     def __init__(self, func: tirx.PrimFunc, marks_data: bool) -> None:
-        shapes = [x.shape for x in func.params if tirx.is_buffer_var(x)]
-        sizes = frozenset(find(shapes, tirx.Var))
-        self._scope = Scope(Ranges({}, sizes, (), Algebra(sizes)))
+        self._scope = Scope.of(func)
         self._marks_data = marks_data
         # A stage that reads one of these is our operator's, whose sizes and indices are checked.
         blocks = find(func.body, s_tir.SBlock)

@@ -3,9 +3,24 @@
 import dataclasses
 from typing import Any, NamedTuple
 
+import tvm
 from tvm import s_tir, tirx
 
-from ..._tirkit import Bindings, Poly, Ranges, find, holds, int64, is_constant, substitute
+from ..._tirkit import (
+    INDEX_DTYPES,
+    Algebra,
+    Bindings,
+    Interval,
+    Poly,
+    Ranges,
+    dtype_of,
+    find,
+    holds,
+    int64,
+    is_constant,
+    opaque,
+    substitute,
+)
 
 _DIVISIONS = (tirx.FloorDiv, tirx.FloorMod, tirx.Div, tirx.Mod)
 
@@ -21,6 +36,7 @@ class Scope:
     """What encloses an access, in terms of loop variables."""
 
     ranges: Ranges
+    arguments: frozenset[tirx.Var]  # the sizes and the scalars, which the call fixes
     stage: str = ""
     bindings: Bindings = dataclasses.field(default_factory=dict)
     loops: tuple[Loop, ...] = ()
@@ -28,8 +44,20 @@ class Scope:
     is_uncertain: bool = False  # data decides whether it runs
     is_ours: bool = False  # the stage belongs to an operator that checks for itself
 
+    @staticmethod
+    def of(func: tirx.PrimFunc) -> "Scope":
+        """That of a function's body. A scalar that is in no shape may be negative."""
+        buffers = [x for x in func.params if tirx.is_buffer_var(x)]
+        scalars = {x for x in func.params if tvm.ir.is_prim_expr(x)}
+        own = [x for block in find(func.body, s_tir.SBlock) for x in block.alloc_buffers]
+        given, others = (set(find([x.shape for x in xs], tirx.Var)) for xs in (buffers, own))
+        sizes = frozenset(given | (others & scalars))
+        signed = {x: opaque(int64(x)) for x in scalars - sizes if dtype_of(x) in INDEX_DTYPES}
+        ranges = Ranges({x: Interval(n, n) for x, n in signed.items()}, sizes, (), Algebra(sizes))
+        return Scope(ranges, sizes | scalars)
+
     def reads_data(self, root: Any) -> bool:
-        known = self.ranges.sizes | {loop.var for loop in self.loops}
+        known = self.arguments | {loop.var for loop in self.loops}
         return not known.issuperset(find(root, tirx.Var))
 
     def in_loop(self, var: tirx.Var, start: tirx.Expr, extent: tirx.Expr) -> "Scope":

@@ -18,7 +18,7 @@ _MAX_POSITIONS = 2**24  # which NumPy tries in a few tenths of a second
 
 
 def _variables(scope: Scope, root: Any) -> set[tirx.Var]:
-    return set(find(root, tirx.Var)) - scope.ranges.sizes
+    return set(find(root, tirx.Var)) - scope.arguments
 
 
 def _related(scope: Scope, root: Any) -> set[tirx.Var]:
