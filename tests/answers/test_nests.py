@@ -154,7 +154,7 @@ def test_a_schedule_of_the_users_has_our_arithmetic(name, has_vectors):
     kernel = by_hand([a, b, result], has_vectors)
     kernel(x, y, got := np.empty(x.shape, str(result.dtype)))
     if has_vectors and "float" in dtype:
-        assert re.search(r"f(cmp \w+|sub) <8 x", kernel.mod.inspect_source("ll"))
+        assert re.search(r"(fcmp \w+|fsub|call) <8 x", kernel.mod.inspect_source("ll"))
     with np.errstate(all="ignore"):
         np.testing.assert_array_equal(got, formula(np, x, y))
 

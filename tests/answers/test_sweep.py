@@ -34,6 +34,8 @@ def test_a_sample_is_right_or_refused_by_name(form):
         ("topi", "argsort", "bool", "right"),
         ("topi", "topk", "int8", "right"),
         ("topi", "stft", "int32", "refused"),
+        ("topi", "slice_scatter", "float32", "right"),
+        ("topi", "vision.non_max_suppression", "float32", "right"),
         ("topi", "cosh", "float32", "right"),
         ("topi", "exp", "int8", "refused"),
         ("relax", "collapse_sum_like", "bool", "right"),

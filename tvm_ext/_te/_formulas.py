@@ -138,6 +138,21 @@ def with_wide_pool(op: te.ComputeOp) -> te.ComputeOp:
     return with_body(op, [tirx.truncdiv(sums(*read.args[1:]), count).astype(dtype_of(value))])
 
 
+def with_lazy_slice_scatter(op: te.ComputeOp) -> te.ComputeOp:
+    """TOPI's `slice_scatter` takes from its source everywhere, past its end too, and then masks."""
+    value = op.body[0]
+    is_where = op.name == "T_where" and isinstance(value, tirx.Select)
+    taken = tensor_read(value.true_value) if is_where else None
+    if taken is None or taken.op.name != "T_take":
+        return op
+    clipped = [x for x in taken.op.input_tensors if x.op.tag == "elemwise"]
+    if not any(y.op.name == "T_floor_divide" for x in clipped for y in x.op.input_tensors):
+        return op
+    here = {axis.var: i for axis, i in zip(taken.op.axis, value.true_value.args[1:], strict=True)}
+    element = substitute(taken.op.body[0], here)
+    return with_body(op, [tirx.if_then_else(value.condition, element, value.false_value)])
+
+
 def with_enough_padding(op: te.ComputeOp) -> te.ComputeOp:
     """TOPI's Winograd copies its tiles from a padded image that may be too small to hold them."""
     source = tensor_read(op.body[0]) if op.name == "input_tile" else None

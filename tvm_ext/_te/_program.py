@@ -14,6 +14,7 @@ from ._formulas import (
     with_enough_padding,
     with_exact_elements,
     with_exact_logarithms,
+    with_lazy_slice_scatter,
     with_wide_pool,
 )
 from ._reductions import TwoPassVariance, with_where_and_init
@@ -46,7 +47,7 @@ def corrected(tensors: Sequence[te.Tensor]) -> list[te.Tensor]:
     def restructured(op: Any) -> Sequence[te.Tensor]:
         _check_dtype(op)
         if isinstance(op, te.ComputeOp):
-            op = with_wide_pool(with_enough_padding(op))
+            op = with_wide_pool(with_enough_padding(with_lazy_slice_scatter(op)))
             return variance(op) or with_where_and_init(op) or outputs_of(op)
         return (as_our_kernel(op) if isinstance(op, te.ExternOp) else None) or outputs_of(op)
 

@@ -23,6 +23,7 @@ from ...checks import IndexFlag, checked_parts, is_checked
 from ._arithmetic import COMPARISONS, DIVISIONS, SHIFTS, binary
 
 _ARITHMETIC = (tirx.Add, tirx.Sub, tirx.Mul, tirx.Min, tirx.Max, *DIVISIONS, *SHIFTS)
+_EXTREMA = {tirx.Min: "llvm.minimum", tirx.Max: "llvm.maximum"}
 
 
 def with_our_arithmetic(stmt: tirx.Stmt, flag: IndexFlag) -> tirx.Stmt:
@@ -38,7 +39,11 @@ def with_our_arithmetic(stmt: tirx.Stmt, flag: IndexFlag) -> tirx.Stmt:
         a, b = wide(node.a), wide(node.b)
         if "float" in dtype and isinstance(node, (tirx.Sub, *COMPARISONS)):
             b = _hidden(b)  # two operands that are hidden alike would still be the same to TVM
-        result = binary(type(node), a, b, _hidden)
+        if "float" in dtype and type(node) in _EXTREMA and not any(map(_is_number, (a, b))):
+            # `binary` would repeat an operand, and nested ones would take TVM minutes.
+            result = tirx.call_llvm_pure_intrin(dtype_of(a), _EXTREMA[type(node)], a, b)
+        else:
+            result = binary(type(node), a, b, _hidden)
         if isinstance(node, COMPARISONS):
             return opaque(result) if "float" in dtype else result
         if dtype in NARROW_FLOATS:
@@ -62,20 +67,15 @@ def with_our_arithmetic(stmt: tirx.Stmt, flag: IndexFlag) -> tirx.Stmt:
         (tirx.Cast, to_bool),
         (tvm.ir.Call, function),
     ]
-    made = tvm_ffi.structural_map(
-        tvm_ffi.structural_map(stmt, changes), (tvm.ir.Call, _without_isnan)
-    )
-    return _with_checks(made, flag)
+    return _with_checks(tvm_ffi.structural_map(stmt, changes), flag)
+
+
+def _is_number(value: tirx.Expr) -> bool:
+    return isinstance(value, tirx.IntImm | tirx.FloatImm)
 
 
 def _hidden(value: tirx.Expr) -> tirx.Expr:
-    return value if isinstance(value, tirx.IntImm | tirx.FloatImm) else opaque(value)
-
-
-def _without_isnan(call: tvm.ir.Call) -> tirx.Expr:
-    """TVM would take a loop with `isnan` a lane at a time."""
-    is_test = callee_of(call) == "tirx.isnan"
-    return tirx.Not(opaque(tirx.EQ(call.args[0], opaque(call.args[0])))) if is_test else call
+    return value if _is_number(value) else opaque(value)
 
 
 def _with_checks(stmt: tirx.Stmt, flag: IndexFlag) -> tirx.Stmt:
