@@ -1,6 +1,7 @@
 """A folder imports only from those before it. docs/architecture.md says what each is for."""
 
 import ast
+import functools
 from importlib.util import resolve_name
 
 import pytest
@@ -78,6 +79,43 @@ def test_an_underscore_file_is_imported_only_within_its_folder():
                     trespasses += [] if owner in path.parents else [(str(path), name)]
     assert seen
     assert trespasses == []
+
+
+# A bundle starts on a machine that may lack even NumPy, so this `__init__.py` imports nothing.
+STANDS_ALONE = PACKAGE / "bench" / "portable"
+
+
+@functools.cache
+def offered(folder):
+    """The names that a folder's `__init__.py` imports or defines."""
+    names = set()
+    for node in ast.walk(ast.parse((folder / "__init__.py").read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            names |= {alias.asname or alias.name for alias in node.names}
+        elif isinstance(node, ast.FunctionDef | ast.ClassDef):
+            names.add(node.name)
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            names.add(node.id)
+    return names
+
+
+def not_offered(path, name):
+    """Whether importing `name` reaches past the `__init__.py` of a folder that `path` is not in."""
+    parts = name.split(".")
+    for depth in range(1, len(parts)):
+        folder = ROOT.joinpath(*parts[:depth])
+        is_outside = folder.is_dir() and folder not in (*path.parents, STANDS_ALONE)
+        if is_outside and parts[depth] not in offered(folder):
+            return True
+    return False
+
+
+def test_a_folder_is_imported_only_through_its_init():
+    assert not_offered(PACKAGE / "cli" / "run.py", "tvm_ext.schedules.cpu.finish.finish")
+    assert not not_offered(PACKAGE / "cli" / "run.py", "tvm_ext.schedules.cpu.Stages")
+    paths = PACKAGE.rglob("*.py")
+    ours = [(path, x) for path in paths for x in imports(path) if x.startswith("tvm_ext.")]
+    assert [(str(path.relative_to(ROOT)), x) for path, x in ours if not_offered(path, x)] == []
 
 
 @pytest.mark.parametrize("folder", ["ir", "formats"])

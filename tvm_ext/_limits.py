@@ -1,13 +1,16 @@
-"""The largest tensor that a program may declare."""
+"""The shapes that a program may declare."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from .errors import InvalidValueError
 
 # Paddle stops at rank 9, and no machine holds a tensor of 2**40 elements.
 MAX_RANK = 16
 MAX_ELEMENTS = 2**40
+
+# For some of a model's inputs, their extents. None or -1 is a dynamic one.
+Shapes = Mapping[str, Sequence[int | None]]
 
 
 def check_extents(shape: Sequence[int]) -> None:

@@ -1,4 +1,4 @@
-"""The `tvm_ext` logger.
+"""The `tvm_ext` logger, and text that is fit for a message.
 
 INFO says which rule or kernel took each function, and why a fast path was passed over. DEBUG adds
 each phase's time and the smaller decisions.
@@ -11,3 +11,8 @@ LOG = logging.getLogger("tvm_ext")
 
 def first_line(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
+def escape(text: object) -> str:
+    """`text` on one line, and with nothing that a terminal would act on."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(text))

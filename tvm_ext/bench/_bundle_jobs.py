@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import InvalidValueError, MissingFileError
-from ..testing import SPECS, Sample, answer, samples, with_nonfinite
-from ..testing.specs import random_boxes
+from ..testing import SPECS, Sample, answer, random_boxes, samples, with_nonfinite
 from ._workloads import WORKLOADS
 
 # A stream repeats this many elements, so that a bundle stays small and every answer is checked.

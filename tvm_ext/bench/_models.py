@@ -14,8 +14,7 @@ import tvm
 from ..errors import InvalidValueError
 from ..frontends import ModelSource, compile_model, kind_of, open_source
 from ..model import Model
-from ..paddle.formats.files import find_weights, located
-from ..paddle.formats.loader import load, weight_types
+from ..paddle import find_weights, load, located, weight_types
 from ..runtime import time_round
 from ..testing import CheckError
 from ._difference import difference

@@ -9,7 +9,7 @@ import scipy.special
 import tvm
 from tvm import te, tirx
 
-from ..testing.specs import random_boxes
+from ..testing import random_boxes
 
 _SSD_PRIORS = 8732
 _PPYOLO_BOXES = 22743

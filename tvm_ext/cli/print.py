@@ -18,10 +18,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from .._log import escape
     from ..frontends import open_imported
-    from ..paddle import load
-    from ..paddle.ir.printer import escape
-    from ..paddle.summary import summarize
+    from ..paddle import load, summarize
 
     if (source := open_imported(args.model)) is not None:
         text = source.summary() if args.summary else source.text()

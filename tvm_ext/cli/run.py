@@ -47,8 +47,8 @@ def _named(names: Sequence[str], arrays: Sequence[np.ndarray]) -> dict[str, np.n
 
 
 def run(args: argparse.Namespace) -> int:
+    from .._log import escape
     from ..frontends import source_files
-    from ..paddle.ir.printer import escape
 
     if args.output is not None:
         read = [*source_files(args.model), *(file.path for file in args.input)]

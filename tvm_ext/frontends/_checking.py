@@ -9,10 +9,9 @@ import numpy as np
 from tvm import relax, te
 
 from .._interrupts import raise_if_interrupted
-from .._log import first_line
+from .._log import escape, first_line
 from .._tirkit import ALL_DTYPES, Condition, Extent, equal, same_extent, static
 from ..errors import Error, UnsupportedError
-from ..paddle.ir.printer import escape
 
 # Axes that must be of one length: each is an operand's number and its axis, or else that length.
 Axes: TypeAlias = Sequence[tuple[int, int] | int]

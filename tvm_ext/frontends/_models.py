@@ -5,9 +5,9 @@ from typing import Any
 
 from .._files import PathLike, as_path
 from .._interrupts import interruptible
+from .._limits import Shapes
 from .._tirkit import TargetLike, resolve_target
 from ..model import Model, checked_threads, compile_source, open_cache, open_model
-from ..paddle.convert.inputs import Shapes
 from ..records import DatabaseLike
 from ._open import open_source, read_source
 

@@ -11,9 +11,7 @@ import tvm
 from .._files import as_path
 from ..errors import InvalidTypeError, InvalidValueError, MissingFileError, UnsupportedError
 from ..model import MemberReader, Source
-from ..paddle import Program
-from ..paddle.formats.files import model_files
-from ..paddle.formats.loader import load_apart
+from ..paddle import Program, load_apart, model_files
 from . import _relax
 from ._onnx import OnnxSource, external_files
 from ._paddle import PaddleSource

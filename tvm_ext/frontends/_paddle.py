@@ -10,22 +10,30 @@ from typing import Any
 import tvm
 
 from .._files import Contents, release, set_aside
+from .._limits import Shapes
+from .._log import escape
 from ..errors import InvalidValueError, UnsupportedError
 from ..lowering import NEEDS_BROADCAST
 from ..model import MemberReader, Signature
-from ..paddle import Program, from_paddle
-from ..paddle.convert.inputs import Shapes, input_types, lod_name, undeclared_lods
-from ..paddle.convert.registry import (
+from ..paddle import (
     BUILT_IN,
     CONVERTERS,
     IN_USE,
+    MAX_PROGRAM_BYTES,
     Converter,
+    Program,
     converter_name,
+    from_paddle,
+    input_types,
+    lod_name,
+    pdiparams,
+    pir,
+    pir_writer,
+    quantized_weights,
+    undeclared_lods,
     unsupported,
+    weight_types,
 )
-from ..paddle.formats import pdiparams, pir, pir_writer
-from ..paddle.formats.loader import MAX_PROGRAM_BYTES, quantized_weights, weight_types
-from ..paddle.ir.printer import escape
 from ._relax import module_identity
 
 _PROGRAM, _WEIGHTS = "inference.json", "inference.pdiparams"

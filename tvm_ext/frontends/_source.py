@@ -14,12 +14,11 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 import tvm
 
 from .._files import Contents, set_aside
+from .._limits import Shapes, check_extents
+from .._log import escape
 from .._tirkit import ALL_DTYPES
 from ..errors import InvalidTypeError, InvalidValueError, SetupError, UnsupportedError
 from ..model import MemberReader, Signature, Source, Term
-from ..paddle.convert.inputs import Shapes
-from ..paddle.ir.printer import escape
-from ..paddle.ir.types import check_extents
 
 
 class ModelSource(Source, Protocol):

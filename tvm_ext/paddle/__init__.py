@@ -1,9 +1,33 @@
 """Read Paddle's saved programs and convert them to Relax. Paddle itself is not needed."""
 
 from ..ops import seed
-from .convert import Context, from_paddle, register_converter
-from .convert import registry as _registry
-from .formats import load
+from .convert import (
+    BUILT_IN,
+    CONVERTERS,
+    IN_USE,
+    Context,
+    Converter,
+    converter_name,
+    from_paddle,
+    input_types,
+    lod_name,
+    register_converter,
+    undeclared_lods,
+    unsupported,
+)
+from .formats import (
+    MAX_PROGRAM_BYTES,
+    find_weights,
+    load,
+    load_apart,
+    located,
+    model_files,
+    pdiparams,
+    pir,
+    pir_writer,
+    quantized_weights,
+    weight_types,
+)
 from .ir import (
     Block,
     OpaqueType,
@@ -15,6 +39,7 @@ from .ir import (
     Value,
     VectorType,
 )
+from .summary import summarize
 
 __all__ = [
     "Block",
@@ -33,4 +58,4 @@ __all__ = [
     "seed",
 ]
 
-_registry.BUILT_IN.update(_registry.CONVERTERS)
+BUILT_IN.update(CONVERTERS)

@@ -2,10 +2,9 @@
 
 from collections import Counter
 
-from .convert.inputs import lod_name
-from .convert.registry import unsupported
+from .._log import escape
+from .convert import lod_name, unsupported
 from .ir import Program, TensorType, Value
-from .ir.printer import escape
 
 
 def _input(name: str, value: Value) -> str:

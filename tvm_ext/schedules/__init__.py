@@ -6,5 +6,6 @@ from ._apply import default_schedule, rules, schedule, schedule_module
 from ._stages import as_stage, inline_stages, product
 from ._tensors import Buildable, as_program
 from ._tuned import replay_record, searched_function, workloads_of
+from .cpu import FINISH, lanes_for
 
 __all__ = ["StaleRecordWarning", "cpu", "default_schedule", "gpu", "inline", "rules", "schedule"]

@@ -14,7 +14,7 @@ from ..errors import InvalidValueError
 from ..records import Winners
 from . import cpu, gpu
 from ._stages import inline_stages, inlined
-from .cpu.finish import is_marked
+from .cpu import is_marked
 from .inline import needs_our_replay, replay_trace
 
 # Another, such as `pragma_import_llvm`, may make the compiler take a record's text for code.

@@ -14,7 +14,7 @@ from ._run import available_targets
 from ._samples import Sample, samples
 from ._spec import OpSpec
 from ._values import with_nonfinite
-from .specs import SPECS
+from .specs import SPECS, random_boxes
 
 __all__ = [
     "SPECS",

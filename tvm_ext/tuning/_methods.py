@@ -13,8 +13,7 @@ from tvm.target import Target
 from .._tirkit import is_cpu
 from ..kernels import Layer
 from ..pipeline import checked_choices
-from ..schedules import default_schedule, schedule, searched_function
-from ..schedules.cpu.finish import FINISH
+from ..schedules import FINISH, default_schedule, schedule, searched_function
 from . import _choices
 from ._kernels import Kernel
 from ._layer_trial import LayerCandidate

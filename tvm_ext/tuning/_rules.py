@@ -13,9 +13,8 @@ from tvm.target import Target
 from .._threads import default_thread_count
 from .._tirkit import OPERATOR, Machine, TargetLike, find, is_cpu, resolve_target, static, top_level
 from ..errors import UnsupportedError
-from ..schedules import as_stage, inline_stages, product
+from ..schedules import as_stage, inline_stages, lanes_for, product
 from ..schedules.cpu import can_vectorize
-from ..schedules.cpu.finish import lanes_for
 from ..schedules.inline import (
     InlineError,
     checked_reverse_compute_inline,

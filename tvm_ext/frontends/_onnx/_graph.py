@@ -8,9 +8,8 @@ import onnx
 import onnx.inliner
 from tvm.relax.frontend.onnx import onnx_frontend
 
-from ..._log import LOG, first_line
+from ..._log import LOG, escape, first_line
 from ...errors import InvalidValueError
-from ...paddle.ir.printer import escape
 from .._source import Input
 from ._file import subgraphs
 from .repairs import CONVERTED_AS

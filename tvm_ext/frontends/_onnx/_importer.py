@@ -12,11 +12,11 @@ from tvm import relax, te
 from tvm.relax.frontend.onnx.onnx_frontend import ONNXGraphImporter, onnx_input
 
 from ..._files import Contents, release
+from ..._log import escape
 from ..._refusals import refusing
 from ..._tirkit import ALL_DTYPES, Condition, holds, structural_key
 from ...errors import Error, InvalidValueError, UnsupportedError
 from ...lowering import check_extents, identifier
-from ...paddle.ir.printer import escape
 from .._checking import aligned, conformed, naming
 from .._main import callable_main
 from .._source import Input, refuse_unsupported

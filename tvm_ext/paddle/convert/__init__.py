@@ -29,6 +29,15 @@ from . import (
 )
 from .context import Context
 from .function import from_paddle
-from .registry import register_converter
+from .inputs import input_types, lod_name, undeclared_lods
+from .registry import (
+    BUILT_IN,
+    CONVERTERS,
+    IN_USE,
+    Converter,
+    converter_name,
+    register_converter,
+    unsupported,
+)
 
 __all__ = ["Context", "from_paddle", "register_converter"]

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from tvm import relax
 
 from ... import lowering
+from ..._log import escape
 from ...errors import UnsupportedError
 from ..ir import Operation, Program, TensorType, Value
-from ..ir.printer import escape
 from .scope import Facts, Scope
 
 

@@ -8,11 +8,11 @@ from tvm import relax
 
 from ... import lowering
 from ..._interrupts import interruptible
+from ..._log import escape
 from ...errors import InvalidValueError, UnsupportedError
 from ...lowering import Term
 from ..formats import load
 from ..ir import Operation, Program, TensorArrayType, Value
-from ..ir.printer import escape
 from . import inputs, registry
 from .blocks import convert_operations
 from .context import Context, has_lod

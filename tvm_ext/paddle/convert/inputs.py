@@ -5,12 +5,10 @@ from collections.abc import Mapping, Sequence
 
 from tvm import relax, te
 
-from ..._limits import check_extents
+from ..._limits import Shapes, check_extents
 from ...errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from ...lowering import check_dtype, identifier
 from ..ir import Program, TensorType, Value
-
-Shapes = Mapping[str, Sequence[int | None]]
 
 _READS_LOD = ("bipartite_match", "box_clip")
 

@@ -10,11 +10,10 @@ from typing import Any, TypeVar, get_args
 
 from tvm import relax
 
+from ..._log import escape
 from ...errors import InvalidTypeError, InvalidValueError
 from ...lowering import TensorArray
-from ..ir import Operation, Program, Value, flow
-from ..ir.printer import escape
-from ..ir.verifier import OUTPUTS, SOURCES
+from ..ir import OUTPUTS, SOURCES, Operation, Program, Value, flow
 
 # Inputs, weights and outputs make the function's signature, and have no converter.
 STRUCTURAL = (*SOURCES, *OUTPUTS)

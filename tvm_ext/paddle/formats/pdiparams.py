@@ -15,8 +15,7 @@ import ml_dtypes  # noqa: F401  (it teaches NumPy the names bfloat16 and float8_
 import numpy as np
 
 from ...errors import InvalidValueError, UnsupportedError
-from ..ir import TensorType, Type
-from ..ir.types import MAX_LOD_LEVELS
+from ..ir import MAX_LOD_LEVELS, TensorType, Type
 from . import messages
 
 # Real descriptions have a few bytes.

@@ -17,9 +17,9 @@ from ..ir import (
     TensorType,
     Type,
     Value,
+    check_nesting,
     flow,
 )
-from ..ir.verifier import check_nesting
 from . import messages
 from .fields import ATTRIBUTE_FIELDS, attribute_of, plain, release_of, slots_of, text, type_of
 from .legacy import LegacyOp, join_branches, translate, two_way

@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 
 from ...errors import InvalidValueError, UnsupportedError
 from ..ir import (
+    DTYPES,
+    NULL,
     Block,
     OpaqueType,
     Operation,
@@ -16,9 +18,8 @@ from ..ir import (
     Type,
     Value,
     VectorType,
+    check_nesting,
 )
-from ..ir.types import DTYPES, NULL
-from ..ir.verifier import check_nesting
 
 # Paddle 3.3 writes 4. So far, a new version has widened attributes or added some with defaults.
 NEWEST_VERSION = 4

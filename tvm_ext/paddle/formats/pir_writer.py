@@ -6,8 +6,17 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from ...errors import UnsupportedError
-from ..ir import Block, OpaqueType, Symbol, TensorArrayType, TensorType, Type, Value, VectorType
-from ..ir.types import NULL
+from ..ir import (
+    NULL,
+    Block,
+    OpaqueType,
+    Symbol,
+    TensorArrayType,
+    TensorType,
+    Type,
+    Value,
+    VectorType,
+)
 from .pir import ELEMENT_TYPES
 
 _ELEMENT_TAGS = {dtype: tag for tag, dtype in ELEMENT_TYPES.items()}

@@ -5,17 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
+from ..._log import escape
 from .types import NULL, Symbol
 
 if TYPE_CHECKING:
     from .nodes import Block, Operation, Value
 
 _INDENT = "    "
-
-
-def escape(text: object) -> str:
-    """`text` on one line, and with nothing that a terminal would act on."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(text))
 
 
 def _attribute(value: Any) -> str:

@@ -12,6 +12,7 @@ from ._prepare import prepared
 from ._spatial import can_vectorize
 from ._variation import DEPARTURES, Variation
 from ._words import in_words
+from .finish import FINISH, is_marked, lanes_for
 
 __all__ = ["Stages"]
 

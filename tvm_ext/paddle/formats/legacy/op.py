@@ -4,8 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...ir import Block, Operation, Symbol, TensorType, Type, Value, VectorType
-from ...ir.types import NULL
+from ...ir import NULL, Block, Operation, Symbol, TensorType, Type, Value, VectorType
 from .. import messages
 
 CPU = Symbol("Place(cpu)")
