@@ -24,6 +24,7 @@ from .._stages import (
     Stage,
     as_accumulation,
     as_stage,
+    read_stage,
     whole_region,
     with_bounded_regions,
     with_root,
@@ -44,8 +45,8 @@ def prepared(func: tirx.PrimFunc) -> tirx.PrimFunc:
 
 def _from_zero(nest: tirx.Stmt, _: list[Buffer]) -> list[tirx.Stmt]:
     """A stage whose loops and block count from 0. Its indices take the offsets."""
-    stage = as_stage(nest) or as_accumulation(nest)
-    if stage is None or counts_from_zero(stage, nest):
+    stage = read_stage(nest)
+    if not stage or counts_from_zero(stage, nest) or not (as_stage(nest) or as_accumulation(nest)):
         return [nest]
     block, extents = stage.block, dict([*stage.spatial, *stage.reduction])
     axes, values, old_values = [], [], {}
@@ -71,9 +72,10 @@ def _in_loops(stmt: tirx.Stmt, axes: Sequence[tuple[tirx.Var, tirx.Expr]]) -> ti
 
 def _with_plain_start(nest: tirx.Stmt, buffers: list[Buffer]) -> list[tirx.Stmt]:
     """`C = beta * C + A @ B` as a product from 0, and a stage that adds it to `beta * C`."""
-    stage = as_accumulation(nest)
-    fold = None if stage is None or starts_plainly(stage) else fold_of(stage)
-    if stage is None or fold is None or len(fold.terms) > 1:
+    stage = read_stage(nest)
+    if stage is None or starts_plainly(stage) or not as_accumulation(nest):
+        return [nest]
+    if (fold := fold_of(stage)) is None or len(fold.terms) > 1:
         return [nest]
     block, [store] = stage.block, plain_stores(stage.block.body) or []
     starts = (
@@ -129,8 +131,8 @@ def _regions(read: Any, written: tvm.ir.TensorLoad) -> dict[str, list[tirx.Buffe
 
 
 def _with_operands_apart(nest: tirx.Stmt, buffers: list[Buffer]) -> list[tirx.Stmt]:
-    stage = as_stage(nest)
-    if stage is None or (twice := _second_read(stage)) is None:
+    stage = read_stage(nest)
+    if not (stage and stage.reduction and as_stage(nest)) or (twice := _second_read(stage)) is None:
         return [nest]
     buffers.append(tirx.decl_buffer(twice.source.shape, twice.source.dtype, "operand", layout=None))
     return [_copy(twice.source, buffers[-1]), _reading(nest, twice, buffers[-1])]
