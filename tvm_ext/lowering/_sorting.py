@@ -8,23 +8,14 @@ from ._indexing import along_axis, scattered, true_places
 from ._reductions import any_, running
 from ._terms import Term, arange, concat, full
 
-_PRUNED = 8  # a row must be this many times longer than the part that is wanted, for a bound to pay
-
 
 def _order(keys: Term, count: Extent) -> Term:
     """The places of the `count` least in each row of `[rows, items, width]` keys."""
-    (rows, items, width), bound = keys.shape, None
+    rows, items, _ = keys.shape
     keys.ctx.require(items < 2**31, "a row to sort must have under 2**31 items")
     if same_extent(rows, 0) or same_extent(count, 0):
         return full(keys.ctx, [rows, count], 0, "int64")
-    if isinstance(count, int) and (not isinstance(items, int) or items >= _PRUNED * count):
-        # Cut a row into `count` pieces. At least `count` items are at most the largest of the
-        # pieces' minima, so no item above that needs sorting.
-        pieces = keys.part(1, 0, items // count * count).reshape(
-            [rows, count, items // count, width]
-        )
-        bound = pieces.part(3, 0, 1).reduce("min", [2, 3]).reduce("max", [1])
-    return keys.compute(ops.sorted_order, bound, count)
+    return keys.compute(ops.sorted_order, count)
 
 
 def ranked(x: Term, axis: int, count: Extent | None, descending: bool) -> tuple[Term, Term]:

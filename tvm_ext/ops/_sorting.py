@@ -79,12 +79,7 @@ def ranking(
         return tirx.Select(is_valid, own, extreme(dtype_of(own), largest=True))
 
     keys = te.compute([size(others), items, 1], key, name="rows_of_keys")
-    bound = _bound(keys, count)
-    if bound is None:
-        keys = guarded(check, keys, left)
-    else:
-        bound = guarded(check, bound, left)
-    order = sorted_order(keys, bound, count)
+    order = sorted_order(keys, count, lambda first: guarded(check, first, left))
 
     def index(*at: tirx.Var) -> tirx.Expr:
         row = int64(0)
@@ -111,13 +106,16 @@ def _bound(keys: te.Tensor, count: Extent) -> te.Tensor | None:
     return te.compute([rows], lambda row: te.max(minima(row, piece), piece), name="bound")
 
 
-def sorted_order(keys: te.Tensor, bound: te.Tensor | None, count: Extent) -> te.Tensor:
+def sorted_order(
+    keys: te.Tensor, count: Extent, guard: Callable[[te.Tensor], te.Tensor] = lambda first: first
+) -> te.Tensor:
     """The places of the `count` least items in each row of `keys`, in a stable order.
 
     `keys` is `[rows, items, width]`, and an item's keys compare as the letters of a word do.
-    `bound` (`[rows]`) spares the sorting of items above it. At least `count` must not be.
+    `guard` puts checks in front of the sort, on the smallest tensor that it reads.
     """
-    rows, items, width = keys.shape
+    (rows, items, width), bound = keys.shape, _bound(keys, count)
+    inputs = {"keys": guard(keys)} if bound is None else {"keys": keys, "bound": guard(bound)}
 
     def body(given: Buffer, *rest: Buffer) -> None:
         *limits, order, firsts, places = rest
@@ -147,7 +145,7 @@ def sorted_order(keys: te.Tensor, bound: te.Tensor | None, count: Extent) -> te.
     return serial_kernel(
         "sort",
         body,
-        {"keys": keys} | ({} if bound is None else {"bound": bound}),
+        inputs,
         {
             "order": ([rows, int64(count)], "int64"),
             "firsts": (scratch, dtype_of(keys)),
