@@ -9,7 +9,7 @@ import numpy as np
 from tvm import tirx
 from tvm.script.ir_builder import tirx as T
 
-from ..._tirkit import Bindings, built, find, int64, substitute, when
+from ..._tirkit import Bindings, built, find, int64, snapshot, substitute, when
 from ...graph import evaluate
 from ._marks import require
 from ._scope import Scope
@@ -69,6 +69,7 @@ def search_at_the_call(scope: Scope, test: tirx.Expr, complaint: str) -> tirx.St
                 for condition in (*scope.conditions, test):
                     if (_variables(scope, condition) <= related) == is_related:
                         frames.enter_context(when(substitute(condition, at)))
-            require(tirx.const(False), complaint)
+            # TVM unrolls any loop that stores nothing, however long.
+            require(snapshot(int64(0)) > 0, complaint)
 
     return built(emit)
