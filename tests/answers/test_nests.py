@@ -9,6 +9,7 @@ from tvm.script import tirx as T
 
 import tvm_ext
 from tests.answers.running import draw, guarded
+from tvm_ext._tirkit import with_fields
 
 RNG = np.random.default_rng(0)
 
@@ -177,3 +178,45 @@ def test_a_negated_comparison_is_true_of_nan():
         lambda x: te.compute(x.shape, lambda i: tirx.if_then_else(x[i] < 0, 0.0, x[i]))
     )
     np.testing.assert_array_equal(lookup(x), np.where(x < 0, 0, x))
+
+
+def test_many_tensors_are_joined():
+    """TVM's simplifier would not end on the chain of their conditions."""
+    parts = [np.full((3, 16), i, "float32") for i in range(40)]
+    got = tvm_ext.jit(lambda xs: topi.concatenate(xs, 0))(parts)
+    np.testing.assert_array_equal(got, np.concatenate(parts))
+
+
+@pytest.mark.parametrize("bounds", [(0, 0), (3, 1)])
+def test_a_maximum_of_no_terms_is_minus_infinity(bounds):
+    def largest(x):
+        k = te.reduce_axis(bounds)
+        return te.compute(x.shape[:1], lambda i: te.max(x[i, k], k))
+
+    assert (tvm_ext.jit(largest)(np.ones((4, 3), "float32")) == -np.inf).all()
+
+
+@pytest.mark.parametrize("is_rule_alone", [False, True])
+@pytest.mark.parametrize("is_later", [False, True])
+def test_a_product_whose_operand_is_partly_overwritten(is_later, is_rule_alone, caplog):
+    @T.prim_func(s_tir=True)
+    def func(a: T.Buffer((48, 48)), b: T.Buffer((48, 48)), c: T.Buffer((48, 48))):
+        for at in T.grid(47, 48):
+            with T.sblock("overwrite"):
+                i, j = T.axis.remap("SS", at)
+                b[i, j] = a[i, j]
+        for at in T.grid(48, 48, 48):
+            with T.sblock("product"):
+                i, j, k = T.axis.remap("SSR", at)
+                with T.init():
+                    c[i, j] = T.float32(0)
+                c[i, j] += a[i, k] * b[k, j]
+
+    if is_later:
+        stmts = tirx.SeqStmt(list(func.body.block.body.seq)[::-1])
+        func = func.with_body(with_fields(func.body, body=stmts))
+    a, b, c = (draw(RNG, (48, 48), "float32") for _ in range(3))
+    want = a @ (b if is_later else np.vstack([a[:47], b[47:]]))
+    tvm_ext.build(tvm_ext.default_schedule(func).mod if is_rule_alone else func)(a, b, c)
+    np.testing.assert_allclose(c, want, atol=1e-4)
+    assert is_rule_alone or "partly" not in caplog.text

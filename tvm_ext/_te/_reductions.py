@@ -3,7 +3,7 @@
 from typing import Any
 
 import tvm_ffi
-from tvm import te, tirx
+from tvm import te, tirx, topi
 from tvm.ir.prim import expr_deep_equal
 
 from .._tirkit import (
@@ -14,6 +14,7 @@ from .._tirkit import (
     key_of,
     outputs_of,
     reductions,
+    static,
     substitute,
     tensor_read,
     with_body,
@@ -43,18 +44,25 @@ class TwoPassVariance:
 def with_where_and_init(op: te.ComputeOp) -> list[te.Tensor] | None:
     """A term that `where` leaves out is the identity, and `init` joins the result afterwards.
 
-    TVM drops both.
+    TVM drops both, and does not write a reduction of no terms at all.
     """
-    given = op.body[0]
-    if not isinstance(given, tirx.Reduce) or (is_constant(given.condition, 1) and not given.init):
+    if not isinstance(given := op.body[0], tirx.Reduce):
+        return None
+    extents = [static(axis.dom.extent) for axis in given.axis]
+    is_empty = any(extent is not None and extent <= 0 for extent in extents)
+    if is_constant(given.condition, 1) and not given.init and not is_empty:
         return None
     combiner, terms, starts = given.combiner, list(given.source), list(given.init)
+    neutral = list(map(_identity, combiner.result, combiner.identity_element))
     if not is_constant(given.condition, 1):
-        neutral = map(_identity, combiner.result, combiner.identity_element)
         terms = [
             tirx.if_then_else(given.condition, *pair) for pair in zip(terms, neutral, strict=True)
         ]
-    results = outputs_of(with_body(op, reductions(combiner, terms, given.axis, tirx.const(True))))
+    if is_empty:
+        results = [topi.full(op.output(0).shape, dtype_of(x), x) for x in neutral]
+    else:
+        body = reductions(combiner, terms, given.axis, tirx.const(True))
+        results = outputs_of(with_body(op, body))
     if not starts:
         return results
 

@@ -9,6 +9,7 @@ from .._stages import with_bounded_regions, with_trace
 from ._complete import completed
 from ._default import schedule_stages
 from ._prepare import prepared
+from ._runs import run_by_run
 from ._spatial import can_vectorize
 from ._variation import DEPARTURES, Variation
 from ._words import in_words
@@ -40,9 +41,12 @@ class Stages(ScheduleRule):
             return None
         machine, traces = Machine.of(target), []
 
-        def schedule(func: tirx.PrimFunc) -> tirx.PrimFunc:
-            sch = traced_schedule(in_words(prepared(func), machine), target)
+        def traced(run: tirx.PrimFunc) -> tirx.PrimFunc:
+            sch = traced_schedule(in_words(run, machine), target)
             traces.append(sch.trace)
             return sch.mod["main"]
+
+        def schedule(func: tirx.PrimFunc) -> tirx.PrimFunc:
+            return run_by_run(prepared(func), traced)
 
         return with_trace(completed(func, machine, schedule), *traces)

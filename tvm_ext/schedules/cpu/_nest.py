@@ -10,6 +10,7 @@ from tvm.s_tir.schedule import LoopRV, SBlockRV
 
 from ..._tirkit import Access, find, is_constant, simplify, static, uses
 from .._stages import Axis, Stage, product, read_stage
+from ._runs import fills
 from ._variation import NO_VARIATION, Variation
 from .finish import LANES, THREADS, steps, threads_pay
 
@@ -71,17 +72,21 @@ class Nest:
         return self.sch.fuse(*self.handles(axes)) if len(axes) > 1 else self[axes[0]]
 
     def can_copy(self, access: Access) -> bool:
-        """Whether `cache_read` would copy an operand only after it is written.
+        """Whether `cache_read` would copy all of an operand, as it is when the block runs.
 
-        It takes a buffer that no block says it writes for an input. A `te.extern` says nothing.
+        It copies what the block that says it writes the buffer writes, wherever that block stands.
+        If there is none, as with a `te.extern`, it takes the buffer for an input.
         """
-        root = self.sch.mod["main"].body
-        declared = {region.source for block in find(root, s_tir.SBlock) for region in block.writes}
-        made = {
-            *root.block.alloc_buffers,
-            *(store.buffer for store in find(root, tirx.BufferStore)),
-        }
-        return access.buffer in declared or access.buffer not in made
+        root, buffer = self.sch.mod["main"].body, access.buffer
+        blocks, is_temporary = find(root, s_tir.SBlock), buffer in set(root.block.alloc_buffers)
+        writers = [n for n, x in enumerate(blocks) if buffer in {own.source for own in x.writes}]
+        stores = [store for store in find(root, tirx.BufferStore) if store.buffer.same_as(buffer)]
+        if len(writers) != 1:
+            return not (writers or stores or is_temporary)
+        writer, own = blocks[writers[0]], self.sch.get(self.block)
+        is_before = any(map(own.same_as, blocks[writers[0] + 1 :]))
+        is_alone = set(stores) <= set(find(writer, tirx.BufferStore))
+        return is_before and is_alone and (is_temporary or fills(writer, buffer))
 
     def is_partial(self, axis: Axis) -> bool:
         """Whether other loops walk the same axis of the block."""

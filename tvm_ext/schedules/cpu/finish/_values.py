@@ -258,6 +258,8 @@ class Values:
         if lanes_of(condition) > 1:
             sides = (condition, yes), (_negated(condition), no)
             return on_lanes(tirx.Select, condition, *(self._branch(c).value(x) for c, x in sides))
+        if any(callee_of(side) == "prim.if_then_else" for side in (yes, no)):
+            condition = kept(condition)  # TVM takes exponential time over a chain that it can read
         moves = any(self._moves(self._algebra.of(var)) for var in find([yes, no], tirx.Var))
         result = Cell(working_dtype(dtype_of(yes)), self.width if moves else 1)
         with T.If(condition):
