@@ -6,6 +6,7 @@ algorithm. Each is written as vector TIR, and the pipeline puts it in place of a
 
 from ._attention import Attention, Matrices, attention, in_query_blocks, score_tile
 from ._epilogue import ACTIVATIONS, Epilogue, Operand, Result, Step
+from ._gaps import GAP, scaled
 from ._layer import Computes, Generated, Layer, Window
 from ._packing import Packing, RuntimeWeight, Weight
 from ._resize import resize_to_planes

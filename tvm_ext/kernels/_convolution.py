@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from tvm import tirx
@@ -11,6 +12,7 @@ from .._tirkit import (
     BYTES,
     FLOAT_DOT,
     Buffer,
+    Dot,
     Machine,
     Tile,
     ceil_div,
@@ -24,10 +26,11 @@ from .._tirkit import (
     static,
     when,
 )
-from ._layer import Computes, Draft, Layer, LayerKernel, SearchSpace, Window
+from ._gaps import SkippingGaps, restarted_if_nan
+from ._layer import MAX_CHAIN, Computes, Draft, Layer, LayerKernel, SearchSpace, Window
 from ._packing import Weight, for_tiles, in_words
 from ._staging import converted, padded, recoded
-from ._tile import accumulate, accumulators, best_tiles, pack_blocks
+from ._tile import Sums, accumulate, accumulate_in_blocks, accumulators, best_tiles, pack_blocks
 from ._vectors import divide, kernel, start_of, tasks
 from ._writer import Writer
 
@@ -94,6 +97,8 @@ def _generate(
         per_pass = 1  # the blocks are all that threads can share
     tiles = ceil_div(pixels, tile.rows)
     skips = dot == FLOAT_DOT and not channels_first and span >= _SKIPPED_SPAN
+    has_gaps = dot == FLOAT_DOT and (layer.has_gaps or joined > 1)
+    add: Any = accumulate_in_blocks if dot == FLOAT_DOT and depth > MAX_CHAIN else accumulate
 
     def body(out: Buffer, x: Buffer, *rest: Buffer) -> None:
         zero = splat(0, 1)
@@ -109,8 +114,8 @@ def _generate(
             if layer.dtype != dot.data or span % dot.group:
                 x = converted(x, dot.data)
 
-        def initial(at: tirx.Expr) -> tirx.Expr:
-            value = load(offsets, at, tile.width)
+        def initial(block: tirx.Expr, v: int) -> tirx.Expr:
+            value = load(offsets, block * tile.block + v * tile.width, tile.width)
             return value if dot == FLOAT_DOT else value * splat(zero.astype("int32"), tile.width)
 
         def corner(pixel: tirx.Expr) -> tuple[tirx.Expr, tirx.Expr, tirx.Expr]:
@@ -147,16 +152,23 @@ def _generate(
                 # Between them, a pass's first tiles bring in all the weights of the next pass.
                 share = tirx.truncmod(number, ceil_div(4 * tile.block, _LINE)) * _LINE
                 ahead = snapshot(share + per_pass * depth * tile.block)
-            with loop(per_pass) as i:
-                block = snapshot(turn * per_pass + i)
-                group, part = divide(block, packed.shape[1])
-                sums = accumulators(tile, lambda v: initial(block * tile.block + v * tile.width))
+
+            def add_products(sums: Sums, block: tirx.Expr, group: tirx.Expr, dot: Dot) -> None:
                 with loop(height) as row, when(down(row)), loop(runs) as run, when(across(run)):
                     tap = row * window.dilation[0] * columns + run * window.dilation[1]
                     shift = snapshot(tap * channels + group * inputs)
                     first = snapshot((block * depth + (row * runs + run) * length) * tile.block)
                     starts = [corner + shift for corner in corners]
-                    accumulate(tile, sums, x, starts, weights, first, length, ahead=ahead, dot=dot)
+                    add(tile, sums, x, starts, weights, first, length, ahead=ahead, dot=dot)
+
+            with loop(per_pass) as i:
+                block = snapshot(turn * per_pass + i)
+                group, part = divide(block, packed.shape[1])
+                start = functools.partial(initial, block)
+                add_products(sums := accumulators(tile, start), block, group, dot)
+                if has_gaps:
+                    with restarted_if_nan(sums, start):
+                        add_products(sums, block, group, SkippingGaps())
                 channel = snapshot(group * outputs + start_of(part, tile.block, outputs))
                 for write, totals in zip(writers, sums, strict=True):
                     for v, total in enumerate(totals):
@@ -171,11 +183,18 @@ def _generate(
     )
 
 
+def _matches(layer: Layer) -> bool:
+    """A run of memory is summed in blocks, but the runs of a window one after another."""
+    (height, width), is_one_run = layer.window.size, layer.groups == layer.window.dilation[1] == 1
+    runs = height * (1 if is_one_run else width)
+    return layer.computes is Computes.CONVOLUTION and runs <= MAX_CHAIN
+
+
 DIRECT = LayerKernel(
     "direct convolution",
     "convolution",
     ("float32", *BYTES),
-    lambda layer: layer.computes is Computes.CONVOLUTION,
+    _matches,
     _generate,
     _search_space,
     max_planes=4,

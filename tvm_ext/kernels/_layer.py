@@ -14,6 +14,10 @@ from ._packing import Packed
 # hold them, so a value may be added but never withdrawn.
 SearchSpace: TypeAlias = Mapping[str, Sequence[SupportsInt]]
 
+# The most terms that a kernel adds one after another in float32. A longer sum is taken in blocks,
+# or left to the default schedule, which does that.
+MAX_CHAIN = 5120
+
 
 class Window(NamedTuple):
     """Each is a height and a width."""
@@ -48,6 +52,7 @@ class Layer(NamedTuple):
     wide_weights: bool = False  # they are integers that int8 cannot hold
     pairs_fit_as: str | None = None  # as `integer_dot` takes it
     epsilon: float = 0  # of a normalization
+    has_gaps: bool = False  # some of its weights stand for none: see `_gaps.py`
     # The rest is known only once the layer has its place in a graph.
     machine: Machine = Machine(128, 16)
     shape: Sequence[Index] = ()

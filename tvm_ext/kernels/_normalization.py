@@ -7,20 +7,14 @@ from collections.abc import Callable
 import numpy as np
 from tvm import tirx
 
-from .._tirkit import Buffer, Variable, ceil_div, lanes_of, load, loop, size, snapshot, splat
-from ._layer import Computes, Draft, Layer, LayerKernel
-from ._vectors import kernel, let, start_of, tasks
+from .._tirkit import Buffer, Variable, ceil_div, load, loop, size, snapshot, splat
+from ._layer import MAX_CHAIN, Computes, Draft, Layer, LayerKernel
+from ._vectors import kernel, let, start_of, sum_of_lanes, tasks
 from ._writer import Writer
 
 _CHAINS = 4  # sums in flight
+_FEWEST_LANES = 4
 _COST = 8  # of an element, in multiply-adds
-
-
-def _sum_of_lanes(x: tirx.Expr) -> tirx.Expr:
-    while (half := lanes_of(x) // 2) > 0:
-        x = let(x)
-        x = tirx.Shuffle([x], [*range(half)]) + tirx.Shuffle([x], [*range(half, 2 * half)])
-    return x
 
 
 def _mean(term: Callable[[tirx.Expr | int, int], tirx.Expr], count: int, width: int) -> tirx.Expr:
@@ -32,7 +26,7 @@ def _mean(term: Callable[[tirx.Expr | int, int], tirx.Expr], count: int, width: 
             total.value += term((turn * len(sums) + i) * width, width)
     for i in range(vectors % len(sums)):
         sums[i].value += term((vectors - 1 - i) * width, width)
-    whole = Variable(_sum_of_lanes(functools.reduce(operator.add, (x.value for x in sums))))
+    whole = Variable(sum_of_lanes(functools.reduce(operator.add, (x.value for x in sums))))
     with loop(count % width) as i:
         whole.value += term(vectors * width + i, 1)
     return snapshot(whole.value / splat(count, 1))
@@ -68,10 +62,9 @@ def _generate(layer: Layer, weight: np.ndarray, bias: np.ndarray) -> Draft:
     )
 
 
-NORMALIZATION = LayerKernel(
-    "normalization",
-    "normalization",
-    ("float32",),
-    lambda layer: layer.computes in (Computes.LAYER_NORM, Computes.RMS_NORM),
-    _generate,
-)
+def _matches(layer: Layer) -> bool:
+    is_norm = layer.computes in (Computes.LAYER_NORM, Computes.RMS_NORM)
+    return is_norm and layer.weight[0] <= MAX_CHAIN * _CHAINS * _FEWEST_LANES
+
+
+NORMALIZATION = LayerKernel("normalization", "normalization", ("float32",), _matches, _generate)

@@ -10,6 +10,7 @@ import numpy as np
 from tvm import te, tirx
 
 from .._tirkit import Dot, Tile, ceil_div
+from ._gaps import GAP, weight_or_gap
 from ._tile import pack_blocks
 from ._vectors import start_of
 
@@ -41,18 +42,17 @@ def _merge_groups(weight: np.ndarray, groups: int, joined: int) -> np.ndarray:
     parts = weight.reshape(groups // joined, joined, outputs, *weight.shape[1:])
     if joined == 1:
         return parts[:, 0].transpose(0, 3, 4, 2, 1).reshape(groups, -1, outputs)
-    merged = np.zeros(
-        (len(parts), *weight.shape[2:], joined, inputs, joined, outputs), weight.dtype
-    )
+    shape = (len(parts), *weight.shape[2:], joined, inputs, joined, outputs)
+    merged = np.full(shape, GAP, weight.dtype)
     for i in range(joined):
-        merged[:, :, :, i, :, i] = parts[:, i].transpose(0, 3, 4, 2, 1)
+        merged[:, :, :, i, :, i] = parts[:, i].transpose(0, 3, 4, 2, 1) + 0
     return merged.reshape(len(parts), -1, joined * outputs)
 
 
 def for_tiles(weight: Weight, groups: int, joined: int, tile: Tile) -> Packed:
     """Blocks of output channels, each by rows, columns and input channels.
 
-    Each `joined` neighbouring groups become one, by way of zeros.
+    Each `joined` neighbouring groups become one, by way of gaps.
     """
     if isinstance(weight, np.ndarray):
         return pack_blocks(tile, _merge_groups(weight, groups, joined))
@@ -64,7 +64,7 @@ def for_tiles(weight: Weight, groups: int, joined: int, tile: Tile) -> Packed:
         row, column, part, channel, lane = rest
         output = start_of(block, tile.block, outputs) + lane
         value = w[group * outputs + output, channel, row, column]
-        return value if joined == 1 else tirx.Select(output // each == part, value, 0.0)
+        return value if joined == 1 else weight_or_gap(value, tirx.EQ(output // each, part))
 
     blocks = ceil_div(outputs, tile.block)
     return Packing((groups // joined, blocks, height, width, joined, inputs, tile.block), element)

@@ -26,7 +26,7 @@ from .._tirkit import (
     static,
     when,
 )
-from ._layer import Computes, Draft, Layer, LayerKernel, SearchSpace
+from ._layer import MAX_CHAIN, Computes, Draft, Layer, LayerKernel, SearchSpace
 from ._packing import Weight, for_channels
 from ._vectors import divide, kernel, let, start_of, tasks
 from ._writer import Writer
@@ -161,8 +161,8 @@ def _generate(
 def _entry(computes: Computes, reducer: _Reducer) -> LayerKernel:
     def matches(layer: Layer) -> bool:
         alone = not layer.weight or layer.groups == layer.weight[0] > 1 == layer.weight[1]
-        is_exact = layer.dtype == "float32" or math.prod(layer.window.size) <= _MAX_BYTE_TAPS
-        fits = is_exact and layer.window.size[1] <= _MAX_WIDTH
+        most = MAX_CHAIN if layer.dtype == "float32" else _MAX_BYTE_TAPS
+        fits = math.prod(layer.window.size) <= most and layer.window.size[1] <= _MAX_WIDTH
         return layer.computes is computes and alone and fits
 
     generate = functools.partial(_generate, reducer)

@@ -9,6 +9,7 @@ from .._tirkit import (
     Index,
     Machine,
     Variable,
+    cast_lanes,
     ceil_div,
     int64,
     load,
@@ -64,15 +65,15 @@ def _mean(layer: Layer, _weight: None, _bias: None) -> Draft:
     machine, shape, output, epilogue = layer.machine, layer.shape, layer.output, layer.epilogue
     images, pixels, channels = int64(shape[0]), size(shape[1:3]), int(shape[3])
     width = machine.width(channels)
-    pieces = ceil_div(channels, width)
+    pieces, nothing = ceil_div(channels, width), splat(tirx.const(0, "float64"), width)
 
     def body(out: Buffer, x: Buffer, *operands: Buffer) -> None:
-        sums = scratch(images * _PARTS * pieces * width)
+        sums = scratch(images * _PARTS * pieces * width, "float64")
         with tasks(images * _PARTS, size(shape) * _COST) as task:
             image, part = divide(task, _PARTS)
             first, end = (snapshot(image * pixels + pixels * p // _PARTS) for p in (part, part + 1))
             with loop(pieces) as piece:
-                put(sums, (task * pieces + piece) * width, splat(0, width))
+                put(sums, (task * pieces + piece) * width, nothing)
             with loop(ceil_div(end - first, _STRIP)) as strip, loop(pieces) as piece:
                 start, total = snapshot(first + strip * _STRIP), Variable(splat(0, width))
                 with loop(snapshot(tirx.min(end - start, _STRIP))) as i:
@@ -80,12 +81,13 @@ def _mean(layer: Layer, _weight: None, _bias: None) -> Draft:
                         x, (start + i) * channels + start_of(piece, width, channels), width
                     )
                 at = (task * pieces + piece) * width
-                put(sums, at, load(sums, at, width) + total.value)
+                put(sums, at, load(sums, at, width) + cast_lanes(total.value, "float64"))
         with loop(images) as image, loop(pieces) as piece:
-            total = Variable(splat(0, width))
+            total = Variable(nothing)
             with loop(_PARTS) as part:
                 total.value += load(sums, ((image * _PARTS + part) * pieces + piece) * width, width)
-            value = snapshot(total.value / splat(pixels.astype("float32"), width))
+            mean = total.value / splat(pixels.astype("float64"), width)
+            value = snapshot(cast_lanes(mean, "float32"))
             Writer(epilogue, out, operands).at(image)(
                 start_of(piece, width, channels), width, value
             )

@@ -1,6 +1,8 @@
 """The code of a register tile: a few pixels by a block of output channels."""
 
+import itertools
 from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 from tvm import tirx
@@ -17,11 +19,15 @@ from .._tirkit import (
     loop,
     prefetch,
     ranked_tiles,
+    splat,
     static,
 )
 from ._vectors import let
 
+Sums: TypeAlias = Sequence[Sequence[Variable]]  # by row, and then by vector
+
 _UNROLL = 4  # steps of the sum in one turn of its loop
+_SUMMED = 512  # steps in a partial sum
 _SEARCHED = 6  # tiles in a search space
 
 
@@ -44,7 +50,7 @@ def accumulators(tile: Tile, initial: Callable[[int], tirx.Expr]) -> list[list[V
 
 def accumulate(
     tile: Tile,
-    sums: Sequence[Sequence[Variable]],
+    sums: Sums,
     data: Buffer,
     rows: Sequence[tirx.Expr],
     weights: Buffer,
@@ -77,3 +83,29 @@ def accumulate(
             prefetch(weights, first + k * (unroll * weight_stride) + ahead)
         for i in range(unroll):
             step(k * unroll + i)
+
+
+def accumulate_in_blocks(
+    tile: Tile,
+    sums: Sums,
+    data: Buffer,
+    rows: Sequence[tirx.Expr],
+    weights: Buffer,
+    first: tirx.Expr,
+    depth: int,
+    **options: Any,
+) -> None:
+    """`accumulate` for floats, by way of partial sums, which keep a long one accurate."""
+
+    def add(start: Index, count: int) -> None:
+        partial = accumulators(tile, lambda _: splat(0, tile.width))
+        at, starts = first + start * tile.block, [row + start for row in rows]
+        accumulate(tile, partial, data, starts, weights, at, count, **options)
+        for total, part in zip(itertools.chain(*sums), itertools.chain(*partial), strict=True):
+            total.value += part.value
+
+    if depth >= _SUMMED:
+        with loop(depth // _SUMMED) as i:
+            add(i * _SUMMED, _SUMMED)
+    if rest := depth % _SUMMED:
+        add(depth - rest, rest)

@@ -12,6 +12,7 @@ from .._tirkit import (
     Index,
     find,
     int64,
+    lanes_of,
     serial_kernel,
     size,
     snapshot,
@@ -47,6 +48,13 @@ def let(value: tirx.Expr) -> tirx.Expr:
     """Compute a vector once. This is quicker to compile than `snapshot`, but TVM's analyzer sees
     through it, and so takes exponential time over a long chain."""
     return T.Bind(value)
+
+
+def sum_of_lanes(x: tirx.Expr) -> tirx.Expr:
+    while (half := lanes_of(x) // 2) > 0:
+        x = let(x)
+        x = tirx.Shuffle([x], [*range(half)]) + tirx.Shuffle([x], [*range(half, 2 * half)])
+    return x
 
 
 def _variables_on_stack(root: Any) -> Any:

@@ -13,6 +13,7 @@ from tvm.script.ir_builder import tirx as T
 from .._tirkit import (
     Buffer,
     Tile,
+    Variable,
     allocate,
     ceil_div,
     int64,
@@ -27,7 +28,8 @@ from .._tirkit import (
     static,
     when,
 )
-from ._layer import Computes, Draft, Layer, LayerKernel, SearchSpace
+from ._layer import MAX_CHAIN, Computes, Draft, Layer, LayerKernel, SearchSpace
+from ._outliers import Energies, convolve_patch, stage_pixels
 from ._tile import accumulate, accumulators, best_tiles, pack_blocks
 from ._vectors import divide, kernel, let, start_of, tasks
 from ._writer import Writer
@@ -66,6 +68,7 @@ def _matches(layer: Layer) -> bool:
         and layer.groups == 1
         and layer.window[:2] == ((3, 3), (1, 1))
         and min(layer.weight[:2]) >= _MIN_CHANNELS
+        and layer.weight[1] <= MAX_CHAIN
     )
 
 
@@ -119,10 +122,13 @@ def _transform_patch(
     into: Buffer,
     at: tirx.Expr,
     stride: int,
-) -> None:
-    """Transform the 6 x 6 patch whose corner is at `place`: an image, a row and a column."""
+) -> tirx.Expr:
+    """Transform the 6 x 6 patch whose corner is at `place`: an image, a row and a column.
+
+    Gives whether the transforms can be relied on.
+    """
     (image, top, left), (_, height, columns, channels) = place, x.shape
-    half = _stack(36 * width)
+    half, energies = _stack(36 * width), Energies(x, place, gaps, width)
     corner = snapshot(((image * height + top) * columns + left) * channels)
     down, across = gaps
     inner = tirx.all(top >= 0, top + 5 * down < height, left >= 0, left + 5 * across < columns)
@@ -142,7 +148,8 @@ def _transform_patch(
                     tirx.if_then_else(ok, v, splat(0, width))
                     for ok, v in zip(inside, values, strict=True)
                 ]
-            for i, value in enumerate(_transform_input([let(value) for value in values])):
+            energies.add(values := [let(value) for value in values])
+            for i, value in enumerate(_transform_input(values)):
                 put(half, (i * 6 + j) * width, value)
 
     with loop(ceil_div(int(channels), width)) as piece:
@@ -156,6 +163,8 @@ def _transform_patch(
             row = [let(load(half, (i * 6 + j) * width, width)) for j in range(6)]
             for j, value in enumerate(_transform_input(row)):
                 put(into, (i * 6 + j) * stride + at + c, value)
+        energies.add_central(c)
+    return energies.are_even()
 
 
 def _finish_patch(
@@ -167,8 +176,12 @@ def _finish_patch(
     writer: Writer,
     place: Sequence[tirx.Expr],
     layer: Layer,
+    is_direct: tirx.Expr,
 ) -> None:
-    """Turn a patch's 36 products into its 4 x 4 outputs, and finish those that exist."""
+    """Turn a patch's 36 products into its 4 x 4 outputs, and finish those that exist.
+
+    With `is_direct`, the first 16 are the outputs already.
+    """
     (image, top, left), (_, height, columns, channels) = place, layer.output
     down, across = layer.window.dilation
     half = _stack(24 * width)
@@ -181,9 +194,14 @@ def _finish_patch(
         with loop(snapshot(tirx.min(ceil_div(height - top, down), 4))) as i:
             row = [let(load(half, (i * 6 + j) * width, width)) for j in range(6)]
             first = snapshot((image * height + top + i * down) * columns + left)
-            for j, value in enumerate(_transform_output(row)):
+            results = [Variable(value) for value in _transform_output(row)]
+            with when(is_direct):
+                for j, result in enumerate(results):
+                    result.value = load(products, (i * 4 + j) * stride + at + c, width)
+            for j, result in enumerate(results):
                 with when(left + j * across < columns):
-                    writer.at(first + j * across)(c, width, let(value + load(bias, c, width)))
+                    value = let(result.value + load(bias, c, width))
+                    writer.at(first + j * across)(c, width, value)
 
 
 def _generate(
@@ -219,13 +237,17 @@ def _generate(
 
     def body(out: Buffer, x: Buffer, weights: Buffer, offsets: Buffer, *operands: Buffer) -> None:
         staged, products = scratch(36 * wide), scratch(36 * narrow)
+        uneven = scratch(batch, "int32")
         with loop(ceil_div(patches, batch)) as turn:
             count = tirx.min(patches - turn * batch, batch)
             with tasks(count, work) as slot:
                 image, top, left = place(turn * batch + slot)
                 corner = [image, top - window.before[0], left - window.before[1]]
-                width = machine.width(inputs)
-                _transform_patch(x, corner, window.dilation, width, staged, slot * inputs, wide)
+                gaps, into = window.dilation, (staged, slot * inputs, wide)
+                is_even = _transform_patch(x, corner, gaps, machine.width(inputs), *into)
+                put(uneven, slot, tirx.Not(is_even).astype("int32"))
+                with when(tirx.Not(is_even)):
+                    stage_pixels(x, corner, gaps, *into)
 
             with tasks(36 * blocks, work) as task, loop(ceil_div(count, tile.rows)) as number:
                 position, block = divide(task, blocks)
@@ -244,9 +266,11 @@ def _generate(
 
             with tasks(count, work) as slot:
                 writer, at = Writer(epilogue, out, operands), place(turn * batch + slot)
-                _finish_patch(
-                    products, slot * outputs, narrow, tile.width, offsets, writer, at, layer
-                )
+                is_direct = snapshot(load(uneven, slot) > 0)
+                results = products, slot * outputs, narrow
+                with when(is_direct):
+                    convolve_patch(tile, weights, (staged, slot * inputs, wide), results, outputs)
+                _finish_patch(*results, tile.width, offsets, writer, at, layer, is_direct)
 
     shapes = [shape, packed.shape, bias.shape, *epilogue.operands]
     return Draft(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from tvm import relax, tirx
@@ -12,7 +12,10 @@ from ...graph import Dataflow, array_of, broadcasts, dims, operator_of, same_sha
 from ...kernels import ACTIVATIONS, Operand, Result, Step
 from ._quantized import Coding, coding_of
 
+_Call: TypeAlias = tuple[relax.Var, str, list[Any]]  # its variable, function and arguments
+
 _BINARY = ("add", "subtract", "multiply", "divide", "maximum", "minimum")
+_CANCELLED = 256  # a sum this many times smaller than its terms has lost their digits
 _MAX_LENGTH = 24  # an epilogue is repeated for each vector of a tile
 
 
@@ -73,10 +76,8 @@ def find_epilogue(
     return fused[:closed]
 
 
-def _with_bounds_merged(
-    bindings: Sequence[relax.Binding],
-) -> list[tuple[relax.Var, str, list[Any]]]:
-    """Each call's variable, function and arguments. A ReLU or a clip joins a `quantize`."""
+def _with_bounds_merged(bindings: Sequence[relax.Binding]) -> list[_Call]:
+    """The calls, where a ReLU or a clip joins a `quantize`."""
     calls = [(b.var, *(as_step(b) or ("astype", [None]))) for b in bindings]
     while len(calls) > 1 and calls[-1][1] == "quantize" and calls[-1][2][0].same_as(calls[-2][0]):
         _, function, (x, *bounds) = calls[-2]
@@ -180,6 +181,21 @@ class EpilogueBuilder:
             return (x, 1, -c) if right is not None else (x, -1, c)
         return (x, c, 0) if function == "multiply" else (x, 1, c)
 
+    def _is_taken_away(self, var: relax.Var, shift: Any, later: Sequence[_Call]) -> bool:
+        """Whether a later constant undoes the `shift` that gave `var`, as in `(y + c) - c`.
+
+        That rounds `y`, so neither may merge. In one channel a small shift may be undone by
+        chance, as a bias is that lies near a batch norm's mean.
+        """
+        for result, function, arguments in later:
+            affine = self._as_affine(function, arguments)
+            if affine is not None and affine[0].same_as(var):
+                var, shift = result, np.multiply(shift, affine[1])
+                is_gone = abs(shift) > _CANCELLED * abs(shift + affine[2])
+                if is_gone.all() or (is_gone & (abs(shift) > _CANCELLED)).any():
+                    return True
+        return False
+
     def _quantized(self, x: relax.Expr, scale: float, zero: int, low: float, high: float) -> Result:
         """After a layer, whose result is rounded anyway, the division joins a product."""
         old = self._pending(x)
@@ -192,7 +208,8 @@ class EpilogueBuilder:
 
     def add(self, bindings: Sequence[relax.Binding]) -> None:
         absorbing, last, uses = self._absorbs, None, self._flow.uses
-        for var, function, arguments in _with_bounds_merged(bindings):
+        calls = _with_bounds_merged(bindings)
+        for done, (var, function, arguments) in enumerate(calls, 1):
             if function in ("quantize", "astype"):
                 is_cast = function == "astype"
                 last = self._values[var] = _Affine(
@@ -200,6 +217,8 @@ class EpilogueBuilder:
                 )
                 continue
             affine = self._as_affine(function, arguments)
+            if affine and np.any(affine[2]) and self._is_taken_away(var, affine[2], calls[done:]):
+                affine = None
             absorbing = absorbing and affine is not None and uses[affine[0]] == 1
             if affine is None:
                 last = _Affine(self._step(function, *map(self._argument, arguments)))

@@ -10,7 +10,7 @@ from tvm import relax
 from ..._log import LOG
 from ..._tirkit import BYTES, ceil_div, static
 from ...graph import MOVEMENTS, Dataflow, Shape, array_of, operator_of, scalar_of, shape_of
-from ...kernels import Computes, Layer, RuntimeWeight, Weight, Window, kernels_for
+from ...kernels import GAP, Computes, Layer, RuntimeWeight, Weight, Window, kernels_for, scaled
 from ._signs import is_never_negative
 
 _AXES = {"NCHW": (2, 3), "NHWC": (1, 2)}  # of the pixels
@@ -52,8 +52,10 @@ class Anchor(NamedTuple):
             return None, None
         shift = self.bias * scale + shift
         scale, bias = (np.resize(a, self.weight.shape[0]).astype("float32") for a in (scale, shift))
-        scales = isinstance(self.weight, np.ndarray) and (scale != 1).any()
-        return self.weight * scale[:, None, None, None] if scales else self.weight, bias
+        if not isinstance(self.weight, np.ndarray) or (scale == 1).all():
+            return self.weight, bias
+        times = scaled if self.layer.has_gaps else np.multiply
+        return times(self.weight, scale[:, None, None, None]), bias
 
 
 def _pair(values: Sequence[Any]) -> tuple[int, int]:
@@ -117,9 +119,9 @@ def _conv2d_transpose(call: relax.Call) -> Anchor | None:
     taps = [
         ((k - 1) * d) // s + 1 for k, d, s in zip(given.size, given.dilation, stride, strict=True)
     ]
-    dense = np.zeros((inputs, each, taps[0] * stride[0], taps[1] * stride[1]), "float32")
+    dense = np.full((inputs, each, taps[0] * stride[0], taps[1] * stride[1]), GAP)
     down, across = (slice(0, k * d, d) for k, d in zip(given.size, given.dilation, strict=True))
-    dense[:, :, down, across] = weight
+    dense[:, :, down, across] = weight + 0
     phases = dense.reshape(inputs, -1, taps[0], stride[0], taps[1], stride[1])[:, :, ::-1, :, ::-1]
     phases = phases.transpose(3, 5, 1, 0, 2, 4).reshape(-1, inputs, *taps)
     # The output's padding may reach past what any input touches.
@@ -132,7 +134,8 @@ def _conv2d_transpose(call: relax.Call) -> Anchor | None:
     )
     grid = [shape[2 + axis] + after[axis] for axis in (0, 1)]
     anchor = _weighted(phases, Window(_pair(taps), before=before, after=after), 1)
-    return anchor._replace(depth_to_space=DepthToSpace(stride, given.before, grid))
+    layer = anchor.layer._replace(has_gaps=dense.size > weight.size)
+    return anchor._replace(layer=layer, depth_to_space=DepthToSpace(stride, given.before, grid))
 
 
 def _matmul(call: relax.Call) -> Anchor | None:
@@ -152,7 +155,8 @@ def _normalization(call: relax.Call) -> Anchor | None:
     if [int(axis) % len(shape) for axis in attrs.axes] != [len(shape) - 1] or not static(shape[-1]):
         return None
     centres = operator_of(call) == "nn.layer_norm"
-    layer = Layer(Computes.LAYER_NORM if centres else Computes.RMS_NORM, epsilon=attrs.epsilon)
+    computes = Computes.LAYER_NORM if centres else Computes.RMS_NORM
+    layer = Layer(computes, weight=(int(shape[-1]), 1, 1, 1), epsilon=attrs.epsilon)
     gamma: Any = arrays[0] if not centres or attrs.scale else np.ones_like(arrays[0])
     beta: Any = arrays[1] if centres and attrs.center else np.zeros(1)
     return Anchor(layer, False, gamma.reshape(-1, 1, 1, 1), bias=beta)

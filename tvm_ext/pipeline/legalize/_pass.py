@@ -19,7 +19,7 @@ from ._arithmetic import (
 from ._indices import with_checked_indices
 from ._scatter import scatter
 from ._slices import dynamic_slice
-from ._windows import grouped_transposed_convolution, in_standard_layout
+from ._windows import in_standard_layout, transposed_convolution
 
 # It returns a call's replacement, or None if that call is not its business.
 Correction: TypeAlias = Callable[[relax.BlockBuilder, relax.Call], relax.Expr | None]
@@ -33,7 +33,7 @@ _CORRECTIONS: Sequence[Correction] = (
     selu,
     with_operands_apart,
     in_standard_layout,
-    grouped_transposed_convolution,
+    transposed_convolution,
     dynamic_slice,
 )
 

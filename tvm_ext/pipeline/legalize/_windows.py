@@ -85,12 +85,10 @@ def _by_phases(attrs: Any, dtype: str, x: te.Tensor, weight: te.Tensor) -> te.Te
     return te.compute([batch, outputs * attrs.groups, *sizes], interleave, name="interleaved")
 
 
-def grouped_transposed_convolution(
-    builder: relax.BlockBuilder, call: relax.Call
-) -> relax.Expr | None:
-    """TOPI's multiplies the zeros that it puts between the input's pixels."""
+def transposed_convolution(builder: relax.BlockBuilder, call: relax.Call) -> relax.Expr | None:
+    """TOPI's multiplies the zeros that it puts between the input's pixels, and between taps."""
     name, attrs = operator_of(call) or "", call.attrs
-    if not (_WINDOWED.fullmatch(name) and name.endswith("transpose")) or attrs.groups == 1:
+    if not (_WINDOWED.fullmatch(name) and name.endswith("transpose")):
         return None
     if not str(attrs.data_layout).isupper() or min(attrs.padding) < 0:
         return None
