@@ -17,7 +17,7 @@ from .schedules.inline import override_reverse_compute_inline
 
 if TYPE_CHECKING:
     from . import paddle, testing, tuning
-    from .frontends import compile_model, load_model
+    from .frontends import compile_model, load_model, register_torch_converter
     from .model import Model
     from .paddle import from_paddle
     from .tuning import tune
@@ -38,6 +38,7 @@ __all__ = [
     "override_reverse_compute_inline",
     "paddle",
     "register_operator",
+    "register_torch_converter",
     "relax",
     "schedule",
     "schedules",
@@ -53,6 +54,7 @@ _LAZY = {
     "from_paddle": "paddle",
     "load_model": "frontends",
     "paddle": "paddle",
+    "register_torch_converter": "frontends",
     "testing": "testing",
     "tune": "tuning",
     "tuning": "tuning",

@@ -150,6 +150,16 @@ def sum_from_a_number(x, n):
     return total
 
 
+def asserted(x, k):
+    assert k > 0
+    return x * 2
+
+
+def sized_by_tensors(x, size):
+    weight = p.full([2, 2, 3, 3], 0.5)
+    return p.nn.functional.conv2d_transpose(x, weight, stride=2, output_size=[size[:1], size[1:]])
+
+
 def broadcast(x, y):
     return p.broadcast_tensors([x, y, x[:1, :1]])
 
@@ -228,6 +238,8 @@ flow(array_read_back, [(2,), 1], [(2,), 5])
 flow(popped, [(2,), 2], [(2,), 5])
 flow(defined_in_loop, [(4, 3), 1], [(4, 3), 3])
 flow(sum_from_a_number, [(4, 3), 1], [(4, 3), 4])
+flow(asserted, [(2, 3), 1])
+flow(sized_by_tensors, [(1, 2, 3, 4), [7, 10]], [(1, 2, 3, 4), [8, 9]], versions=(3,))
 flow(broadcast, [(2, 1), (3,)])
 flow(two_stages, images(48), images(0), images(48, 0, 40), versions=(2,), is_open=True)
 flow(layers_inside, [(2, 4, 6, 6), 0], [(2, 4, 6, 6), 3])

@@ -292,3 +292,9 @@ def test_an_image_keeps_its_channels_last_into_a_branch(exported):
     """One transposition is for the linear layer, and one for each branch's result."""
     called = kernels(load(exported(3, "layers_inside")), "main")
     assert sum("transpose" in kernel for kernel in called) <= 3, called
+
+
+def test_a_false_assertion_stops_the_model(exported):
+    model = compile_model(exported(3, "asserted"))
+    with pytest.raises(ValueError, match=r"pd_op.assert .*the assertion fails"):
+        model(np.ones((2, 3), "float32"), np.array(0))

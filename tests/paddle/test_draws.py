@@ -12,7 +12,9 @@ from tvm_ext import compile_model
 from tvm_ext.paddle import load
 from tvm_ext.paddle.convert.registry import CONVERTERS, converter_of
 
+from .cases import CASES
 from .draws import FAMILIES
+from .flows import FLOWS
 from .running import check_run
 
 DRAWS = 8
@@ -83,6 +85,17 @@ def test_family(drawn, name, version):
     for folder in folders:
         print(load(folder))  # pytest shows it if the check fails
         check_run(compile_model(folder), folder / "run_0.npz", 2e-5)
+
+
+@pytest.mark.full
+def test_every_converter_is_run_beside_paddle(drawn, exported):
+    folders = [folder for name, version in PAIRS for folder in drawn(version, name)]
+    folders += [exported(version, name) for name in CASES for version in CASES[name].versions]
+    folders += [exported(version, name) for name in FLOWS for version in FLOWS[name].versions]
+    used = {converter_of(op) for folder in folders for op in load(folder).block.walk()}
+    functions = {converter.function for converter in used if converter}
+    unused = {name for name, found in CONVERTERS.items() if found.function not in functions}
+    assert {name.removeprefix("pd_op.") for name in unused} == set(NOT_DRAWN.split())
 
 
 @pytest.mark.full

@@ -23,9 +23,10 @@ A front end makes a `Context` of its function's parameters, and converts within 
 | file | holds |
 |---|---|
 | `_context`, `_function`, `_checks` | a conversion, its module, and checks of attributes |
-| `_terms`, `_arithmetic`, `_creation` | `Term`, functions of each element, fills and ramps |
+| `_terms`, `_creation` | `Term`; fills and ramps |
+| `_arithmetic`, `_special` | functions of each element |
 | `_rearranging`, `_indexing` | reshapes, pads and rolls; slices, gathers and scatters |
-| `_reductions`, `_sorting`, `_products` | reductions and scans; sorts and `unique`; `einsum` |
+| `_reductions`, `_sorting`, `_products` | reductions and scans; sorts; `einsum` and attention |
 | `_convolution`, `_pooling`, `_windows`, `_patches` | windows over 1 to 3 axes |
 | `_resize`, `_sampling` | images at other sizes and places |
 | `_norms`, `_recurrence`, `_random` | norms and softmax; LSTM, GRU and RNN; random numbers |
@@ -41,6 +42,7 @@ from ._arithmetic import (
     elementwise,
     expm1,
     floor_divide,
+    gcd,
     hard_swish,
     intrinsic,
     isfinite,
@@ -48,11 +50,13 @@ from ._arithmetic import (
     isnan,
     leaky_relu,
     power,
+    reinterpreted,
     remainder,
     rounded,
     rounded_away,
     shift,
     sign,
+    signbit,
     softplus,
     trunc,
     trunc_divide,
@@ -103,7 +107,7 @@ from ._norms import (
 from ._patches import divided, fold, unfold
 from ._pooling import Sliding, adaptive_pool, max_pool_with_places, pool, unpool
 from ._primitives import Span
-from ._products import einsum
+from ._products import attention, einsum
 from ._random import (
     bernoulli,
     gumbel_like,
@@ -138,10 +142,11 @@ from ._reductions import (
     variance,
     vector_norm,
 )
-from ._resize import resize, scaled_sizes
-from ._sampling import affine_grid, deformable_convolution, grid_sample, to_channels_last
+from ._resize import resampled, resize, scaled_sizes
+from ._sampling import affine_grid, deformable_convolution, grid_sample, roi_align, to_channels_last
 from ._scope import Scope
 from ._sorting import ranked, searchsorted, unique, unique_consecutive
+from ._special import digamma, erfc, erfinv, hypot, lgamma, ndtri, nextafter
 from ._terms import (
     Term,
     Terms,

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from tvm import relax, te, tirx
 
+from .. import ops
 from .._tirkit import differ
 from ._broadcasting import broadcast
 from ._terms import Term, exp, log, number, tanh, where
@@ -41,17 +42,19 @@ def intrinsic(name: str, *operands: Term) -> Term:
     return elementwise(name, getattr(tirx, name), *operands)
 
 
-def _divisor(x: Term, y: Any) -> Term:
-    y = x.like(y)
-    if y.is_float:
-        return y
-    complaint = "an integer is divided by zero"  # the processor would trap
-    return Term(y.ctx, y.ctx.require_elements(y.expr, lambda n: [differ(n, 0)], complaint))
+def _divided(division: Callable[..., relax.Expr], x: Term, y: Any) -> Term:
+    ctx, divisor = x.ctx, x.like(y)
+    if not divisor.is_float:
+        complaint = "an integer is divided by zero"  # the processor would trap
+        divisor = Term(ctx, ctx.require_elements(divisor.expr, lambda n: [differ(n, 0)], complaint))
+    elif not divisor.rank and divisor.value == 0:  # TVM refuses it as a literal
+        return _divided(division, x.flat(), divisor.flat()).reshape(x.shape)
+    return Term(ctx, division(*broadcast(ctx, x.expr, divisor.expr)))
 
 
 def divide(x: Term, y: Any) -> Term:
     """`x / y`. A quotient of integers is rounded toward 0, and a divisor of 0 is refused."""
-    return x / _divisor(x, y)
+    return _divided(relax.op.divide, x, y)
 
 
 def trunc_divide(x: Term, y: Any) -> Term:
@@ -59,17 +62,17 @@ def trunc_divide(x: Term, y: Any) -> Term:
 
 
 def floor_divide(x: Term, y: Any) -> Term:
-    return x // _divisor(x, y)
+    return _divided(relax.op.floor_divide, x, y)
 
 
 def remainder(x: Term, y: Any) -> Term:
     """With the sign of `y`."""
-    return x % _divisor(x, y)
+    return _divided(relax.op.floor_mod, x, y)
 
 
 def trunc_remainder(x: Term, y: Any) -> Term:
     """With the sign of `x`."""
-    return Term(x.ctx, relax.op.mod(*broadcast(x.ctx, x.expr, _divisor(x, y).expr)))
+    return _divided(relax.op.mod, x, y)
 
 
 def _classified(name: str, of_integers: bool) -> Callable[[Term], Term]:
@@ -110,14 +113,26 @@ def rounded_away(x: Term) -> Term:
     return where(abs(x - whole) >= 0.5, whole + sign(x), whole)
 
 
+def _of_pairs(compute: Callable[..., te.Tensor], x: Term, y: Term) -> Term:
+    x, y = broadcast_all(x, y)
+    return x.flat().compute(compute, y.flat()).reshape(x.shape)
+
+
+def gcd(x: Term, y: Term) -> Term:
+    return _of_pairs(ops.greatest_common_divisor, x, y)
+
+
 def power(x: Term, y: Any) -> Term:
-    if isinstance(y, int | float) and y in (1, 2, 3):
+    """`x ** y`, in the dtype of `x`. A power of integers is exact, or wraps around."""
+    if isinstance(y, int | float) and y in (1, 2, 3, 4):
         return math.prod([x] * (int(y) - 1), start=x)
     if x.is_float:
+        if isinstance(y, int | float) and y in (-1, -2):
+            return 1 / power(x, -y)
         return x ** x.like(y).astype(x.dtype)
-    return (
-        (x.astype("float64") ** x.like(y).astype("float64")).apply(relax.op.round).astype(x.dtype)
-    )
+    if not x.like(y).is_float:
+        return _of_pairs(ops.integer_power, x, x.like(y).astype(x.dtype))
+    return (x.astype("float64") ** y.astype("float64")).apply(relax.op.round).astype(x.dtype)
 
 
 def softplus(x: Term, beta: float = 1.0, threshold: float = 20.0) -> Term:
@@ -140,6 +155,8 @@ def clip_to_numbers(x: Term, low: float, high: float) -> Term:
 
 
 def leaky_relu(x: Term, slope: Any) -> Term:
+    if isinstance(slope, int | float) and x.dtype == "float32":
+        return x.apply(relax.op.nn.leakyrelu, float(slope))  # which a layer's kernel can take
     return where(x > 0, x, x * slope)
 
 
@@ -155,3 +172,15 @@ def shift(x: Term, y: Term, direction: str, is_arithmetic: bool = True) -> Term:
     moved = Term(x.ctx, getattr(relax.op, f"{direction}_shift")(*(z.astype(kind) for z in pair)))
     keeps_sign = is_arithmetic and direction == "right"
     return where(fits, moved.astype(x.dtype), -(x < 0).astype(x.dtype) if keeps_sign else 0)
+
+
+def reinterpreted(x: Term, dtype: str) -> Term:
+    """The bits of each element as a `dtype` of the same size."""
+    return elementwise("reinterpret", lambda value: tirx.reinterpret(dtype, value), x)
+
+
+def signbit(x: Term) -> Term:
+    """Whether each element is negative, as -0.0 is too."""
+    if x.is_float:
+        return reinterpreted(x, f"int{8 * np.dtype(x.dtype).itemsize}") < 0
+    return x.astype("int64") < 0

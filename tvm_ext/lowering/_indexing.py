@@ -95,6 +95,10 @@ def scattered(x: Term, indices: Sequence[Term], updates: Term, reduction: str) -
 
     `reduction` is "update", where the last to a place wins, or "add", "mul", "max" or "min".
     """
+    if x.dtype == "bool" and reduction != "update":
+        kind = {"add": "max", "mul": "min"}.get(reduction, reduction)
+        numbers, new = (y.astype("bool").astype("uint8") for y in (x, updates))
+        return scattered(numbers, indices, new, kind).astype("bool")
     rows, places = _as_rows(x, indices)
     rest = rows.shape[1:]
     updates = updates.astype(x.dtype).expand([*places.shape, *rest], "the updates")
@@ -140,24 +144,34 @@ def along_axis(x: Term, index: Term, axis: int) -> Term:
     return x.compute(take_along_axis, index)
 
 
-def _checked_along(x: Term, index: Term, axis: int) -> Term:
+def _checked_along(x: Term, index: Term, axis: int, from_end: bool) -> Term:
     index.require_rank("indices", x.rank)
     for other in set(range(x.rank)) - {axis}:
         x.ctx.require(index.shape[other] <= x.shape[other], f"indices is too long in axis {other}")
-    return checked(index, x.shape[axis])
+    return checked(index, x.shape[axis], from_end)
 
 
-def take_along_axis(x: Term, indices: Term, axis: int) -> Term:
+def take_along_axis(x: Term, indices: Term, axis: int, from_end: bool = True) -> Term:
     """As `along_axis`, for `indices` that are not yet checked."""
-    return along_axis(x, _checked_along(x, indices, x.axis(axis)), x.axis(axis))
+    return along_axis(x, _checked_along(x, indices, x.axis(axis), from_end), x.axis(axis))
 
 
 def put_along_axis(
-    x: Term, indices: Term, values: Term, axis: int, reduction: str, include_self: bool = True
+    x: Term,
+    indices: Term,
+    values: Term,
+    axis: int,
+    reduction: str,
+    include_self: bool = True,
+    from_end: bool = True,
+    rounds_down: bool = False,
 ) -> Term:
-    """`x` with `values` where `take_along_axis` would read. `reduction` may also be "mean"."""
+    """`x` with `values` where `take_along_axis` would read. `reduction` may also be "mean".
+
+    A mean of integers is rounded toward 0, unless it `rounds_down`.
+    """
     places = [arange(x.ctx, n).along(a, x.rank) for a, n in enumerate(indices.shape)]
-    places[x.axis(axis)] = _checked_along(x, indices, x.axis(axis))
+    places[x.axis(axis)] = _checked_along(x, indices, x.axis(axis), from_end)
     for a, n in enumerate(indices.shape if values.rank == x.rank else ()):
         if not same_extent(values.shape[a], 1):
             x.ctx.require(values.shape[a] >= n, f"values is too short in axis {a}")
@@ -170,7 +184,8 @@ def put_along_axis(
     if reduction != "mean":
         return result
     counts = scattered(full(x.ctx, x.shape, include_self, x.dtype), places, x.like(1), "add")
-    return result / counts.at_least(1)
+    counts = counts.at_least(1)
+    return result // counts if rounds_down and not x.is_float else result / counts
 
 
 def true_places(mask: Term) -> Term:

@@ -107,7 +107,7 @@ def instance_norm(x: Term, scale: Term | None, bias: Term | None, epsilon: float
 
 def rms_norm(x: Term, scale: Term | None, epsilon: float, count: int = 1) -> Term:
     """Divided by the root of the mean square over the last `count` axes."""
-    y = x * (1 / sqrt((x * x).mean(range(-count, 0), True) + epsilon))
+    y = x * ((x * x).mean(range(-count, 0), True) + epsilon).apply(relax.op.rsqrt)
     return y if scale is None else y * scale.astype(x.dtype)
 
 

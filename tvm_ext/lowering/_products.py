@@ -6,8 +6,10 @@ from collections.abc import Sequence
 
 from .._tirkit import same_extent
 from ..errors import InvalidValueError
-from ._rearranging import diagonal
-from ._terms import Term
+from ._norms import softmax
+from ._rearranging import diagonal, diagonal_numbers
+from ._reductions import all_
+from ._terms import Term, sqrt, where
 
 _SUBSCRIPTS = re.compile(r"[A-Za-z]*(\.\.\.)?[A-Za-z]*")
 
@@ -72,3 +74,27 @@ def einsum(operands: list[Term], equation: str) -> Term:
         total = _contracted(total, (operands[number], each[number]), result + later)
     x, labels = _only(*total, result)
     return x.transpose([labels.index(label) for label in result])
+
+
+def attention(
+    query: Term,
+    key: Term,
+    value: Term,
+    mask: Term | None = None,
+    scale: float | Term | None = None,
+    is_causal: bool = False,
+) -> Term:
+    """`softmax(query @ key.T * scale + mask) @ value`, in the form that gets one kernel.
+
+    The last two axes are the positions and the features. A mask of bools is true where a key
+    counts, and a query for which none does gives 0. `scale` is by default one over the root of the
+    features' number. With `is_causal`, query `i` sees the keys up to `i`.
+    """
+    scale = 1 / sqrt(query.like(query.shape[-1])) if scale is None else scale
+    scores = (query @ key.moved(-1, -2)) * query.like(scale).astype(query.dtype)
+    if is_causal:
+        scores = where(diagonal_numbers(query.ctx, *scores.shape[-2:]) <= 0, scores, -math.inf)
+    if mask is None:
+        return softmax(scores, -1) @ value
+    scores = where(mask, scores, -math.inf) if mask.dtype == "bool" else scores + mask
+    return where(all_(scores.equals(-math.inf), [-1], True), 0, softmax(scores, -1)) @ value

@@ -78,6 +78,8 @@ def tile(x: Term, times: Sequence[Extent]) -> Term:
     rank = max(x.rank, len(times))
     old, times = ([1] * (rank - len(n)) + n for n in (x.shape, x.ctx.new_shape(times, "a count")))
     new = x.ctx.new_shape([n * k for n, k in zip(old, times, strict=True)], "the result")
+    if any(same_extent(n, 0) for n in new):
+        return x.reshape(new)
     return Term(x.ctx, stretch(x.ctx, x.expr, old, new))
 
 

@@ -1,13 +1,15 @@
 """Reductions along axes, and running totals. `None` for the axes means all of them."""
 
+import functools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
+import numpy as np
 from tvm import relax, te, tirx
 
-from .. import _vmath, ops
+from .. import _tirkit, _vmath, ops
 from ._arithmetic import power
 from ._terms import Term, exp, log, sqrt, where
 
@@ -30,11 +32,11 @@ def place_of_extremum(x: Term, name: str, axis: int | None, keep: bool = False) 
 
 
 def any_(x: Term, axes: Axes = None, keep: bool = False) -> Term:
-    return (~x.equals(0)).astype("int32").reduce("max", axes, keep) > 0
+    return x.astype("bool").astype("int32").reduce("max", axes, keep).astype("bool")
 
 
 def all_(x: Term, axes: Axes = None, keep: bool = False) -> Term:
-    return ~any_(x.equals(0), axes, keep)
+    return ~any_(~x.astype("bool"), axes, keep)
 
 
 def variance(x: Term, axes: Axes, keep: bool = False, correction: float = 0) -> Term:
@@ -71,12 +73,23 @@ def _log_add_exp(a: tirx.Expr, b: tirx.Expr) -> tirx.Expr:
 _SCANS = {"sum": (operator.add, 0), "prod": (operator.mul, 1), "log": (_log_add_exp, -math.inf)}
 
 
+def _combination(kind: str, dtype: str) -> tuple[Callable[..., tirx.Expr], float]:
+    """How a scan takes in an element, and what it starts from."""
+    if kind in _SCANS:
+        return _SCANS[kind]
+    low, high = (
+        (-math.inf, math.inf) if "float" in dtype else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    )
+    combine = functools.partial(_tirkit.extremum, tirx.Max if kind == "max" else tirx.Min)
+    return combine, low if kind == "max" else high
+
+
 def running(x: Term, kind: str, axis: int, exclusive: bool = False, reverse: bool = False) -> Term:
-    """The running "sum", "prod" or "log" (of the sum of exponentials) along `axis`."""
+    """The running "sum", "prod", "max", "min" or "log" (of the sum of exponentials) on `axis`."""
     shape, axis = x.shape or [1], x.axis(axis)
     rows = x.reshape([math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])])
 
     def scan(rows: te.Tensor) -> te.Tensor:
-        return ops.scan(rows, *_SCANS[kind], exclusive, reverse)
+        return ops.scan(rows, *_combination(kind, x.dtype), exclusive, reverse)
 
     return rows.compute(scan).reshape(x.shape)

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 import numpy as np
 from tvm import relax
 
-from .._tirkit import Extent, same_extent
+from .._tirkit import Extent, greatest, same_extent
 from ..ops import resize_axes
 from ..relax import RESIZE_IMAGE
-from ._terms import Term, extents, vector
+from ._terms import Term, arange, extents, floor, vector, where
 from ._windows import spatial_axes
 
 
@@ -73,3 +73,71 @@ def resize(
         listed = None if known is None else known.tolist()
         return Term(x.ctx, RESIZE_IMAGE.call(x.expr, relax.ShapeExpr(new), **how, inverses=listed))
     return x.compute(resize_axes, axes, new, *how.values(), inverses)
+
+
+def _weights(distance: Term, method: str, slope: float) -> Term:
+    """The triangle, or Keys' cubic kernel."""
+    d = abs(distance)
+    if method == "linear":
+        return (1 - d).at_least(0)
+    near, far = ((slope + 2) * d - (slope + 3)) * d * d + 1, (((d - 5) * d + 8) * d - 4) * slope
+    return where(d < 1, near, where(d < 2, far, 0))
+
+
+def _resampled_along(
+    x: Term,
+    axis: int,
+    new: Extent,
+    method: str,
+    placement: str,
+    scale: float | None,
+    antialias: bool,
+) -> Term:
+    ctx, old, radius = x.ctx, x.shape[axis], 1 + (method == "cubic")
+    i = (
+        arange(ctx, new)
+        .astype(x.dtype if x.is_float and method != "nearest" else "float32")
+        .unsqueeze(1)
+    )
+    if placement == "align_corners":
+        ratio = where(i.like(new) > 1, (i.like(old) - 1) / (i.like(new) - 1).at_least(1), 0)
+    else:
+        ratio = i.like(old) / i.like(new) if scale is None else i.like(1 / scale)
+    if method == "nearest":
+        return x.take(((i + 0.5) * ratio).astype("int64").flat(), axis)
+    if antialias:
+        width, centre = ratio.at_least(1), (i + 0.5) * ratio - 0.5
+        [count] = ctx.new_shape([2 * radius * (old // greatest(new - 1, 1) + 1) + 1], "the filter")
+    else:
+        width, count = i.like(1), 2 * radius
+        centre = (i + 0.5) * ratio - 0.5 if placement == "half_pixel" else i * ratio
+    taps = floor(centre - width * radius) + 1 + arange(ctx, count).astype(i.dtype)
+    weights = _weights((taps - centre) / width, method, -0.5 if antialias else -0.75)
+    if antialias:
+        weights = where((taps >= 0) & (taps < old), weights, 0)
+        weights = weights / weights.sum([1], True).at_least(1e-30)
+    weights = weights.reshape([new, count, *[1] * (x.rank - 1 - axis)])
+    # A tap beyond the filter must not spread an infinity.
+    return where(weights.equals(0), 0, x.take(taps.astype("int64"), axis) * weights).sum([axis + 1])
+
+
+def resampled(
+    x: Term,
+    sizes: Sequence[Extent],
+    method: str,
+    placement: str,
+    scales: Sequence[float] | None = None,
+    antialias: bool = False,
+) -> Term:
+    """As `resize`, for what that lacks. It goes an axis at a time, and is slower.
+
+    Samples are placed in the precision of `x`, and "nearest" takes the pixel that holds a sample's
+    centre. With `antialias` a shrinking filter covers every pixel, as Pillow's does.
+    """
+    sizes = x.ctx.new_shape(sizes, "the size")
+    for axis in reversed(range(2, x.rank)):
+        new, scale = sizes[axis - 2], scales and scales[axis - 2]
+        x.ctx.require(x.shape[axis] > 0, "the image is empty")
+        if not same_extent(x.shape[axis], new) or (scale and method != "linear" and not antialias):
+            x = _resampled_along(x, axis, new, method, placement, scale or None, antialias)
+    return x

@@ -11,7 +11,10 @@ from .._tirkit import Extent, int64
 from ..errors import InvalidValueError
 from ._checks import check_choice
 from ._convolution import filter_shape
-from ._terms import Term, arange
+from ._indexing import checked, scattered
+from ._reductions import any_
+from ._sorting import ranked
+from ._terms import Term, arange, full, where
 
 # With this many channels, vectors run along them, and not along the grid.
 _MANY_CHANNELS = 8
@@ -84,3 +87,25 @@ def affine_grid(theta: Term, sizes: Sequence[Extent], align_corners: bool) -> Te
         line = i * 2 / (count - 1).at_least(1) - 1 if align_corners else (i * 2 + 1) / count - 1
         grid = grid + line.along(1 + axis, grid.rank) * columns.pick(-1, len(sizes) - 1 - axis)
     return grid
+
+
+def roi_align(
+    x: Term,
+    boxes: Term,
+    images: Term,
+    size: tuple[int, int],
+    scale: float,
+    sampling_ratio: int,
+    aligned: bool,
+) -> Term:
+    """As `tvm_ext.ops.roi_align`, for `boxes` in any order. `images` numbers the image of each."""
+    images, order = ranked(checked(images, x.shape[0], from_end=False), 0, None, False)
+    counts = scattered(full(x.ctx, x.shape[:1], 0, "int64"), [images], images.like(1), "add")
+    options = size, scale, sampling_ratio, aligned
+    y = to_channels_last(x).compute(
+        ops.roi_align_channels_last, boxes.take(order, 0), counts, *options
+    )
+    if aligned and sampling_ratio <= 0:  # a box with no area has no samples, and their mean is 0
+        is_flat = any_(boxes.part(1, 2, 2) <= boxes.part(1, 0, 2), [1]).take(order, 0)
+        y = where(is_flat.along(0, 4), 0, y)
+    return y.take(ranked(order, 0, None, False)[1], 0)

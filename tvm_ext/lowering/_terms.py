@@ -62,7 +62,7 @@ class Term:
         return self._power(exponent.reshape([1])).reshape(self.shape)  # TVM warns at a 0-D constant
 
     def __neg__(self) -> Term:
-        return self.apply(relax.op.negative)
+        return 0 - self if self.dtype.startswith("uint") else self.apply(relax.op.negative)
 
     def __abs__(self) -> Term:
         return self.apply(relax.op.abs)
@@ -137,6 +137,8 @@ class Term:
         new = [simplified(n) for n in shape]
         if len(new) == self.rank and all(map(same_extent, new, self.shape)):
             return self
+        if any(same_extent(n, 0) for n in new):  # which Relax would take to copy an extent
+            return full(self.ctx, new, 0, self.dtype)
         return self.apply(relax.op.reshape, relax.ShapeExpr(list(map(int64, new))))
 
     def flat(self) -> Term:
@@ -166,7 +168,7 @@ class Term:
         for a, b in zip(old, [1] * (len(old) - len(shape)) + list(shape), strict=True):
             self.ctx.require(tirx.any(equal(int64(a), 1), equal(int64(a), b)), complaint)
         old = old[len(old) - len(shape) :]
-        if all(map(same_extent, old, shape)):
+        if all(map(same_extent, old, shape)) or any(same_extent(n, 0) for n in shape):
             return self.reshape(shape)
         return Term(self.ctx, stretch(self.ctx, self.expr, old, list(shape)))
 

@@ -3,6 +3,7 @@
 from ._archive import is_saved_model
 from ._cache import open_cache
 from ._conditions import Term
+from ._effects import Effects
 from ._model import Model, checked_threads, compile_source, open_model, signature_of
 from ._profile import Profile
 from ._signature import Signature

@@ -3,6 +3,7 @@
 A term is a number, `["size", input, axis]`, or an operator's name and its operands.
 """
 
+import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -11,7 +12,12 @@ from ..errors import InvalidValueError
 
 Term: TypeAlias = Any
 
-_FUNCTIONS: dict[str, Callable[..., Any]] = {"min": min, "max": max}
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{f.__name__: f for f in (min, max, abs, round, float)},
+    **{f.__name__: f for f in (math.floor, math.ceil, math.trunc, math.sqrt)},
+    "not": operator.not_,
+    "if": lambda test, yes, no: yes if test else no,
+}
 _INFIX: dict[str, Callable[..., Any]] = {
     "+": operator.add,
     "-": operator.sub,
@@ -19,6 +25,7 @@ _INFIX: dict[str, Callable[..., Any]] = {
     "/": operator.truediv,
     "//": operator.floordiv,
     "%": operator.mod,
+    "**": math.pow,
     "==": operator.eq,
     "!=": operator.ne,
     "<": operator.lt,
@@ -56,8 +63,9 @@ def check_conditions(conditions: Sequence[Term], shapes: Mapping[str, Sequence[i
     for condition in conditions:
         try:
             holds = _value(condition, shapes)
-        except ZeroDivisionError:
+        except (ArithmeticError, ValueError):
             holds = False
         if holds is not None and not holds:
             given = ", ".join(f"{name!r} has shape {tuple(x)}" for name, x in shapes.items())
-            raise InvalidValueError(f"the model needs {_text(condition)[1:-1]}, but {given}")
+            needed = _text(condition)[1:-1] if condition[0] in _INFIX else _text(condition)
+            raise InvalidValueError(f"the model needs {needed}, but {given}")

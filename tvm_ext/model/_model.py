@@ -36,6 +36,7 @@ from ..runtime import (
 from ._archive import Code, Saved, read_archive, unpack_archive, write_archive
 from ._cache import Cache, cache_key
 from ._compatibility import incompatibility, needs
+from ._effects import Keeper
 from ._gpu_pool import GPUPool
 from ._profile import Profile, Profiler
 from ._recipe import Recipe, users_legalizers
@@ -66,6 +67,7 @@ class Model:
         self._wider: Model | None = None
         self._source, self._needs, self._code = source, needed, code
         self._signature = source.signature
+        self._keeper = Keeper(self._signature.effects) if any(self._signature.effects) else None
         self._incompatibility = incompatibility(
             needed, code.library if isinstance(code, Code) else None
         )
@@ -118,7 +120,12 @@ class Model:
     ) -> Any:
         arrays = self._signature.bind(args, kwargs, gpu)
         try:
-            return action(self, [*arrays.values()], gpu)
+            if self._keeper is None:
+                return action(self, [*arrays.values()], gpu)
+            if action is _profile:  # which changes nothing
+                return action(self, [*arrays.values(), *self._keeper.state], gpu)
+            given = dict(zip(arrays, args, strict=False)) | dict(kwargs)
+            return self._keeper.call(lambda every: action(self, every, gpu), arrays, given)
         except (RuntimeError, ValueError, TypeError, MemoryError) as error:
             if (source := self._source.widened_for(error)) is None:
                 raise _refusal(error, arrays) from error

@@ -8,6 +8,7 @@ import numpy as np
 from ..errors import InvalidTypeError, InvalidValueError
 from ..runtime import DTYPE_NAMES, DeviceArray, accept, is_array, lod_array, to_numpy
 from ._conditions import Term, check_conditions
+from ._effects import Effects
 
 
 class InputNameError(InvalidTypeError, InvalidValueError):
@@ -32,6 +33,9 @@ class Signature:
     `lods` names the inputs that hold row offsets. `optional` maps each of those that a caller may
     leave out to the input whose rows it splits. `conditions` must hold of the inputs' sizes.
     """
+
+    keywords: Collection[str] = ()  # the inputs that can be given only by name
+    effects = Effects()
 
     def __init__(
         self,
@@ -61,6 +65,10 @@ class Signature:
         if len(args) > len(names):
             raise InvalidTypeError(f"{len(args)} inputs were given, but the model takes {names}")
         given = dict(zip(required if len(args) <= len(required) else names, args, strict=False))
+        if self.keywords and (named := [name for name in given if name in self.keywords]):
+            raise InvalidTypeError(
+                f"input {named[0]!r} must be given by name, as it was when the model was exported"
+            )
         for name, value in kwargs.items():
             if name not in self.types:
                 raise InputNameError(f"there is no input {name!r}; the model takes {names}")

@@ -16,6 +16,7 @@ from ._deformable_conv import Deformation
 from ._greedy_nms import nms_in_order
 from ._grid_sample import sample_grid
 from ._guards import CHECK, ERROR_KIND, row_offsets
+from ._integers import greatest_common_divisor, integer_power
 from ._matrix_nms import write_detection
 from ._multiclass_nms import Suppression, area, lower_threshold, overlap, suppresses
 from ._pooling import Bins, adaptive_bins, first_maximum, pool_bins, sliding_bins

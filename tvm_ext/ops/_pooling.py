@@ -102,17 +102,23 @@ def pool_bins(x: te.Tensor, bins: dict[int, Bins], kind: str, exclusive: bool) -
 
 
 def first_maximum(x: te.Tensor, bins: dict[int, Bins], best: te.Tensor) -> te.Tensor:
-    """Where in its channel each bin of a channels-first `x` first has the value `best`."""
+    """Where in its channel each bin of a channels-first `x` first has the value `best`.
+
+    A bin that holds NaNs gives the place of the last.
+    """
     none = tirx.max_value("int32")
 
     def place(index: Sequence[Extent], source: Sequence[Extent]) -> tirx.Expr:
         flat = source[2]
         for i, extent in zip(source[3:], x.shape[3:], strict=True):
             flat = flat * extent + i
-        return tirx.Select(x(*source) >= best(*index), tirx.Cast("int32", flat), none)
+        number = tirx.Cast("int32", flat)
+        found = tirx.Select(x(*source) >= best(*index), number, none)
+        return tirx.Select(tirx.isnan(x(*source)), -1 - number, found)
+
+    def decoded(code: tirx.Expr) -> tirx.Expr:
+        # A last bin may lie wholly in the padding.
+        return tirx.Select(code < 0, -1 - code, tirx.Select(code < none, code, -1))
 
     first = _reduce(x, bins, te.min, none, place)
-    # A last bin may lie wholly in the padding.
-    return te.compute(
-        first.shape, lambda *i: tirx.Select(first(*i) < none, first(*i), -1), name="pool_mask"
-    )
+    return te.compute(first.shape, lambda *i: decoded(first(*i)), name="pool_mask")

@@ -13,6 +13,9 @@ from tvm_ext.cli import main
 from tvm_ext.frontends import open_source
 
 torch = pytest.importorskip("torch", reason="needs PyTorch: pip install '.[torch]'")
+
+from .running import assert_as_pytorch, check  # noqa: E402
+
 F = torch.nn.functional
 
 
@@ -49,12 +52,6 @@ def program():
 def file(program, tmp_path):
     torch.export.save(program, tmp_path / "net.pt2")
     return tmp_path / "net.pt2"
-
-
-def assert_as_pytorch(got, wanted):
-    wanted = [x for x in torch.utils._pytree.tree_leaves(wanted) if x is not None]
-    for ours, theirs in zip(got if len(wanted) > 1 else [got], wanted, strict=True):
-        np.testing.assert_allclose(ours, theirs.detach().numpy(), 1e-4, 1e-5, strict=True)
 
 
 def test_a_program_runs_at_the_sizes_that_it_was_exported_for(program):
@@ -158,10 +155,8 @@ def test_what_is_not_a_program_is_told_how_to_become_one(tmp_path):
     ("function", "cause"),
     [
         (lambda x: torch.fft.rfft(x).abs(), r"cannot convert .*aten._fft_r2c.default \(1\)"),
-        (lambda x: x[x > 0], r"node 'index' \(aten.index.Tensor\)"),
         (lambda x: F.dropout(x, training=True), "training mode"),
-        (lambda x: F.avg_pool2d(x[None], 2, divisor_override=3), "divisor_override"),
-        (torch.nn.BatchNorm1d(3), r"changes its own .*eval\(\)"),
+        (lambda x: x[:, ::2].as_strided((2,), (1,)), r"node 'as_strided' .*gaps"),
     ],
 )
 def test_a_refusal_names_its_cause(function, cause, capfd):
@@ -170,20 +165,35 @@ def test_a_refusal_names_its_cause(function, cause, capfd):
     assert capfd.readouterr() == ("", "")
 
 
-def test_operators_that_tvm_gets_wrong():
-    def function(x):
-        whole = (x * 9).long()
-        return (
-            torch.add(x, x**3, alpha=3) - torch.sub(x, x * x, alpha=2),
-            (x > 0).cumsum(2) + whole // 2,
-            F.interpolate(x, (11, 5)),
-            F.interpolate(x, scale_factor=1.3, mode="bilinear"),
-            F.grid_sample(x, x[:, :2, :2, :2], align_corners=False),
-            x.max(1),  # whose type torch.export.save has no name for
-        )
+def test_an_argument_that_no_converter_reads_is_refused(monkeypatch):
+    from tvm_ext.frontends._torch import _program, _table
 
-    x = torch.randn(1, 2, 7, 9, generator=torch.Generator().manual_seed(0))
-    assert_as_pytorch(compile_model(torch.export.export(Calling(function), (x,)))(x), function(x))
+    assert _program.converters
+    monkeypatch.setitem(_table.CONVERTERS, "aten.elu.default", None)
+    _table.pointwise("elu")(lambda x, alpha=1: x)
+    source = open_source(torch.export.export(Calling(F.selu), (X,)))
+    assert list(source.unsupported()) == ["aten.elu.default with argument scale"]
+
+
+def test_a_result_whose_type_cannot_be_saved():
+    check(lambda x: x.max(1), X)
+
+
+def test_the_layers_of_a_network_get_their_kernels():
+    torch.manual_seed(0)
+    nn = torch.nn
+    layers = (
+        nn.Conv2d(3, 16, 3),
+        nn.BatchNorm2d(16),
+        nn.ReLU6(),
+        nn.Conv2d(16, 16, 1),
+        nn.Hardswish(),
+    )
+    layers += nn.Conv2d(16, 16, 1), nn.LeakyReLU(), nn.MaxPool2d(2), nn.Flatten(2), nn.Linear(9, 32)
+    layers += nn.GELU(), nn.LayerNorm(32), nn.Linear(32, 32), nn.SiLU(), nn.RMSNorm(32)
+    model = check(nn.Sequential(*layers).eval(), x := torch.randn(1, 3, 8, 8))
+    print(model.profile(x))
+    assert sum(row.calls for row in model.profile(x)) <= 9
 
 
 def test_scaled_dot_product_attention_is_one_kernel_and_zeroes_a_masked_row():

@@ -1,26 +1,34 @@
 """A program of `torch.export` as the source of a model. `torch` is imported on first use."""
 
 import io
+import math
 from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tvm
 
-from ..._files import blame, release
-from ..._log import first_line
-from ...errors import UnsupportedError
-from .._source import ImportedSource, require
+from ..._files import Contents, blame, release
+from ...errors import InvalidValueError
+from ...model import Effects, MemberReader
+from .._relax import module_identity
+from .._source import ImportedSource, Input, require
 from ._file import screened
+from ._registry import USER_CONVERTERS, register_torch_converter
 from ._signature import conditions_of, inputs_of
+from ._writes import may_write
 
-_PROGRAM = "model.pt2"
+_PROGRAM, _STATE = "model.pt2", "state.bin"
 
 
 class TorchSource(ImportedSource):
     """A program in memory is saved first, so that what is compiled is what a saved model keeps."""
 
     KIND, MEMBERS = "torch", (_PROGRAM,)
+    _keywords: Sequence[str] = ()
+    _effects = Effects()
 
     @classmethod
     def of(cls, what: Any) -> "TorchSource":
@@ -28,43 +36,98 @@ class TorchSource(ImportedSource):
         if isinstance(what, Path):
             with blame(what), what.open("rb") as file:
                 return cls._from_file(file)
-        from ._importer import saved
+        from ._program import saved
 
         return cls._from_file(saved(what))
 
     @classmethod
     def _from_file(cls, file: Any) -> "TorchSource":
-        archive, program, outputs, guards = screened(file)
+        archive, program, outputs, guards, keywords = screened(file)
         inputs = inputs_of(program)
-        return cls({_PROGRAM: archive}, inputs, outputs, conditions_of(program, inputs, guards))
+        source = cls({_PROGRAM: archive}, inputs, outputs, conditions_of(program, inputs, guards))
+        return source._called_with(keywords, source._find_effects(program))
+
+    def _find_effects(self, program: Mapping[str, Any]) -> Effects:
+        if not may_write(program):
+            return Effects()
+        decomposed = self._decomposed()
+        from ._importer import effects_of
+
+        return effects_of(decomposed, self.inputs)
+
+    def _called_with(self, keywords: Sequence[str], effects: Effects) -> "TorchSource":
+        self._keywords, self._effects = keywords, effects
+        self._take(self.inputs)
+        return self
+
+    def _take(self, inputs: Mapping[str, Input]) -> None:
+        super()._take(inputs)
+        self.signature.keywords, self.signature.effects = self._keywords, self._effects
 
     def program(self) -> Any:
         """The `ExportedProgram`, with flat tuples of tensors for its inputs and its outputs."""
         require("torch")
-        from ._importer import load_program
+        from ._program import load_program
 
         try:
             return load_program(self.files[_PROGRAM])
         finally:
             release(self.files[_PROGRAM])
 
-    def to_relax(self) -> tvm.IRModule:
+    def _decomposed(self) -> Any:
         program = self.program()
-        from ._importer import decomposed, import_program
+        from ._program import decomposed
 
-        return import_program(decomposed(program, self.inputs), self.inputs)
+        return decomposed(program, self.inputs)
+
+    def to_relax(self) -> tvm.IRModule:
+        program = self._decomposed()
+        from ._importer import import_program
+
+        return import_program(program, self.inputs, self._effects)
 
     def operators(self) -> Counter[str]:
         program = self.program()
-        from ._importer import calls_of, operator_name
+        from ._program import calls_of
+        from ._table import operator_name
 
-        return Counter(map(operator_name, calls_of(program)))
+        return Counter(operator_name(node.target) for node in calls_of(program))
 
     def unsupported(self) -> Counter[str]:
-        program = self.program()
-        from ._importer import decomposed, unsupported
+        program = self._decomposed()
+        from ._program import unsupported
 
-        return unsupported(decomposed(program, self.inputs))
+        return unsupported(program)
 
     def text(self) -> str:
         return str(self.program())
+
+    def identity(self) -> Iterable[Contents] | None:
+        # Only running a user's code says what it does.
+        return module_identity(self.to_relax()) if USER_CONVERTERS else super().identity()
+
+    def members(self) -> dict[str, Contents]:
+        state = b"".join(x.tobytes() for x in self._effects.state.values())
+        return super().members() | ({_STATE: state} if self._effects.state else {})
+
+    def description(self) -> dict[str, Any]:
+        state = [[name, x.shape, x.dtype.name] for name, x in self._effects.state.items()]
+        calling = {"keywords": self._keywords, "written": self._effects.written, "state": state}
+        return super().description() | calling
+
+    @classmethod
+    def read(cls, member: MemberReader, manifest: Mapping[str, Any]) -> "TorchSource":
+        source: Any = super().read(member, manifest)
+        stored = manifest["source"]
+        if "written" not in stored:  # only the program can say
+            program = screened(io.BytesIO(source.files[_PROGRAM])).program
+            return source._called_with((), source._find_effects(program))
+        try:
+            rest, state = memoryview(b"".join(member(_STATE, None)) if stored["state"] else b""), {}
+            for name, shape, dtype in stored["state"]:
+                state[name] = np.frombuffer(rest, dtype, math.prod(shape)).reshape(shape).copy()
+                rest = rest[state[name].nbytes :]
+            written = [name for name in source.inputs if name in stored["written"]]
+            return source._called_with(list(stored["keywords"]), Effects(written, state))
+        except (LookupError, TypeError, ValueError) as error:
+            raise InvalidValueError(f"is damaged: its state is malformed: {error}") from None

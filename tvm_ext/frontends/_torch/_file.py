@@ -27,6 +27,8 @@ _WORD = re.compile(r"[\w.+-]*")
 _TARGET = re.compile(r"torch\.ops\.\w+\.\w+(\.\w+)?|(_operator|math)\.\w+|torch\.sym_\w+")
 # Text that PyTorch takes only as a value.
 _VALUES = ("as_string", "as_strings")
+# Their keys are the program's own names, and not those of fields.
+_TABLES = re.compile(r"\w+_values|config")
 _SIZE_SYNTAX = (ast.Expression, ast.Call, ast.keyword, ast.Name, ast.Load, ast.Constant)
 _SIZE_SYNTAX += (ast.BinOp, ast.UnaryOp, ast.Compare, ast.operator, ast.unaryop, ast.cmpop)  # type: ignore[assignment]
 _SIZE_NAME = re.compile(r"[A-Z][A-Za-z]*|z?[su]f?\d+|zf\d+|floor|ceiling|true|false|oo|int_oo")
@@ -37,6 +39,7 @@ class Screened(NamedTuple):
     program: dict[str, Any]  # the graph's JSON, as it is in `archive`
     output_names: list[str]
     guards: list[str]
+    keywords: list[str]  # the inputs whose places among `forward`'s parameters are not known
 
 
 def _refuse(what: str, text: str) -> NoReturn:
@@ -64,7 +67,10 @@ def _cleaned(value: Any, key: str = "") -> Any:
     if key in ("device", "as_device") and isinstance(value, dict):
         return {"type": "cpu", "index": None}
     if isinstance(value, dict):
-        return {_cleaned(name): _cleaned(item, name) for name, item in value.items()}
+        is_table = _TABLES.fullmatch(key)
+        return {
+            _cleaned(k): _cleaned(item, "entry" if is_table else k) for k, item in value.items()
+        }
     if isinstance(value, list):
         return [_cleaned(item, key) for item in value]
     if not isinstance(value, str) or key in _VALUES:
@@ -96,6 +102,27 @@ def _output_names(out_spec: str, outputs: list[dict[str, Any]]) -> list[str]:
         for key, output in zip(keys, outputs, strict=True)
         if "as_tensor" in output
     ]
+
+
+def _leaves(tree: dict[str, Any]) -> int:
+    return 1 if tree["type"] is None else sum(map(_leaves, tree["children_spec"]))
+
+
+def _keywords(module: dict[str, Any]) -> list[str]:
+    """The inputs that were exported as keywords, if several were: a file keeps the call's order."""
+    in_spec = json.loads(module["module_call_graph"][0]["signature"]["in_spec"])
+    positional, named = in_spec[1]["children_spec"]
+    specs = [
+        x for x in module["signature"]["input_specs"] if x.keys() & {"user_input", "constant_input"}
+    ]
+    rest, groups = specs[_leaves(positional) :], []
+    for count in map(_leaves, named["children_spec"]):
+        given, rest = (
+            [x["user_input"]["arg"] for x in rest[:count] if "user_input" in x],
+            rest[count:],
+        )
+        groups.append([x["as_tensor"]["name"] for x in given if "as_tensor" in x])
+    return [name for group in groups for name in group] if sum(map(bool, groups)) > 1 else []
 
 
 def _flatten(module: dict[str, Any]) -> list[str]:
@@ -142,7 +169,7 @@ def _rewritten(archive: zipfile.ZipFile) -> Screened:
     guards, module = program.pop("guards_code", []), program.pop("graph_module")
     # A derived size's range follows from its root's, and PyTorch fails on it after a load.
     ranges = {k: v for k, v in program.pop("range_constraints").items() if k.isidentifier()}
-    output_names = _flatten(module)
+    keywords, output_names = _keywords(module), _flatten(module)
     for size in ranges:
         _check_size(size)
     program = {**_cleaned(program), "graph_module": module, "range_constraints": ranges}
@@ -162,7 +189,7 @@ def _rewritten(archive: zipfile.ZipFile) -> Screened:
         for name in [*(name for name in _HEADERS if name in names), *texts, *sorted(tensors)]:
             contents = texts[name] if name in texts else archive.read(root + name)
             new.writestr(zipfile.ZipInfo(f"model/{name}"), contents)
-    return Screened(set_aside(lambda: [copy.getvalue()]), program, output_names, guards)
+    return Screened(set_aside(lambda: [copy.getvalue()]), program, output_names, guards, keywords)
 
 
 def screened(file: IO[bytes]) -> Screened:

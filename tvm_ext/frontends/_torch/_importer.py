@@ -1,197 +1,214 @@
-"""TVM's importer for `torch.export`, with each node checked, and named if it fails."""
+"""A decomposed program as a Relax module, a node at a time."""
 
-import contextlib
-import copy
-import dataclasses
-import io
-import warnings
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+import operator
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 import tvm
-from torch._decomp import get_decompositions
 from torch.export import ExportedProgram
-from torch.export.graph_signature import OutputKind
-from torch.utils import _pytree as pytree
-from tvm import relax
-from tvm.relax.frontend.torch.exported_program_translator import ExportedProgramImporter
+from torch.export.graph_signature import InputKind, OutputKind
+from tvm import relax, te, tirx
 
-from ..._files import Contents
-from ..._log import first_line
-from ..._refusals import refusing
-from ...errors import Error, InvalidValueError, UnsupportedError
-from .._checking import aligned, conformed, naming
-from .._main import callable_main
-from .._source import Input, refuse_unsupported
-from ._repairs import REPAIRS, decompositions
-
-_ACCUMULATING = ("cumprod", "cumsum", "mean", "prod", "sum")  # in the dtype of the result
-_MASKS = {"where": 0, "masked_fill": 1}  # the argument that stays a bool
+from ... import lowering
+from ..._interrupts import raise_if_interrupted
+from ..._tirkit import Extent, equal, same_extent
+from ...errors import UnsupportedError
+from ...lowering import Context, Term, identifier, tensor
+from ...model import Effects
+from .._source import Input
+from ._program import calls_of, unsupported
+from ._sizes import Sizes, calculated
+from ._table import Call, arguments_of, converter_of, dtype_name, example_of, operator_name
 
 
-@contextlib.contextmanager
-def _blaming_pytorch(step: str) -> Iterator[None]:
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # of PyTorch's own use of what it has deprecated
-            yield
-    except MemoryError:
-        raise
-    except Exception as error:  # of many classes
-        cause = first_line(error.__cause__ or error)[:300]
-        raise InvalidValueError(f"PyTorch {torch.__version__} cannot {step}: {cause}") from error
+def _array(x: torch.Tensor) -> np.ndarray:
+    x, dtype = x.detach().resolve_neg().contiguous(), dtype_name(x.dtype)
+    return (x.view(torch.int16) if dtype == "bfloat16" else x).numpy().view(dtype)
 
 
-def saved(program: ExportedProgram) -> io.BytesIO:
-    """What `torch.export.save` writes, even if a result's type has no name to be saved by."""
-    first, *_ = program.module_call_graph
-    plain = copy.copy(program)
-    plain.example_inputs = None
-    with _blaming_pytorch("save the program"):
-        specs = {}
-        for side in ("in_spec", "out_spec"):
-            spec = getattr(first.signature, side)
-            try:
-                pytree.treespec_dumps(spec)
-            except NotImplementedError:
-                specs[side] = pytree.tree_structure(tuple(range(spec.num_leaves)))
-        signature = dataclasses.replace(first.signature, **specs)
-        plain._module_call_graph = [dataclasses.replace(first, signature=signature)]
-        torch.export.save(plain, file := io.BytesIO())
-    return file
+def _is_empty(example: Any) -> bool:
+    is_static = isinstance(example, torch.Tensor) and all(isinstance(n, int) for n in example.shape)
+    return is_static and 0 in example.shape
 
 
-def load_program(archive: Contents) -> ExportedProgram:
-    """`archive` is one that `screened` wrote."""
-    # `torch.export.load` would hide the cause of a failure, and try an older format.
-    from torch.export.pt2_archive._package import load_pt2
+class _Graph:
+    """Converts one graph, or the graph of a branch or of a loop's body."""
 
-    with _blaming_pytorch("load the program"):
-        return load_pt2(io.BytesIO(archive)).exported_programs["model"]
+    def __init__(self, sizes: Sizes) -> None:
+        self._ctx, self._sizes = sizes.ctx, sizes
+        self._values: dict[torch.fx.Node, Any] = {}
 
+    def run(self, module: torch.fx.GraphModule, inputs: Sequence[Any]) -> list[Any]:
+        *nodes, output = module.graph.nodes
+        given = iter(inputs)
+        for node in nodes:
+            if node.op == "call_function":
+                raise_if_interrupted()
+                with self._ctx.naming(f"node {node.name!r} ({operator_name(node.target)})"):
+                    self._values[node] = self._held(self._converted(node), node.meta.get("val"))
+            elif node.op == "get_attr":
+                found = operator.attrgetter(node.target)(module)
+                is_tensor = isinstance(found, torch.Tensor)
+                self._values[node] = _constant(self._ctx, found) if is_tensor else found
+            else:
+                self._values[node] = self._held(next(given), node.meta.get("val"))
+        results = self._given(output.args[0])
+        return list(results) if isinstance(results, tuple | list) else [results]
 
-def decomposed(program: ExportedProgram, inputs: Mapping[str, Input]) -> ExportedProgram:
-    """`program` in the core operators that TVM converts.
+    def _given(self, arguments: Any) -> Any:
+        return torch.fx.node.map_arg(arguments, self._values.__getitem__)
 
-    Once every size is fixed it is traced again, as TVM converts more at static shapes.
-    """
-    for node in calls_of(program):
-        # A view holds only for the strides that it was traced with, and decomposing changes them.
-        if node.target is torch.ops.aten.view.default:
-            node.target = torch.ops.aten.reshape.default
-    program.graph_module.recompile()
-    examples = [x.meta["val"] for x in program.graph.nodes if x.name in inputs]
-    was_dynamic = any(not isinstance(n, int) for x in examples for n in x.shape)
-    if was_dynamic and not any(-1 in declared.shape for declared in inputs.values()):
-        pairs = zip(inputs.values(), examples, strict=True)
-        arguments = tuple(torch.zeros(declared.shape, dtype=x.dtype) for declared, x in pairs)
-        with _blaming_pytorch("trace the program at these shapes"):
-            program = torch.export.export(program.module(), arguments)
-    with _blaming_pytorch("decompose the program"):
-        program = program.run_decompositions(decompositions())
-        converters = _Importer().convert_map
-        lacking = [x.target for x in calls_of(program) if not _has_converter(x, converters)]
-        if table := get_decompositions(
-            [x for x in lacking if isinstance(x, torch._ops.OpOverload)]
-        ):
-            further = program.run_decompositions({**decompositions().materialize(), **table})
-            return program if unsupported(further) else further
-        return program
-
-
-def calls_of(program: ExportedProgram) -> list[torch.fx.Node]:
-    modules = [m for m in program.graph_module.modules() if isinstance(m, torch.fx.GraphModule)]
-    return [node for m in modules for node in m.graph.nodes if node.op == "call_function"]
-
-
-def operator_name(node: Any) -> str:
-    is_operator = isinstance(node.target, torch._ops.OpOverload)
-    return str(node.target) if is_operator else node.target.__name__
-
-
-def _has_converter(node: Any, converters: Mapping[str, Any]) -> bool:
-    """TVM goes by the name alone, whichever library an operator is from."""
-    library = getattr(node.target, "namespace", "aten")
-    known = library in ("aten", "prims", "higher_order", "torchvision", "quantized_decomposed")
-    return known and node.target.__name__ in converters
-
-
-def unsupported(program: ExportedProgram) -> Counter[str]:
-    converters = _Importer().convert_map
-    return Counter(operator_name(x) for x in calls_of(program) if not _has_converter(x, converters))
-
-
-def _is_tensor(x: Any) -> bool:
-    return isinstance(getattr(x, "ty", None), relax.TensorType)
-
-
-def _dtype(x: torch.Tensor) -> str:
-    return str(x.dtype).removeprefix("torch.")
-
-
-class _Importer(ExportedProgramImporter):
-    def __init__(self) -> None:
-        super().__init__()
-        self.failure: Error | None = None
-        self.convert_map: dict[str, Any] = {
-            name: self._checking(convert) for name, convert in self.convert_map.items()
-        }
-
-    def _translate_fx_graph(self, *arguments: Any) -> Any:
-        try:
-            return super()._translate_fx_graph(*arguments)
-        except Error as error:  # the function must be finished, or TVM logs a warning
-            self.failure = self.failure or error
-            return (relax.const(0),)
-
-    def _prepared(self, node: Any, operands: list[Any]) -> list[Any]:
-        """The operands as PyTorch promotes and broadcasts them. TVM would add bools as bools."""
-        expected, name = node.meta.get("val"), node.target.__name__.partition(".")[0]
-        is_pointwise = torch.Tag.pointwise in getattr(node.target, "tags", ())
-        if not isinstance(expected, torch.Tensor) or not (is_pointwise or name in _ACCUMULATING):
-            return operands
-        dtype, builder = _dtype(expected), self.block_builder
-        mask = node.args[_MASKS[name]] if name in _MASKS else None
-        promoted = [
-            builder.emit(x.astype(dtype))
-            if _is_tensor(x) and dtype not in ("bool", str(x.ty.dtype)) and source is not mask
-            else x
-            for source, x in zip(node.all_input_nodes, operands, strict=True)
-        ]
-        return aligned(builder, promoted)
-
-    def _checking(self, convert: Any) -> Callable[[Any], Any]:
-        def checked(node: Any) -> Any:
-            with naming(f"node {node.name!r} ({operator_name(node)})"):
-                expected, given = node.meta.get("val"), node.all_input_nodes
-                operands = [self.env[x] for x in given]
-                self.env.update(zip(given, self._prepared(node, operands), strict=True))
-                repair = REPAIRS.get(node.target.__name__)
-                result = repair and repair(self, node)
-                result = convert(node) if result is None else result
-                self.env.update(zip(given, operands, strict=True))
-                if not (_is_tensor(result) and isinstance(expected, torch.Tensor)):
-                    return result
-                shape = [n if isinstance(n, int) else None for n in expected.shape]
-                return conformed(self.block_builder, result, shape, _dtype(expected))
-
-        return checked
-
-
-def import_program(program: ExportedProgram, inputs: Mapping[str, Input]) -> tvm.IRModule:
-    """`program` is as `decomposed` gives it."""
-    refuse_unsupported(unsupported(program), "PyTorch importer")
-    for spec in program.graph_signature.output_specs:
-        if spec.kind not in (OutputKind.USER_OUTPUT, OutputKind.USER_INPUT_MUTATION):
-            raise UnsupportedError(
-                f"the program changes its own {spec.target!r} at each call, and a Model has no "
-                "state. If that is for training, call .eval() before torch.export"
+    def _converted(self, node: torch.fx.Node) -> Any:
+        example, converter = node.meta.get("val"), converter_of(node.target)
+        if _is_empty(example):
+            return tensor(self._ctx, np.empty(example.shape), dtype_name(example.dtype))
+        if node.target is operator.getitem:
+            results, index = self._given(node.args)
+            if index >= len(results):
+                raise UnsupportedError(f"result {index} of its operator is not computed")
+            return (
+                results[index]()
+                if callable(results[index]) and not tvm.ir.is_prim_expr(results[index])
+                else results[index]
             )
-    with refusing("the PyTorch program"):
-        importer = _Importer()
-        mod = importer.from_exported_program(program, False, True, False, None)
-        if importer.failure is not None:
-            raise importer.failure
-        return relax.transform.DeadCodeElimination()(callable_main(mod, inputs))
+        if converter is None:
+            return calculated(self._ctx, operator_name(node.target), self._given(node.args))
+
+        def run(module: torch.fx.GraphModule, inputs: Sequence[Any]) -> list[Any]:
+            return _Graph(self._sizes.nested()).run(module, inputs)
+
+        return converter(Call(self._ctx, node, self._sizes, run), self._given(arguments_of(node)))
+
+    def _held(self, value: Any, example: Any) -> Any:
+        """`value`, with the dtype and the sizes that PyTorch has inferred for it."""
+        if isinstance(example, torch.SymInt) and not isinstance(value, Term):
+            # Not a constant, which may only be what PyTorch has learnt from an assertion.
+            usual = value if example.node.expr.is_Integer else self._sizes.usual(example, value)
+            self._ctx.require(equal(value, usual), "a size is not what PyTorch took it to be")
+            return usual
+        if not (isinstance(example, torch.Tensor) and isinstance(value, Term)):
+            return value
+        value = value.astype(dtype_name(example.dtype))
+        if not example.dim() and same_extent(value.size, 1):  # which had been taken as a vector
+            return value.reshape([])
+        return self._sizes.held(lowering.within_limits(value), example, "the result")
+
+
+def _constant(ctx: Context, x: torch.Tensor) -> Term:
+    return tensor(ctx, _array(x), dtype_name(x.dtype))
+
+
+def _parameters(inputs: Mapping[str, Input]) -> list[relax.Var]:
+    sizes: dict[str, tirx.Var] = {}
+
+    def size(name: str, axis: int, dim: int | str) -> Extent:
+        if isinstance(dim, int):
+            return dim
+        return sizes.setdefault(dim, te.var(f"{identifier(name)}_{axis}", "int64"))
+
+    return [
+        relax.Var(
+            identifier(name),
+            relax.TensorType([size(name, *pair) for pair in enumerate(x.dims)], x.dtype),
+        )
+        for name, x in inputs.items()
+    ]
+
+
+def _require_guards(sizes: Sizes, program: ExportedProgram) -> None:
+    """What the decompositions assumed of the sizes, beyond what the signature checks."""
+    examples = (example_of(x) for x in program.graph.find_nodes(op="placeholder"))
+    shapes = (n for x in examples if isinstance(x, torch.Tensor) for n in x.shape)
+    symbols = next((n.node.shape_env for n in shapes if isinstance(n, torch.SymInt)), None)
+    if symbols is None:
+        return
+    sizes.solve()
+    for guard in symbols.guards:
+        try:
+            condition = sizes.evaluated(symbols.replace(guard.expr))
+        except KeyError:
+            raise UnsupportedError(
+                f"PyTorch assumes {guard.expr}, which cannot be checked"
+            ) from None
+        sizes.ctx.require(condition, f"PyTorch decomposed the program only for {guard.expr}")
+
+
+def _writes_of(program: ExportedProgram) -> tuple[dict[int, int], dict[str, int]]:
+    """Which output holds the new value of each input, by number, and of each buffer, by name."""
+    signature = program.graph_signature
+    numbers = {name: number for number, name in enumerate(signature.user_inputs)}
+    inputs, buffers = {}, {}
+    for place, spec in enumerate(signature.output_specs):
+        if spec.kind is OutputKind.USER_INPUT_MUTATION:
+            inputs[numbers[spec.target]] = place
+        elif spec.kind in (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION):
+            buffers[spec.target] = place
+        elif spec.kind is not OutputKind.USER_OUTPUT:
+            raise UnsupportedError(f"the program has an output of the kind {spec.kind.name}")
+    return inputs, buffers
+
+
+def _weights_of(program: ExportedProgram) -> dict[str, torch.Tensor]:
+    return {**program.state_dict, **program.constants}
+
+
+def effects_of(program: ExportedProgram, inputs: Mapping[str, Input]) -> Effects:
+    """`program` is as `decomposed` gives it."""
+    (written, buffers), weights = _writes_of(program), _weights_of(program)
+    state = {name: _array(weights[name]).copy() for name in buffers}
+    return Effects([name for number, name in enumerate(inputs) if number in written], state)
+
+
+def import_program(
+    program: ExportedProgram, inputs: Mapping[str, Input], effects: Effects
+) -> tvm.IRModule:
+    """`program` is as `decomposed` gives it. `main` takes and gives what `effects` says."""
+    if missing := unsupported(program):
+        listing = ", ".join(f"{what} ({count})" for what, count in sorted(missing.items()))
+        raise UnsupportedError(
+            f"cannot convert {listing}; add converters with tvm_ext.register_torch_converter"
+        )
+    (written, buffers), signature = _writes_of(program), program.graph_signature
+    written_places = {list(inputs)[number]: place for number, place in written.items()}
+    if hidden := (written_places.keys() - set(effects.written)) | (
+        buffers.keys() - effects.state.keys()
+    ):
+        raise UnsupportedError(
+            f"the program writes to {min(hidden)!r} in a way that is not followed"
+        )
+    state = {f"state {name}": Input(x.shape, x.dtype.name) for name, x in effects.state.items()}
+    ctx = Context(_parameters({**inputs, **state}))
+
+    def convert() -> list[Term]:
+        terms = [Term(ctx, x) for x in ctx.parameters]
+        given, kept = iter(terms), dict(zip(effects.state, terms[len(inputs) :], strict=True))
+        sizes, weights, values = Sizes(ctx), _weights_of(program), list[Term | None]()
+        nodes = program.graph.find_nodes(op="placeholder")
+        for node, spec in zip(nodes, signature.input_specs, strict=True):
+            if spec.kind is InputKind.USER_INPUT:
+                values.append(sizes.held(next(given), example_of(node), f"input {node.name!r}"))
+            elif spec.target in kept or not node.users:
+                values.append(kept.get(spec.target))
+            else:
+                values.append(_constant(ctx, weights[spec.target]))
+        _require_guards(sizes, program)
+        results = _Graph(sizes).run(program.graph_module, values)
+        pairs = zip(results, signature.output_specs, strict=True)
+        outputs = [x for x, spec in pairs if spec.kind is OutputKind.USER_OUTPUT]
+        before = dict(zip(inputs, terms, strict=False))
+        for places, old, names in (
+            (written_places, before, effects.written),
+            (buffers, kept, kept),
+        ):
+            outputs += [
+                results[places[name]].astype(old[name].dtype) if name in places else old[name]
+                for name in names
+            ]
+        return outputs
+
+    has_regions = any(
+        isinstance(x.target, torch._ops.HigherOrderOperator) for x in calls_of(program)
+    )
+    return lowering.build_module(ctx, convert, {}, has_regions)

@@ -1,12 +1,12 @@
 """A program's inputs, and the sizes that it was exported for, read from its JSON."""
 
 import ast
+import functools
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..._log import LOG
-from ...errors import InvalidValueError
+from ...errors import InvalidValueError, UnsupportedError
 from ...model import Term
 from .._source import Input
 
@@ -19,11 +19,17 @@ _DTYPES = {
 _SIGNS: dict[Any, str] = {
     **{ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%"},
     **{ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="},
-    **{ast.And: "and", ast.Or: "or"},
+    **{ast.And: "and", ast.Or: "or", ast.BitAnd: "and", ast.BitOr: "or", ast.Pow: "**"},
 }
-_FUNCTIONS = {"min": "min", "max": "max", "Add": "+", "Mul": "*"}
+_FUNCTIONS = {
+    **{name: name for name in ("min", "max", "abs", "floor", "ceil", "trunc", "round", "sqrt")},
+    **{"sym_min": "min", "sym_max": "max", "sym_int": "trunc", "_sym_sqrt": "sqrt", "int": "trunc"},
+    **{"sym_float": "float", "float": "float", "sym_not": "not", "Add": "+", "Mul": "*"},
+}
 _SYMBOL = re.compile(r"Symbol\('(\w+)'[^()]*\)")
-_SIZE = re.compile(r"L((?:\[[^]]*\])+)\.size\(\)\[(\d+)\]")
+_SIZE = re.compile(r"L(\[[^]]*\](?:\[[^]]*\]|\.\w+)*)\.size\(\)\[(\d+)\]")
+_KEY = re.compile(r"\['?([^]]*?)'?\]|\.(\w+)")
+_LAYOUT = re.compile(r"\.(stride|storage_offset)\(\)")  # no result depends on it
 
 
 def _dim(size: dict[str, Any]) -> int | str:
@@ -61,8 +67,18 @@ def _term(node: ast.AST, sizes: Mapping[str, Term]) -> Term:
             return [_SIGNS[type(sign)], _term(left, sizes), _term(right, sizes)]
         case ast.BoolOp(sign, operands):
             return [_SIGNS[type(sign)], *(_term(x, sizes) for x in operands)]
-        case ast.Call(ast.Name(name), [first, second]):
-            return [_FUNCTIONS[name], _term(first, sizes), _term(second, sizes)]
+        case ast.UnaryOp(ast.Not(), operand):
+            return ["not", _term(operand, sizes)]
+        case ast.Call(ast.Name(name) | ast.Attribute(_, name), [first, *others]):
+            terms = [_term(x, sizes) for x in (first, *others)]
+            if not others:
+                return [_FUNCTIONS[name], *terms]
+            return functools.reduce(lambda *pair: [_FUNCTIONS[name], *pair], terms)
+        case ast.IfExp(test, yes, no):
+            return ["if", *(_term(x, sizes) for x in (test, yes, no))]
+        case ast.Compare(left, signs, rights):
+            steps = zip([left, *rights], signs, rights, strict=False)
+            return ["and", *(_term(ast.Compare(a, [sign], [b]), sizes) for a, sign, b in steps)]
     raise KeyError(type(node).__name__)
 
 
@@ -80,7 +96,7 @@ def conditions_of(
         if symbol in sizes:  # a lower limit of 2 only says that 0 and 1 were not traced
             conditions += [[">=", sizes[symbol], low]] if low is not None and low > 2 else []
             conditions += [["<=", sizes[symbol], high]] if high is not None else []
-    texts = list(map(str, guards))
+    texts = [text for text in map(str, guards) if not _LAYOUT.search(text)]
     texts += [
         f"L[{name!r}].size()[{i}] == {dim}" for dim, (_, name, i) in places if "(" in str(dim)
     ]
@@ -89,12 +105,17 @@ def conditions_of(
 
     def variable(found: re.Match[str]) -> str:
         # The input at L['a'][0] is called a_0.
-        name = "_".join(re.findall(r"\w+", found[1])).lower()
-        return numbered.get(str([name, int(found[2])]), "unknown")
+        words = [re.sub(r"\W", "_", "".join(x)).lower() for x in _KEY.findall(found[1])]
+        # A keyword that `**kwargs` took has only its own name.
+        keys = [str(["_".join(words[first:]), int(found[2])]) for first in (0, 1)]
+        return next((numbered[key] for key in keys if key in numbered), "unknown")
 
     for text in texts:
         try:
             conditions.append(_term(ast.parse(_SIZE.sub(variable, text), mode="eval").body, sizes))
         except (KeyError, SyntaxError, ValueError, RecursionError):
-            LOG.info("the guard %r is not checked", text)
+            raise UnsupportedError(
+                f"the program holds only if {text[:200]!r}, which cannot be checked. Export it "
+                "with those sizes fixed"
+            ) from None
     return list({repr(condition): condition for condition in conditions}.values())

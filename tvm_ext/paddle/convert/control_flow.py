@@ -1,4 +1,4 @@
-"""`pd_op.if` and `pd_op.while`. Both run in the compiled module."""
+"""`pd_op.if`, `pd_op.while` and `pd_op.assert`. They run in the compiled module."""
 
 import functools
 from collections.abc import Sequence
@@ -124,3 +124,10 @@ def while_(ctx: Context, condition: Term, *inputs: Any) -> tuple[Any, ...]:
     initial = [results[i] for i in places]
     last = lowering.while_loop(ctx, condition, initial, turn, lambda: _store_arrays(ctx))
     return _with_changes(ctx, with_carried(last), changed)
+
+
+@movement("assert")
+def assert_(cond: Term, data: list[Term] | None = None, *, summarize: int = -1) -> tuple[()]:
+    """`data` and `summarize` are only what Paddle prints when it fails."""
+    lowering.require_outcome(cond.astype("bool"), True, "the assertion fails")
+    return ()

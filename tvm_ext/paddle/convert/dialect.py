@@ -20,6 +20,7 @@ _OPERANDS: dict[Any, Any] = {
     Term: relax.Expr,
     Term | None: relax.Expr | None,
     list[Term]: list[relax.Expr],
+    list[Term] | None: list[relax.Expr] | None,
     Terms: relax.Expr | list[relax.Expr],
     Terms | None: relax.Expr | list[relax.Expr] | None,
 }

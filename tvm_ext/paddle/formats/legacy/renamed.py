@@ -72,6 +72,7 @@ _NMS = _plain("multiclass_nms3", "BBoxes Scores RoisNum", "Out Index NmsRoisNum"
 
 RULES |= {
     "fetch": _plain("fetch", outputs=""),
+    "assert": _plain("assert", "Cond", outputs=""),
     "assign": _plain("assign"),
     **{name: _activation(name) for name in _ACTIVATIONS.split()},
     **{

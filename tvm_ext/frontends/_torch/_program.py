@@ -1,0 +1,129 @@
+"""Saving, loading and decomposing a program, which PyTorch does."""
+
+import contextlib
+import copy
+import dataclasses
+import io
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import torch
+from torch._decomp import get_decompositions
+from torch.export import ExportedProgram
+from torch.utils import _pytree as pytree
+
+from ..._files import Contents
+from ..._log import first_line
+from ...errors import InvalidValueError
+from .._source import Input
+from . import converters  # noqa: F401  (it fills the table)
+from ._sizes import SIZE_OPERATORS
+from ._table import converter_of, example_of, operator_name
+
+aten = torch.ops.aten
+
+# PyTorch has decompositions of these too, which Core ATen's table leaves out.
+_FURTHER = (
+    *(aten._addmm_activation, aten.addmv, aten.dist, aten.native_batch_norm, aten.narrow_copy),
+    *(aten.permute_copy, aten.unbind_copy, aten.view_copy.default, aten.as_strided_copy),
+    aten.grid_sampler_2d,
+)
+_GRID_SAMPLERS, _BICUBIC = (aten.grid_sampler.default, aten.grid_sampler_2d.default), 2
+
+
+@contextlib.contextmanager
+def _blaming_pytorch(step: str) -> Iterator[None]:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # of PyTorch's own use of what it has deprecated
+            yield
+    except MemoryError:
+        raise
+    except Exception as error:  # of many classes
+        cause = first_line(error.__cause__ or error)[:300]
+        raise InvalidValueError(f"PyTorch {torch.__version__} cannot {step}: {cause}") from error
+
+
+def saved(program: ExportedProgram) -> io.BytesIO:
+    """What `torch.export.save` writes, even if a result's type has no name to be saved by."""
+    first, *_ = program.module_call_graph
+    plain = copy.copy(program)
+    plain.example_inputs = None
+    with _blaming_pytorch("save the program"):
+        specs = {}
+        for side in ("in_spec", "out_spec"):
+            spec = getattr(first.signature, side)
+            try:
+                pytree.treespec_dumps(spec)
+            except NotImplementedError:
+                specs[side] = pytree.tree_structure(tuple(range(spec.num_leaves)))
+        signature = dataclasses.replace(first.signature, **specs)
+        plain._module_call_graph = [dataclasses.replace(first, signature=signature)]
+        torch.export.save(plain, file := io.BytesIO())
+    return file
+
+
+def load_program(archive: Contents) -> ExportedProgram:
+    """`archive` is one that `screened` wrote."""
+    # `torch.export.load` would hide the cause of a failure, and try an older format.
+    from torch.export.pt2_archive._package import load_pt2
+
+    with _blaming_pytorch("load the program"):
+        return load_pt2(io.BytesIO(archive)).exported_programs["model"]
+
+
+def calls_of(program: ExportedProgram) -> list[torch.fx.Node]:
+    modules = [m for m in program.graph_module.modules() if isinstance(m, torch.fx.GraphModule)]
+    return [node for m in modules for node in m.graph.nodes if node.op == "call_function"]
+
+
+def _has_projection(node: torch.fx.Node) -> bool:
+    """Whether it is an LSTM whose hidden state is narrower than its cell state."""
+    if node.target is not aten.lstm.input:
+        return False
+    hidden, cell = (example_of(x).shape[-1] for x in node.args[1])
+    return bool(hidden != cell)
+
+
+def _decompositions(program: ExportedProgram) -> dict[Any, Callable[..., Any]]:
+    """PyTorch's, but for the operators whose every call a converter takes."""
+    table = {**get_decompositions(_FURTHER), **torch.export.default_decompositions().materialize()}
+    declined = {x.target for x in calls_of(program) if _lacking(x) or _has_projection(x)}
+    if any(x.target in _GRID_SAMPLERS and x.args[2] == _BICUBIC for x in calls_of(program)):
+        declined.add(aten.grid_sampler_2d.default)
+    return {op: rule for op, rule in table.items() if op in declined or converter_of(op) is None}
+
+
+def decomposed(program: ExportedProgram, inputs: Mapping[str, Input]) -> ExportedProgram:
+    """`program` without writes in place, and in the operators that have converters.
+
+    Once every size is fixed it is traced again, so that no decomposition assumes other sizes.
+    """
+    for node in calls_of(program):
+        # A view holds only for the strides that it was traced with, and decomposing changes them.
+        if node.target is aten.view.default:
+            node.target = aten.reshape.default
+    program.graph_module.recompile()
+    examples = [x.meta["val"] for x in program.graph.nodes if x.name in inputs]
+    was_dynamic = any(not isinstance(n, int) for x in examples for n in x.shape)
+    if was_dynamic and not any(-1 in declared.shape for declared in inputs.values()):
+        pairs = zip(inputs.values(), examples, strict=True)
+        arguments = tuple(torch.zeros(declared.shape, dtype=x.dtype) for declared, x in pairs)
+        with _blaming_pytorch("trace the program at these shapes"):
+            program = torch.export.export(program.module(), arguments)
+    with _blaming_pytorch("decompose the program"):
+        return program.run_decompositions(_decompositions(program))
+
+
+def _lacking(node: torch.fx.Node) -> list[str]:
+    name = operator_name(node.target)
+    if (converter := converter_of(node.target)) is None:
+        return [] if name == "getitem" or name in SIZE_OPERATORS else [name]
+    return [f"{name} with argument {argument}" for argument in converter.unread(node)]
+
+
+def unsupported(program: ExportedProgram) -> Counter[str]:
+    """How often `program` uses each operator, or argument of one, that has no converter."""
+    return Counter(what for node in calls_of(program) for what in _lacking(node))
