@@ -41,6 +41,7 @@ nav:
       - compiling.md
       - paddle.md
       - paddle-operators.md
+      - pytorch.md
       - models.md
       - serving.md
   - Reference:

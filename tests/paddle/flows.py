@@ -151,8 +151,10 @@ def sum_from_a_number(x, n):
 
 
 def asserted(x, k):
-    assert k > 0
-    return x * 2
+    for i in range(k):  # outside a region, saving would drop the assertion
+        assert i < 3
+        x = x * 2
+    return x
 
 
 def sized_by_tensors(x, size):
@@ -238,7 +240,7 @@ flow(array_read_back, [(2,), 1], [(2,), 5])
 flow(popped, [(2,), 2], [(2,), 5])
 flow(defined_in_loop, [(4, 3), 1], [(4, 3), 3])
 flow(sum_from_a_number, [(4, 3), 1], [(4, 3), 4])
-flow(asserted, [(2, 3), 1])
+flow(asserted, [(2, 3), 2])
 flow(sized_by_tensors, [(1, 2, 3, 4), [7, 10]], [(1, 2, 3, 4), [8, 9]], versions=(3,))
 flow(broadcast, [(2, 1), (3,)])
 flow(two_stages, images(48), images(0), images(48, 0, 40), versions=(2,), is_open=True)

@@ -254,7 +254,7 @@ def test_branches_of_different_ranks_are_refused():
 
 def test_a_loop_that_changes_a_rank_must_make_a_turn(exported):
     with pytest.raises(InvalidValueError, match="the model cannot run"):
-        compile_model(exported(3, "sum_from_a_number"))(np.ones((4, 3), "float32"), np.array(0))
+        compile_model(exported(3, "sum_from_a_number"))(np.ones((4, 3), "float32"), np.array(4))
 
 
 def test_malformed_regions_are_refused():
@@ -297,4 +297,4 @@ def test_an_image_keeps_its_channels_last_into_a_branch(exported):
 def test_a_false_assertion_stops_the_model(exported):
     model = compile_model(exported(3, "asserted"))
     with pytest.raises(ValueError, match=r"pd_op.assert .*the assertion fails"):
-        model(np.ones((2, 3), "float32"), np.array(0))
+        model(np.ones((2, 3), "float32"), np.array(4))

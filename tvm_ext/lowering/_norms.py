@@ -83,6 +83,17 @@ def affine(x: Term, scale: Term | None, bias: Term | None, axis: int) -> Term:
     return x if bias is None else x + bias.astype(x.dtype).along(axis, x.rank)
 
 
+def _for_stock_norm(x: Term, scale: Term | None, bias: Term | None) -> list[Term]:
+    """A scale and a bias for each channel, if Relax's operator, which is faster, can take `x`."""
+    if x.dtype != "float32" or x.rank < 3 or not isinstance(x.shape[1], int):
+        return []
+    factors = (
+        scale or full(x.ctx, x.shape[1:2], 1, x.dtype),
+        bias or full(x.ctx, x.shape[1:2], 0, x.dtype),
+    )
+    return [z.astype(x.dtype).flat().expand(x.shape[1:2], "a scale or a bias") for z in factors]
+
+
 def group_norm(
     x: Term, scale: Term | None, bias: Term | None, epsilon: float, groups: int, axis: int = 1
 ) -> Term:
@@ -93,6 +104,8 @@ def group_norm(
     x.ctx.require(
         groups > 0 and channels % groups < 1, f"groups, {groups}, must divide the channels"
     )
+    if axis == 1 and (factors := _for_stock_norm(x, scale, bias)):
+        return x.apply(relax.op.nn.group_norm, *factors, groups, 1, [*range(2, x.rank)], epsilon)
     pixels = math.prod(n for a, n in enumerate(shape) if a not in (0, axis))
     if axis == 1:
         y = standardized(x.reshape([shape[0], groups, channels // groups * pixels]), [2], epsilon)
@@ -102,6 +115,8 @@ def group_norm(
 
 
 def instance_norm(x: Term, scale: Term | None, bias: Term | None, epsilon: float) -> Term:
+    if factors := _for_stock_norm(x, scale, bias):
+        return x.apply(relax.op.nn.instance_norm, *factors, 1, [*range(2, x.rank)], epsilon)
     return affine(standardized(x, range(2, x.rank), epsilon), scale, bias, 1)
 
 

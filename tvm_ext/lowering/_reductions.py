@@ -10,7 +10,7 @@ import numpy as np
 from tvm import relax, te, tirx
 
 from .. import _tirkit, _vmath, ops
-from ._arithmetic import power
+from ._arithmetic import divide, power
 from ._terms import Term, exp, log, sqrt, where
 
 Axes: TypeAlias = Sequence[int] | None
@@ -32,7 +32,7 @@ def place_of_extremum(x: Term, name: str, axis: int | None, keep: bool = False) 
 
 
 def any_(x: Term, axes: Axes = None, keep: bool = False) -> Term:
-    return x.astype("bool").astype("int32").reduce("max", axes, keep).astype("bool")
+    return x.astype("bool").astype("uint8").reduce("max", axes, keep).astype("bool")
 
 
 def all_(x: Term, axes: Axes = None, keep: bool = False) -> Term:
@@ -43,7 +43,8 @@ def variance(x: Term, axes: Axes, keep: bool = False, correction: float = 0) -> 
     """The squares about the mean, over their number less `correction`."""
     axes = range(x.rank) if axes is None else axes
     count = x.like(math.prod(x.shape[x.axis(a)] for a in axes) if x.rank else 1)
-    return power(x - x.mean(axes, True), 2).sum(axes, keep) / (count - correction).at_least(0)
+    squares = power(x - x.mean(axes, True), 2).sum(axes, keep)
+    return divide(squares, (count - correction).at_least(0))
 
 
 def logsumexp(x: Term, axes: Axes, keep: bool = False) -> Term:

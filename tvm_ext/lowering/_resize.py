@@ -103,6 +103,8 @@ def _resampled_along(
         ratio = where(i.like(new) > 1, (i.like(old) - 1) / (i.like(new) - 1).at_least(1), 0)
     else:
         ratio = i.like(old) / i.like(new) if scale is None else i.like(1 / scale)
+    if scale is not None and (method == "linear" or antialias):
+        ratio = where(i.like(old).equals(new), 1, ratio)  # an axis whose size stays is copied
     if method == "nearest":
         return x.take(((i + 0.5) * ratio).astype("int64").flat(), axis)
     if antialias:

@@ -78,6 +78,7 @@ def searchsorted(sorted_sequence: Term, values: Term, right: bool = False) -> Te
     values = values.require([*outer, *values.shape[-1:]], "values") if outer else values
     rows = math.prod(outer)
     dtype = values.dtype if values.dtype == sorted_sequence.dtype else "float64"
+    dtype = "uint8" if dtype == "bool" else dtype
     wanted = values.reshape([rows, values.shape[-1] if outer else values.size]).astype(dtype)
     sequences = sorted_sequence.reshape([rows, length]).astype(dtype)
     found = sequences.compute(ops.search_sorted, wanted, right)

@@ -168,8 +168,10 @@ class Term:
         for a, b in zip(old, [1] * (len(old) - len(shape)) + list(shape), strict=True):
             self.ctx.require(tirx.any(equal(int64(a), 1), equal(int64(a), b)), complaint)
         old = old[len(old) - len(shape) :]
-        if all(map(same_extent, old, shape)) or any(same_extent(n, 0) for n in shape):
+        if all(map(same_extent, old, shape)):
             return self.reshape(shape)
+        if any(same_extent(n, 0) for n in (*old, *shape)):
+            return full(self.ctx, shape, 0, self.dtype)
         return Term(self.ctx, stretch(self.ctx, self.expr, old, list(shape)))
 
     def part(self, axis: int, start: Extent, length: Extent, step: int = 1) -> Term:
@@ -190,6 +192,8 @@ class Term:
         chosen = range(self.rank) if axes is None else sorted({self.axis(a) for a in axes})
         if not (self.rank and chosen):
             return self
+        if name == "mean" and any(same_extent(self.shape[a], 0) for a in chosen):
+            return self.sum(axes, keep) * math.nan  # TVM refuses to divide by 0
         return self.apply(getattr(relax.op, name), list(chosen), keep)
 
     def sum(self, axes: Sequence[int] | None = None, keep: bool = False) -> Term:

@@ -51,7 +51,8 @@ class Model:
     Call it with arrays (NumPy's, or any DLPack producer's), by position or by name. A
     `<name>_lod` may be a list. The result is a new NumPy array, or a tuple of several. A CUDA
     model that is given an array on a GPU leaves its results there, for DLPack. Any number of
-    threads may call it at once. It can be pickled, with its machine code.
+    threads may call it at once. It can be pickled, with its machine code. A PyTorch program that
+    writes to an input writes to the array that it is given, and its buffers last from call to call.
     """
 
     def __init__(

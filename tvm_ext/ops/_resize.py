@@ -16,6 +16,11 @@ def _real(n: Extent) -> tirx.Expr:
     return tirx.Cast("float32", int64(n))
 
 
+def _over(a: Extent, b: Extent) -> tirx.Expr:
+    """`a / max(b, 1)`. With a maximum of integers, TVM may fail in bounding the quotient."""
+    return _real(a) / tirx.max(_real(b), _real(1))
+
+
 def _taps(
     method: str, sampling: str, i: Extent, ratio: tirx.Expr, dtype: str
 ) -> list[tuple[Extent, Any]]:
@@ -44,8 +49,8 @@ class Sampling(NamedTuple):
     def _ratio(self, axis: int, old: Extent, new: Extent) -> tirx.Expr:
         """The distance in the input between neighbours in the output."""
         if self.placement == "align_corners":
-            return _real(old - 1) / _real(tirx.max(new - 1, 1))
-        ratio = _real(old) / _real(new)
+            return _over(old - 1, new - 1)
+        ratio = _over(old, new)
         if isinstance(self.inverses, te.Tensor):
             ratio = self.inverses(axis)
         elif self.inverses is not None:

@@ -13,7 +13,7 @@ EXTREMES = (math.nan, math.inf, -math.inf, -0.0)
 
 
 class Draw(PaddleDraw):
-    """The random choices for one call. Its tensors have one dtype, unless they are given another."""
+    """The random choices for one call. Its tensors have one dtype, unless told otherwise."""
 
     def __init__(self, seed):
         super().__init__(seed)

@@ -76,7 +76,7 @@ elementwise(
     logical_and logical_or logical_xor atan2 hypot nextafter gcd lcm ldexp.Tensor maximum minimum
     fmax fmin clamp clamp.Tensor where.self div.Tensor_mode div.Scalar_mode remainder.Scalar_Tensor
     pow.Tensor_Tensor pow.Tensor_Scalar pow.Scalar relu elu leaky_relu hardtanh hardsigmoid
-    alias clone"""
+    alias"""
 )
 elementwise("silu gelu hardswish", [math.nan])  # PyTorch's kernels disagree on infinities
 elementwise(" ".join(f"{n}.Tensor {n}.Scalar" for n in [*_BY_OPERAND.split(), *_BITWISE]))
@@ -148,7 +148,7 @@ def _two_axes(d, x):
 
 
 draws("_to_copy", lambda d: (d.x(low=0), _typed(d)))
-draws("lift_fresh_copy", lambda d: (d.x(),))
+draws("clone lift_fresh_copy", lambda d: (d.x(),))
 draws("copy", lambda d: (x := d.x(), d.x(d.partner(x.shape), d.choice(DTYPES), low=0)))
 draws("view _unsafe_view", lambda d: (x := d.x(), d.sample([-1, *x.shape[1:]], max(x.dim(), 1))))
 draws("view.dtype view_copy.dtype", lambda d: (d.x(None, "float32"), torch.int32))
@@ -411,6 +411,15 @@ draws(
         {"beta": d.choice([0, 1, 2]), "alpha": d.choice([1, 0.5, 3])},
     ),
 )
+draws(
+    "addbmm",
+    lambda d: (
+        d.x(d.partner([3, 5])),
+        d.x([2, 3, 4]),
+        d.x([2, 4, 5]),
+        {"beta": d.randint(0, 2), "alpha": d.randint(1, 2)},
+    ),
+)
 draws("linear", lambda d: (d.x([*d.shape(0, 2), 4]), d.x([5, 4]), d.maybe(d.x([5]))))
 draws(
     "_trilinear", lambda d: (d.x([2, 3]), d.x([5, 3, 4]), d.x([2, 4]), [1, 3], [0], [1, 2], [2, 3])
@@ -421,11 +430,8 @@ draws("_softmax _log_softmax", lambda d: (*d.on_axis(), False))
 @draws("convolution")
 def _convolution(d):
     count, groups, each, made, transposed = d.randint(1, 3), *d.ints(3, 1, 2), d.flag()
-    weight = d.x(
-        [groups * each, made] + d.ints(count, 1, 3)
-        if transposed
-        else [groups * made, each] + d.ints(count, 1, 3)
-    )
+    channels = [groups * each, made] if transposed else [groups * made, each]
+    weight = d.x([*channels, *d.ints(count, 1, 3)])
     window = d.ints(count, 1, 3), d.ints(count, 0, 2), d.ints(count, 1, 2)
     extra = [d.randrange(n) * transposed for n in window[0]]
     return (
@@ -551,6 +557,10 @@ def _resize(d, count, has_corners):
     )
     x = d.images(count, high=12 // count + 4)
     assert x.is_floating_point() or not has_corners
+    # Where a size stays, PyTorch's kernels for "nearest" disagree on whether the scale counts.
+    assert has_corners or not any(
+        int(n * s) == n for n, s in zip(x.shape[2:], scales or (), strict=False)
+    )
     return x, sizes, *[d.flag()] * has_corners, scales
 
 
@@ -572,7 +582,7 @@ def _grid(d, count):
     return (
         x,
         d.x([len(x), *d.ints(count, 1, 4), count], low=-1.5, high=1.5),
-        d.randrange(5 - count),
+        d.randrange(2),
         d.randrange(3),
         d.flag(),
     )

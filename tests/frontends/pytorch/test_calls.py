@@ -111,7 +111,13 @@ def test_dynamic_sizes_are_numbers():
     def function(x):
         n = x.shape[1]
         ramp = torch.arange(n // 2 + 1) * n**-0.5
-        return x.sum(1) / x.numel(), x.var(1), ramp, x[:, -1:] + x[:, 1:], torch.ones(int(n * 1.5))
+        return (
+            x.sum(1) / x.numel(),
+            x.var(1),
+            ramp,
+            x[:, -1:] + x[:, 1:],
+            torch.ones(math.trunc(n * 1.5)),
+        )
 
     check(function, torch.randn(2, 6), dynamic=[[0, 1]], also=[(torch.randn(1, 3),)])
 
@@ -147,6 +153,7 @@ def test_branches_and_loops():
     check(function, X, torch.tensor(3), dynamic=[[0], []], also=others)
 
 
+@pytest.mark.filterwarnings("ignore:The tensor attributes")
 def test_a_recurrent_layer_is_one_kernel_whatever_its_length():
     net, x = torch.nn.LSTM(3, 4, bidirectional=True).eval(), torch.randn(40, 2, 3)
     assert sum(row.calls for row in check(net, x).profile(x)) < 10
@@ -187,7 +194,11 @@ def test_a_custom_operator_takes_the_users_converter(library, monkeypatch, tmp_p
         def convert(ctx, x, *, by, sign=sign):
             return x * relax.const(by * sign, ctx.dtype(x))
 
-        assert_as_pytorch(compile_model(program, cache=tmp_path)(X), X * 5 * sign)
+        model = compile_model(program, cache=tmp_path)
+        assert_as_pytorch(model(X), X * 5 * sign)
+    del _registry.USER_CONVERTERS["mine.scale.default"]
+    with refused(NotImplementedError, "needs your converter for 'mine.scale.default'"):
+        pickle.loads(pickle.dumps(model))._source.with_converters()
 
 
 def test_torchvisions_roi_align(library):

@@ -20,12 +20,11 @@ from .running import assert_as_pytorch, exported  # noqa: E402
 SEED = os.environ.get("TVM_EXT_DRAWS_SEED", "0")
 QUICK = """div.Tensor_mode ge.Scalar index_put scatter_reduce.two max.dim convolution avg_pool2d
     _upsample_bilinear2d_aa.vec gru.input normal.Tensor_float"""
-# test_programs.py has these, whose arguments or results are no tensors.
+# test_calls.py has these, whose arguments or results are no tensors.
 IN_PROGRAMS = {
     *("higher_order.cond", "higher_order.while_loop", "torchvision.roi_align"),
-    *("_assert_scalar", "_assert_async", "_assert_async.msg", "_assert_tensor_metadata"),
-    *("sym_constrain_range", "sym_constrain_range_for_size", "sym_size.int", "sym_numel"),
-    "_local_scalar_dense",
+    *("_assert_scalar", "_assert_async.msg", "_assert_tensor_metadata"),
+    *("sym_size.int", "_local_scalar_dense"),
 }
 
 

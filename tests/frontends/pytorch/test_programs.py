@@ -112,10 +112,12 @@ def edited(file, name, change):
 def test_what_pytorch_would_run_is_left_out(file, tmp_path):
     code = f"open({str(mark := tmp_path / 'ran')!r}, 'w')"
     edited(file, "data/sample_inputs/model.pt", lambda _: pickle.dumps(Touch(mark)))
+    open_source(file).with_shapes({"x": (4, 3), "pairs": (8, 3)}).to_relax()
     edited(
         file, "models/model.json", lambda old: json.dumps(json.loads(old) | {"guards_code": [code]})
     )
-    open_source(file).with_shapes({"x": (4, 3), "pairs": (8, 3)}).to_relax()
+    with refused(NotImplementedError, "cannot be checked"):
+        open_source(file)
     assert not mark.exists()
 
 
@@ -169,10 +171,22 @@ def test_an_argument_that_no_converter_reads_is_refused(monkeypatch):
     from tvm_ext.frontends._torch import _program, _table
 
     assert _program.converters
-    monkeypatch.setitem(_table.CONVERTERS, "aten.elu.default", None)
-    _table.pointwise("elu")(lambda x, alpha=1: x)
-    source = open_source(torch.export.export(Calling(F.selu), (X,)))
-    assert list(source.unsupported()) == ["aten.elu.default with argument scale"]
+    monkeypatch.setitem(_table.CONVERTERS, "aten.histc.default", None)
+    _table.formula("histc")(lambda x, bins: x)
+    source = open_source(torch.export.export(Calling(lambda x: x.histc(3, max=2)), (X,)))
+    assert list(source.unsupported()) == ["aten.histc.default with argument max"]
+
+
+@pytest.mark.full
+def test_what_a_converter_leaves_is_decomposed():
+    x = torch.randn(1, 2, 5, 6, generator=torch.Generator().manual_seed(0))
+    check(lambda x: F.grid_sample(x, x[..., :2], "bicubic", align_corners=False), x)
+    check(lambda x: torch.addmv(x[0, 0, :, 0], x[0, 0], x[0, 1, 0]), x)
+
+
+@pytest.mark.filterwarnings("ignore:.*degrees of freedom")
+def test_reductions_of_nothing():
+    check(lambda x: (x.sum(0), x.mean(0), x.var(0), x.any(0), x.prod(0)), torch.ones(0, 3))
 
 
 def test_a_result_whose_type_cannot_be_saved():
@@ -192,7 +206,6 @@ def test_the_layers_of_a_network_get_their_kernels():
     layers += nn.Conv2d(16, 16, 1), nn.LeakyReLU(), nn.MaxPool2d(2), nn.Flatten(2), nn.Linear(9, 32)
     layers += nn.GELU(), nn.LayerNorm(32), nn.Linear(32, 32), nn.SiLU(), nn.RMSNorm(32)
     model = check(nn.Sequential(*layers).eval(), x := torch.randn(1, 3, 8, 8))
-    print(model.profile(x))
     assert sum(row.calls for row in model.profile(x)) <= 9
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import tvm
 
 from ..._files import Contents, blame, release
-from ...errors import InvalidValueError
+from ...errors import InvalidValueError, UnsupportedError
 from ...model import Effects, MemberReader
 from .._relax import module_identity
 from .._source import ImportedSource, Input, require
@@ -29,6 +29,7 @@ class TorchSource(ImportedSource):
     KIND, MEMBERS = "torch", (_PROGRAM,)
     _keywords: Sequence[str] = ()
     _effects = Effects()
+    _converted: Sequence[str] = ()  # the operators that a user's converters took, once compiled
 
     @classmethod
     def of(cls, what: Any) -> "TorchSource":
@@ -83,15 +84,16 @@ class TorchSource(ImportedSource):
     def to_relax(self) -> tvm.IRModule:
         program = self._decomposed()
         from ._importer import import_program
+        from ._program import operators_of
 
+        self._converted = sorted(USER_CONVERTERS.keys() & operators_of(program).keys())
         return import_program(program, self.inputs, self._effects)
 
     def operators(self) -> Counter[str]:
         program = self.program()
-        from ._program import calls_of
-        from ._table import operator_name
+        from ._program import operators_of
 
-        return Counter(operator_name(node.target) for node in calls_of(program))
+        return operators_of(program)
 
     def unsupported(self) -> Counter[str]:
         program = self._decomposed()
@@ -101,6 +103,14 @@ class TorchSource(ImportedSource):
 
     def text(self) -> str:
         return str(self.program())
+
+    def with_converters(self) -> "TorchSource":
+        if missing := [name for name in self._converted if name not in USER_CONVERTERS]:
+            raise UnsupportedError(
+                f"it has to be compiled again, which needs your converter for {missing[0]!r}: "
+                "register it with tvm_ext.register_torch_converter"
+            )
+        return self
 
     def identity(self) -> Iterable[Contents] | None:
         # Only running a user's code says what it does.
@@ -113,7 +123,7 @@ class TorchSource(ImportedSource):
     def description(self) -> dict[str, Any]:
         state = [[name, x.shape, x.dtype.name] for name, x in self._effects.state.items()]
         calling = {"keywords": self._keywords, "written": self._effects.written, "state": state}
-        return super().description() | calling
+        return super().description() | calling | {"converters": self._converted}
 
     @classmethod
     def read(cls, member: MemberReader, manifest: Mapping[str, Any]) -> "TorchSource":
@@ -127,6 +137,7 @@ class TorchSource(ImportedSource):
             for name, shape, dtype in stored["state"]:
                 state[name] = np.frombuffer(rest, dtype, math.prod(shape)).reshape(shape).copy()
                 rest = rest[state[name].nbytes :]
+            source._converted = list(map(str, stored["converters"]))
             written = [name for name in source.inputs if name in stored["written"]]
             return source._called_with(list(stored["keywords"]), Effects(written, state))
         except (LookupError, TypeError, ValueError) as error:

@@ -104,6 +104,24 @@ def _output_names(out_spec: str, outputs: list[dict[str, Any]]) -> list[str]:
     ]
 
 
+def _give_results(graph: dict[str, Any]) -> None:
+    """Make a block such as `with torch.no_grad()` that only writes in place give an operand back.
+
+    PyTorch cannot load one that has no result.
+    """
+    for number, node in enumerate(graph["nodes"]):
+        for inner in (
+            x["arg"]["as_graph"]["graph"] for x in node["inputs"] if "as_graph" in x["arg"]
+        ):
+            _give_results(inner)
+            tensors = [x for x in inner["inputs"] if "as_tensor" in x]
+            if tensors and not inner["outputs"] and ".wrap_with_" in node["target"]:
+                name, own = f"unused_result_{number}", tensors[0]["as_tensor"]["name"]
+                graph["tensor_values"][name] = inner["tensor_values"][own]
+                inner["outputs"], node["outputs"] = tensors[:1], [{"as_tensor": {"name": name}}]
+                node["is_hop_single_tensor_return"] = False
+
+
 def _leaves(tree: dict[str, Any]) -> int:
     return 1 if tree["type"] is None else sum(map(_leaves, tree["children_spec"]))
 
@@ -169,6 +187,7 @@ def _rewritten(archive: zipfile.ZipFile) -> Screened:
     guards, module = program.pop("guards_code", []), program.pop("graph_module")
     # A derived size's range follows from its root's, and PyTorch fails on it after a load.
     ranges = {k: v for k, v in program.pop("range_constraints").items() if k.isidentifier()}
+    _give_results(module["graph"])
     keywords, output_names = _keywords(module), _flatten(module)
     for size in ranges:
         _check_size(size)

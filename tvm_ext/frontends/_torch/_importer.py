@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import sympy
 import torch
 import tvm
 from torch.export import ExportedProgram
@@ -117,6 +118,14 @@ def _parameters(inputs: Mapping[str, Input]) -> list[relax.Var]:
     ]
 
 
+def _only_rules_out_0_and_1(guard: sympy.Basic) -> bool:
+    """Tracing asks that of every size, to find strides. The graph holds for those sizes too."""
+    if isinstance(guard, sympy.Ne) and guard.rhs in (0, 1):
+        return "Mod" not in type(guard.lhs).__name__
+    larger = {n: sympy.Dummy(integer=True, nonnegative=True) + 2 for n in guard.free_symbols}
+    return bool(guard.xreplace(larger) == sympy.true)
+
+
 def _require_guards(sizes: Sizes, program: ExportedProgram) -> None:
     """What the decompositions assumed of the sizes, beyond what the signature checks."""
     examples = (example_of(x) for x in program.graph.find_nodes(op="placeholder"))
@@ -126,6 +135,8 @@ def _require_guards(sizes: Sizes, program: ExportedProgram) -> None:
         return
     sizes.solve()
     for guard in symbols.guards:
+        if _only_rules_out_0_and_1(guard.expr):
+            continue
         try:
             condition = sizes.evaluated(symbols.replace(guard.expr))
         except KeyError:

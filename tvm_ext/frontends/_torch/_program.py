@@ -24,13 +24,7 @@ from ._table import converter_of, example_of, operator_name
 
 aten = torch.ops.aten
 
-# PyTorch has decompositions of these too, which Core ATen's table leaves out.
-_FURTHER = (
-    *(aten._addmm_activation, aten.addmv, aten.dist, aten.native_batch_norm, aten.narrow_copy),
-    *(aten.permute_copy, aten.unbind_copy, aten.view_copy.default, aten.as_strided_copy),
-    aten.grid_sampler_2d,
-)
-_GRID_SAMPLERS, _BICUBIC = (aten.grid_sampler.default, aten.grid_sampler_2d.default), 2
+_BICUBIC = 2  # among the modes of a grid sampler
 
 
 @contextlib.contextmanager
@@ -79,20 +73,18 @@ def calls_of(program: ExportedProgram) -> list[torch.fx.Node]:
     return [node for m in modules for node in m.graph.nodes if node.op == "call_function"]
 
 
-def _has_projection(node: torch.fx.Node) -> bool:
-    """Whether it is an LSTM whose hidden state is narrower than its cell state."""
-    if node.target is not aten.lstm.input:
-        return False
-    hidden, cell = (example_of(x).shape[-1] for x in node.args[1])
-    return bool(hidden != cell)
+def operators_of(program: ExportedProgram) -> Counter[str]:
+    return Counter(operator_name(node.target) for node in calls_of(program))
+
+
+def _declined(program: ExportedProgram) -> set[Any]:
+    """The operators that have a call which no converter takes."""
+    return {node.target for node in calls_of(program) if _lacking(node)}
 
 
 def _decompositions(program: ExportedProgram) -> dict[Any, Callable[..., Any]]:
-    """PyTorch's, but for the operators whose every call a converter takes."""
-    table = {**get_decompositions(_FURTHER), **torch.export.default_decompositions().materialize()}
-    declined = {x.target for x in calls_of(program) if _lacking(x) or _has_projection(x)}
-    if any(x.target in _GRID_SAMPLERS and x.args[2] == _BICUBIC for x in calls_of(program)):
-        declined.add(aten.grid_sampler_2d.default)
+    """Those that lead to Core ATen, but for the operators that converters take whole."""
+    table, declined = torch.export.default_decompositions().materialize(), _declined(program)
     return {op: rule for op, rule in table.items() if op in declined or converter_of(op) is None}
 
 
@@ -105,6 +97,8 @@ def decomposed(program: ExportedProgram, inputs: Mapping[str, Input]) -> Exporte
         # A view holds only for the strides that it was traced with, and decomposing changes them.
         if node.target is aten.view.default:
             node.target = aten.reshape.default
+        elif node.target is aten._assert_async.default:  # which would be dropped as dead code
+            node.target, node.args = aten._assert_async.msg, (*node.args, "an assertion fails")
     program.graph_module.recompile()
     examples = [x.meta["val"] for x in program.graph.nodes if x.name in inputs]
     was_dynamic = any(not isinstance(n, int) for x in examples for n in x.shape)
@@ -114,13 +108,24 @@ def decomposed(program: ExportedProgram, inputs: Mapping[str, Input]) -> Exporte
         with _blaming_pytorch("trace the program at these shapes"):
             program = torch.export.export(program.module(), arguments)
     with _blaming_pytorch("decompose the program"):
-        return program.run_decompositions(_decompositions(program))
+        program = program.run_decompositions(_decompositions(program))
+        # PyTorch has more decompositions than Core ATen takes. Some only lead to other operators.
+        lacking = [op for op in _declined(program) if isinstance(op, torch._ops.OpOverload)]
+        if table := get_decompositions(lacking):
+            further = program.run_decompositions(_decompositions(program) | table)
+            return program if unsupported(further) else further
+        return program
 
 
 def _lacking(node: torch.fx.Node) -> list[str]:
+    """What no converter takes of a call."""
     name = operator_name(node.target)
     if (converter := converter_of(node.target)) is None:
         return [] if name == "getitem" or name in SIZE_OPERATORS else [name]
+    if node.target is aten.grid_sampler_2d.default and node.args[2] == _BICUBIC:
+        return [f"{name} with bicubic interpolation"]
+    if node.target is aten.lstm.input and len({example_of(x).shape[-1] for x in node.args[1]}) > 1:
+        return [f"{name} with projections"]
     return [f"{name} with argument {argument}" for argument in converter.unread(node)]
 
 

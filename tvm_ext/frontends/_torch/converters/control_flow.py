@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from .... import lowering
-from ...._tirkit import Condition, Extent
+from ...._tirkit import Condition
 from ....lowering import Term
 from .._sizes import as_number
 from .._table import Call, enter_all, movement
@@ -57,22 +57,14 @@ def assert_scalar(call: Call, condition: Condition, message: str) -> None:
     call.ctx.require(condition, _plain(message))
 
 
-@movement("_assert_async _assert_async.msg")
-def assert_tensor(x: Term, message: str = "an assertion fails") -> None:
+@movement("_assert_async.msg")
+def assert_tensor(x: Term, message: str) -> None:
     lowering.require_outcome(x.astype("bool"), True, _plain(message))
 
 
 def _plain(message: str) -> str:
     """A program's own text, as it can stand in generated source."""
     return re.sub(r"[^\w .,:;()<>=+*/'-]", " ", message[:200], flags=re.ASCII)
-
-
-@movement("sym_constrain_range sym_constrain_range_for_size")
-def constrain(call: Call, size: Extent, *, min: int | None, max: int | None) -> None:
-    if min is not None:
-        call.ctx.require(size >= min, f"a size must be at least {min}")
-    if max is not None:
-        call.ctx.require(size <= max, f"a size must be at most {max}")
 
 
 @movement("_assert_tensor_metadata")
@@ -84,7 +76,6 @@ enter_all(
     movement,
     {
         "sym_size.int": lambda x, dim: x.shape[dim],
-        "sym_numel": lambda x: x.size,
         "_local_scalar_dense": as_number,
     },
 )

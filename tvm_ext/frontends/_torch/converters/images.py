@@ -1,5 +1,6 @@
 """Pooling, resizing and sampling. An image may come without a batch."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -37,6 +38,14 @@ def _places(x: Term, count: int, how: Sliding | Sequence[int]) -> Callable[[], T
     return lambda: _batched(x, count, lambda x: lowering.max_pool_with_places(x, how)[1])
 
 
+def _maximum(x: Term, sliding: Sliding) -> Term:
+    if x.is_float and (x.rank, x.dtype, type(x.shape[1])) != (4, "float32", int):
+        # Without a layer's kernel, the padding would be the least finite number.
+        x = lowering.padded(x, [(0, 0), (0, 0), *sliding.margins], "constant", x.like(-math.inf))
+        sliding = sliding._replace(padding=[(0, 0)] * len(sliding.window), overhang=())
+    return lowering.pool(x, "max", sliding)
+
+
 def _enter_pools(count: int) -> None:
     @formula(f"max_pool{count}d_with_indices")
     def maximum(
@@ -48,9 +57,7 @@ def _enter_pools(count: int) -> None:
         ceil_mode: bool,
     ) -> tuple[Any, ...]:
         sliding = _sliding(count, window, stride, padding, dilation, ceil_mode)
-        return _batched(x, count, lambda x: lowering.pool(x, "max", sliding)), _places(
-            x, count, sliding
-        )
+        return _batched(x, count, lambda x: _maximum(x, sliding)), _places(x, count, sliding)
 
     @formula(f"avg_pool{count}d")
     def average(

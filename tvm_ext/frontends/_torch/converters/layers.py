@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from .... import lowering, ops
-from ...._tirkit import Extent
+from ...._tirkit import Extent, same_extent
 from ....errors import UnsupportedError
 from ....lowering import Cell, Term, full, sqrt
-from .._table import Call, enter_all, formula, movement
+from .._table import enter_all, formula, movement
 
 
 def per_axis(values: Sequence[Any], count: int) -> list[Any]:
@@ -25,9 +25,16 @@ def linear(x: Term, weight: Term, bias: Term | None) -> Term:
 
 
 @movement("addmm")
-def addmm(call: Call, bias: Term, x: Term, y: Term, *, beta: Any, alpha: Any) -> Term:
+def addmm(bias: Term, x: Term, y: Term, *, beta: Any, alpha: Any) -> Term:
     product = x @ y if alpha == 1 else (x @ y) * alpha
     return product if beta == 0 else product + (bias if beta == 1 else bias * beta)
+
+
+@formula("addbmm")
+def addbmm(bias: Term, x: Term, y: Term, *, beta: Any, alpha: Any) -> Term:
+    depth = x.shape[0] * x.shape[2]
+    rows, columns = x.moved(0, 1).reshape([x.shape[1], depth]), y.reshape([depth, y.shape[2]])
+    return addmm(bias, rows, columns, beta=beta, alpha=alpha)
 
 
 @formula("_trilinear")
@@ -130,9 +137,11 @@ def trained_batch_norm(
 def batch_norm_by_batch(
     x: Term, weight: Term | None, bias: Term | None, training: bool, momentum: float, eps: float
 ) -> tuple[Any, ...]:
-    return lowering.batch_norm(x, None, weight, bias, eps), *_statistics(
-        x, [0, *range(2, x.rank)], eps, False
-    )
+    if same_extent(x.shape[0], 1):  # as PyTorch spells an instance norm
+        y = lowering.instance_norm(x, weight, bias, eps)
+    else:
+        y = lowering.batch_norm(x, None, weight, bias, eps)
+    return y, *_statistics(x, [0, *range(2, x.rank)], eps, False)
 
 
 @formula("_native_batch_norm_legit_functional")
