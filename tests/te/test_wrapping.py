@@ -79,3 +79,19 @@ def test_a_shift_by_the_width_or_more(dtype):
     x, counts = (y.astype(dtype) for y in np.meshgrid([-5, 77], [0, 1, 7, 8, 32, 33, 64, 100, -1]))
     got = tvm_ext.jit(lambda a, b: [topi.left_shift(a, b), topi.right_shift(a, b)])(x, counts)
     np.testing.assert_array_equal(got, [x << counts, x >> counts])
+
+
+def test_a_negative_result_keeps_its_sign_where_indices_become_int64():
+    """As they do under `emit_te`, in an index and in a condition."""
+    x, picks = te.placeholder((4,)), te.placeholder((3,), "int32")
+
+    def element(i):
+        before = x[tirx.max(tirx.min(picks[i] - 1, 3), 0)]
+        return tirx.Select(picks[i] - 1 < picks[i], before, -before)
+
+    func, out = (
+        te.create_prim_func([x, picks, te.compute((3,), element)], "int64"),
+        np.zeros(3, "f"),
+    )
+    tvm_ext.build(func)(np.float32([1, 2, 3, 4]), np.int32([0, 2, -(2**31)]), out)
+    assert out.tolist() == [1, 2, -4]

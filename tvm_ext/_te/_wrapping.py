@@ -143,4 +143,8 @@ def _unsigned(value: tirx.Expr) -> tirx.Expr:
             return type(node)(converted(node.a), converted(node.b))
         return node.astype(f"u{dtype}")
 
-    return opaque(tirx.Cast(dtype, converted(value)))
+    result = converted(value)
+    if dtype == "int32":  # in an index or a condition `emit_te` drops the cast, so extend the sign
+        sign = tirx.const(2**31, "uint32")
+        result = tirx.Cast("int64", result ^ sign) - tirx.const(2**31, "int64")
+    return opaque(tirx.Cast(dtype, result))
