@@ -220,3 +220,29 @@ def test_a_product_whose_operand_is_partly_overwritten(is_later, is_rule_alone, 
     tvm_ext.build(tvm_ext.default_schedule(func).mod if is_rule_alone else func)(a, b, c)
     np.testing.assert_allclose(c, want, atol=1e-4)
     assert is_rule_alone or "partly" not in caplog.text
+
+
+@pytest.mark.parametrize("rows", [257, 270])
+def test_a_choice_by_data_in_the_last_lanes(rows):
+    def largest(x):
+        k = te.reduce_axis((0, 2))
+        return te.compute([rows], lambda i: te.max(tirx.if_then_else(x[i, k] > 0, x[i, k], -5), k))
+
+    x = draw(RNG, (rows, 2), "float32")
+    np.testing.assert_array_equal(tvm_ext.jit(largest)(x), np.where(x > 0, x, -5).max(1))
+
+
+def test_an_argmax_of_minus_infinity_that_threads_share():
+    x = te.placeholder((9, te.var("n", "int64")), "float64")
+    found = np.ones(9, "int64")
+    tvm_ext.build([x, topi.argmax(x, 1)])(np.full((9, 2), -np.inf), found)
+    assert not found.any()
+
+
+def test_a_split_sum_of_a_symbolic_length_is_in_range():
+    n = te.var("n", "int64")
+    x, weights = te.placeholder((3, n)), te.placeholder((n, n))
+    kernel = tvm_ext.build(tvm_ext.default_schedule([x, weights, topi.matmul(x, weights)]).mod)
+    out = np.zeros((3, 257), "float32")
+    kernel(np.ones_like(out), np.ones((257, 257), "float32"), out)
+    assert (out == 257).all()

@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any, NamedTuple
 
 import tvm
+import tvm_ffi
 from tvm import s_tir, tirx
 
 from ..._tirkit import (
@@ -13,6 +14,7 @@ from ..._tirkit import (
     Interval,
     Poly,
     Ranges,
+    conjuncts,
     dtype_of,
     find,
     holds,
@@ -80,11 +82,19 @@ class Scope:
     def in_block(self, realize: s_tir.SBlockRealize) -> "Scope":
         """A variable that a schedule has made of several loops keeps to its declared range."""
         scope, bindings = self.given(realize.predicate), dict(self.bindings)
+        algebra, made = self.ranges.algebra, {}
         for axis, value in zip(realize.block.iter_vars, realize.iter_values, strict=True):
             if len(find(value, tirx.Var)) > 1 or find(value, _DIVISIONS):
                 scope = scope.in_loop(axis.var, axis.dom.min, axis.dom.extent)
+                made[algebra.of(value)] = axis.var
             else:
                 bindings[axis.var] = substitute(value, self.bindings)
+        # After `rfactor`, the predicate ties two of those variables together.
+        restate = (tirx.Add, *_DIVISIONS), lambda x: made.get(algebra.of(x), x).astype(x.ty)
+        for test in conjuncts(realize.predicate) if made else ():
+            restated = tvm_ffi.structural_map(test, restate, order="pre")
+            if len(set(find(restated, tirx.Var)).intersection(made.values())) > 1:
+                scope = scope.given(restated)
         return dataclasses.replace(scope, bindings=bindings, stage=realize.block.name_hint)
 
 

@@ -20,8 +20,10 @@ def start_from_infinity(leaves: Sequence[Leaf], algebra: Algebra) -> None:
             assert leaf.fold is not None
             dtype, kind = str(store.buffer.dtype), leaf.fold.operations[number]
             if number == leaf.fold.argument and kind is tirx.Min:
-                first = algebra.of(leaf.fold.terms[number])
-                if algebra.is_natural(first):
+                first = algebra.of(term := leaf.fold.terms[number])
+                if getattr(term, "source", None) in starts:  # it joins the results of threads
+                    starts[store.buffer] = starts[term.source]
+                elif algebra.is_natural(first):
                     starts[store.buffer] = -1, tirx.const(first.terms.get((), 0), dtype)
             elif kind in (tirx.Min, tirx.Max) and dtype in FLOATS:
                 stock = tirx.max_value(dtype) if kind is tirx.Min else tirx.min_value(dtype)

@@ -287,7 +287,7 @@ class Values:
         valid = int64(self.width) if self._valid is None else tirx.min(self._valid, self.width)
         mask = self._is_negative((1 - valid) * stride - 1, 1, span)
         indices = flat_index(place.buffer, first, span)
-        whole = masked_load(vector_type(place.dtype, span), place.buffer, *indices, mask)
+        whole = _masked(place, indices, mask)
         return from_narrow(tirx.Shuffle([whole], list(range(0, self.width * stride, stride))))
 
     @contextlib.contextmanager
@@ -301,8 +301,7 @@ class Values:
                     converted(converted(inner.value(x), "int64"), "uint64") for x in index[:2]
                 )
                 is_bad = compare(tirx.GE, kept(at), kept(extent))
-                is_bad = is_bad if active is None else on_lanes(tirx.And, is_bad, active)
-                frames.enter_context(T.If(any_lane(is_bad)))
+                frames.enter_context(T.If(any_lane(_both(active, is_bad))))
                 with T.Then():
                     self._flag.set(index)
                 frames.enter_context(T.Else())
@@ -338,8 +337,7 @@ class Values:
         if mask is None:
             return read(at)
         if self._can_mask(place.dtype) and self._stride(offset) == 1:
-            kind, indices = vector_type(place.dtype, self.width), in_last_axis(place.buffer, at)
-            return from_narrow(masked_load(kind, place.buffer, *indices, mask))
+            return from_narrow(_masked(place, in_last_axis(place.buffer, at), mask))
         result = Cell.of(splat(zero, self.width), is_indexed=True)
         each_lane([at], self.width, mask, lambda lane, own: result.set(read(*own), lane))
         return result.get()
@@ -385,4 +383,15 @@ def _negated(condition: tirx.Expr) -> tirx.Expr:
 
 
 def _both(a: tirx.Expr | None, b: tirx.Expr | None) -> Any:
-    return b if a is None else a if b is None else tirx.And(a, b)
+    """`b` may be LLVM's poison where `a` is false, which a plain `and` would pass on."""
+    if a is None or b is None:
+        return b if a is None else a
+    return on_lanes(tirx.Select, a, b, tirx.const(False))
+
+
+def _masked(place: Placement, indices: Sequence[tirx.Expr], mask: tirx.Expr) -> tirx.Expr:
+    """A load with 0 in its other lanes, at no cost. TVM's has poison there, and LLVM deletes the
+    code that would branch on that."""
+    width = lanes_of(mask)
+    loaded = masked_load(vector_type(place.dtype, width), place.buffer, *indices, mask)
+    return tirx.Select(mask, loaded, splat(tirx.const(0, place.dtype), width))
