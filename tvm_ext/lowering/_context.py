@@ -24,10 +24,11 @@ from .._tirkit import (
     is_unwieldy,
     same_extent,
     show_extent,
-    simplified,
+    structural_key,
 )
 from ..errors import Error, InvalidValueError, UnsupportedError
 from . import _guards
+from ._bounds import least_values, refined
 from ._checks import check_size
 from ._folding import Folder
 from ._scope import Scope
@@ -110,7 +111,11 @@ class Context:
                 item = self.require_shape(item, [1] * len(shape), f"an item of {name}")
             array = self.scope.folder.value(item)
             numbers += self._read(item, name) if array is None else array.ravel().tolist()
-        return numbers
+        return list(map(self.refined, numbers))
+
+    def refined(self, n: Extent) -> Extent:
+        """An extent or a condition, simplified by what has been required so far."""
+        return refined(n, self.scope.least)
 
     def _read(self, x: relax.Expr, name: str) -> list[Extent]:
         if x in self.scope.read:
@@ -128,6 +133,11 @@ class Context:
         self.scope.read[x] = [variables[i] - variables[count + i] for i in range(count)]
         return self.scope.read[x]
 
+    def count_in(self, x: relax.Expr) -> Extent:
+        """The one int64 in `x`, which the caller vouches is a valid extent."""
+        known = self.scope.folder.value(x)
+        return self._match(x, 1)[0] if known is None else known.item()
+
     def _match(self, sizes: relax.Expr, count: int) -> list[Extent]:
         """A new variable for each item of an int64 vector."""
         return self.variables_of(relax.op.tensor_to_shape(sizes), count)
@@ -142,15 +152,20 @@ class Context:
     def unique_number(self) -> int:
         return next(self._numbers)
 
+    def _variable_for(self, n: Extent) -> Extent:
+        if (key := structural_key(n)) not in self.scope.named:
+            # By way of a tensor, or TVM would put the expression back in the variable's place.
+            [self.scope.named[key]] = self._match(self.builder.emit_te(_vector, n), 1)
+        return self.scope.named[key]
+
     def new_shape(self, extents: Sequence[Extent], name: str) -> list[Extent]:
         """`extents`, checked not to be negative, in a form that any operator can work with."""
-        shape = [simplified(n) for n in extents]
+        shape = list(map(self.refined, extents))
         from_data = not all(map(is_plain, shape))
         for axis, n in enumerate(shape):
             self.require(n >= 0, f"{name} has a negative extent")
             if not is_plain(n) or is_unwieldy(n):
-                # By way of a tensor, or TVM would put the expression back in the variable's place.
-                [shape[axis]] = self._match(self.builder.emit_te(_vector, n), 1)
+                shape[axis] = self._variable_for(n)
         check_size(shape)
         room = MAX_ELEMENTS  # by dividing, as the product could overflow
         for n in shape if from_data else ():
@@ -167,15 +182,16 @@ class Context:
 
     def require(self, condition: Condition, complaint: str) -> None:
         """Refuse with `complaint` unless a condition on extents holds: now, or at run time."""
-        if holds(condition):
+        if holds(condition) or (condition := self.refined(condition)) is True:
             return
         if condition is False or holds(tvm.tirx.Not(condition)):
             raise InvalidValueError(complaint)
-        condition = tvm.sym.Analyzer().simplify(condition)
         key, required = tvm_ffi.structural_hash(condition), self.scope.required
         if key not in required or not tvm_ffi.structural_equal(required[key], condition):
             required[key] = condition
             _guards.check_extents(self.builder, condition, f"{self.label}: {complaint}")
+            for variable, least in least_values(condition).items():
+                self.scope.least[variable] = max(least, self.scope.least.get(variable, 0))
 
     def require_elements(
         self,

@@ -21,7 +21,7 @@ from .._tirkit import (
 from ..graph import each_in_rows, updated
 from ._context import Context
 from ._primitives import Span, cut
-from ._terms import Term, arange, full, length_of, stack, where
+from ._terms import Term, arange, full, stack, where
 
 # What an exporter writes for a bound that was left out is at least this far from 0.
 _UNBOUNDED = 2**31 - 1
@@ -193,7 +193,7 @@ def true_places(mask: Term) -> Term:
     if same_extent(mask.size, 0):
         return arange(mask.ctx, 0)
     places, count = mask.flat().compute(ops.true_places)
-    return places.rearranged("head", [length_of(count)], lambda at, _: at)
+    return places.rearranged("head", [mask.ctx.count_in(count.expr)], lambda at, _: at)
 
 
 def places_of(mask: Term) -> list[Term]:

@@ -29,6 +29,10 @@ class Scope:
     is_repeated: bool = False  # whether it is within a loop
     # The conditions that are checked when the model runs, by their hash.
     required: dict[int, Condition] = field(default_factory=dict)
+    # The least value that those leave each of some variables.
+    least: dict[tirx.Var, int] = field(default_factory=dict)
+    # The variable that stands for each extent that TVM cannot reason about, by its structure.
+    named: dict[Hashable, Extent] = field(default_factory=dict)
     # Each extent that broadcasting has made, with those that it was made of.
     stretched: list[tuple[Extent, list[Extent]]] = field(default_factory=list)
     # The integers that have been read from tensors.
