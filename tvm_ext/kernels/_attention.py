@@ -74,6 +74,7 @@ class Attention(NamedTuple):
     # Each has one row for all queries, or else is as `in_query_blocks` gives it.
     operands: Sequence[Matrices]
     by_query: Sequence[bool]
+    zeroes_nan_rows: bool = False  # a query whose weights are NaN gives 0
 
 
 def score_tile(machine: Machine, queries: int | None, keys: int | None) -> Tile:
@@ -198,9 +199,12 @@ class _Task:
                     put(self.partial, slot(row, lane), total.value)
             with when(is_last):
                 for row, lane, total in cells:
-                    factor = splat(load(self.factors, self.block + row), tile.width)
+                    factor = load(self.factors, self.block + row)
+                    value = total.value * splat(factor, tile.width)
+                    if spec.zeroes_nan_rows:
+                        value = tirx.Select(tirx.isnan(factor), splat(0, tile.width), value)
                     at = self._row(3, self.number * self.block + row) + column + lane
-                    put(self.out, at, total.value * factor)
+                    put(self.out, at, value)
 
     def run(self) -> None:
         tile, keys = self.tile, int64(self.spec.keys)

@@ -49,6 +49,7 @@ class Found(NamedTuple):
     steps: list[tuple[str, list[Any]]]  # among their arguments, None stands for the score
     result: relax.Call  # the weights times V
     zeroes_masked_rows: bool = False  # a query whose scores are all -inf gives 0, and not NaN
+    zeroes_nan_rows: bool = False  # so does one whose weights are NaN for any other reason
 
     @property
     def inputs(self) -> list[relax.Expr]:
@@ -88,6 +89,16 @@ def _guarded_softmax(flow: Dataflow, call: Any) -> Any:
     return softmax if is_of_scores else None
 
 
+def _softmax_without_nans(flow: Dataflow, call: Any) -> Any:
+    """The softmax in `where(isnan(s), 0, s)`, which PyTorch exports to ONNX, or else None."""
+    if operator_of(call) != "where" or uniform_value(flow.values, call.args[1]) != 0:
+        return None
+    test, weights = flow.values.get(call.args[0]), call.args[2]
+    if test is None or operator_of(test) != "isnan" or not test.args[0].same_as(weights):
+        return None
+    return _behind_reshapes(flow, weights, readers=2)
+
+
 def _is_last(call: relax.Call, axes: Sequence[Any]) -> bool:
     return [int(axis) % call.ty.ndim for axis in axes] == [call.ty.ndim - 1]
 
@@ -122,6 +133,8 @@ def find_attention(flow: Dataflow, binding: relax.Binding) -> Found | None:
         return None
     weights, values = call.args
     softmax = _behind_reshapes(flow, weights)
+    cleaned = _softmax_without_nans(flow, softmax)
+    softmax, is_cleaned = (softmax, False) if cleaned is None else (cleaned, True)
     guarded = _guarded_softmax(flow, softmax)
     softmax, is_guarded = (softmax, False) if guarded is None else (guarded, True)
     if operator_of(softmax) != "nn.softmax" or not _is_last(softmax, [softmax.attrs.axis]):
@@ -134,7 +147,8 @@ def find_attention(flow: Dataflow, binding: relax.Binding) -> Found | None:
     fits = all(0 < width <= _MAX_WIDTH for width in widths)
     fits = fits and (static(queries) or _MIN_QUERIES) >= _MIN_QUERIES
     whole = same_shape(dims(weights), [*dims(binding.var)[:-2], queries, keys])
-    return found._replace(result=call, zeroes_masked_rows=is_guarded) if fits and whole else None
+    found = found._replace(zeroes_masked_rows=is_guarded or is_cleaned, zeroes_nan_rows=is_cleaned)
+    return found._replace(result=call) if fits and whole else None
 
 
 def _swapped(rank: int) -> list[int]:
@@ -261,6 +275,7 @@ def emit_attention(layout: Layout, flow: Dataflow, found: Found, var: relax.Var)
         scale=scale * views[0].scale * views[1].scale,
         steps=steps,
         zeroes_masked_rows=found.zeroes_masked_rows,
+        zeroes_nan_rows=found.zeroes_nan_rows,
         operands=[matrices for matrices, _ in operands],
         by_query=[by_query for _, by_query in operands],
     )
