@@ -41,6 +41,7 @@ from .layout import (
     convolve_before_enlarging,
     hoist_epilogues,
     integer_layers,
+    keep_rows_as_images,
     merge_projections,
     tuned_choices,
 )
@@ -69,7 +70,8 @@ def _layer_forms(target: Target, tidy: list[Pass]) -> list[Pass]:
     if not is_cpu(target):
         return common
     integers = integer_layers(Machine.of(target))
-    return [*common, integers, merge_projections, convolve_before_enlarging, hoist_epilogues]
+    images = [keep_rows_as_images, convolve_before_enlarging, hoist_epilogues]
+    return [*common, integers, merge_projections, *images]
 
 
 def _graph_phases(target: Target, choose: Chooser) -> Phases:

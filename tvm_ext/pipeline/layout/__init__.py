@@ -5,4 +5,5 @@ from ._hoisting import hoist_epilogues
 from ._pointwise import convolve_before_enlarging
 from ._projections import merge_projections
 from ._quantized import integer_layers
+from ._rows import keep_rows_as_images
 from ._tuned_layers import checked_choices, tuned_choices

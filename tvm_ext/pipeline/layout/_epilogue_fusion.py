@@ -17,6 +17,11 @@ _Call: TypeAlias = tuple[relax.Var, str, list[Any]]  # its variable, function an
 _BINARY = ("add", "subtract", "multiply", "divide", "maximum", "minimum")
 _CANCELLED = 256  # a sum this many times smaller than its terms has lost their digits
 _MAX_LENGTH = 24  # an epilogue is repeated for each vector of a tile
+# Those that `as_step` may take, between floats.
+STEP_OPERATORS = {
+    *(*_BINARY, "clip", "nn.relu", "nn.leakyrelu"),
+    *(prefix + name for name in ACTIVATIONS for prefix in ("", "nn.")),
+}
 
 
 def as_step(binding: relax.Binding) -> tuple[str, list[Any]] | None:
