@@ -27,7 +27,9 @@ def _taps(
     """The inputs that output `i` mixes along one axis: an index, maybe outside, and a weight."""
     place = ratio * (_real(i) + 0.5) - 0.5 if sampling == "half_pixel" else ratio * _real(i)
     if method == "nearest":
-        return [(tirx.Cast("int64", place if sampling == "asymmetric" else place + 0.5), None)]
+        # Without the floor, TVM's prover takes the float quotient for one of integers, and fails.
+        nearest = tirx.floor(place if sampling == "asymmetric" else place + 0.5)
+        return [(tirx.Cast("int64", nearest), None)]
     below = tirx.floor(place)
     index, t = tirx.Cast("int64", below), (place - below).astype(dtype)
     if method == "linear":

@@ -41,8 +41,10 @@ def _is_foldable(call: relax.Call, operands: Sequence[relax.Expr]) -> bool:
     """With no operand it is a fill, and a large one is cheaper to compute than to store."""
     if len(call.args) > 2 or not all(isinstance(x, tvm.ir.GenericConst) for x in operands):
         return False
-    sizes = [static(size(result.shape.values)) for result in result_types(call)]
-    return all(n is not None and (len(operands) > 0 or n <= MAX_FILLED_ELEMENTS) for n in sizes)
+    shapes = [result.shape.values for result in result_types(call)]
+    if any(static(n) is None for shape in shapes for n in shape):
+        return False
+    return len(operands) > 0 or all(int(size(shape)) <= MAX_FILLED_ELEMENTS for shape in shapes)
 
 
 def _has_limit(array: np.ndarray) -> bool:
