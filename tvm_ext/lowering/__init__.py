@@ -31,6 +31,10 @@ A front end makes a `Context` of its function's parameters, and converts within 
 | `_resize`, `_sampling` | images at other sizes and places |
 | `_norms`, `_recurrence`, `_random` | norms and softmax; LSTM, GRU and RNN; random numbers |
 | `_control_flow`, `_lists` | `branch`, `while_loop` and `for_each`; lists that a loop fills |
+| `_iteration`, `_sequences` | loops that stack results, and axes from data; any recurrent cell |
+| `_sizes`, `_bounds` | quotients, comparisons and choices of sizes; what checks say of them |
+| `_interpolation`, `_columns` | samples at any places; patches of any rank |
+| `_quantization`, `_suppression`, `_fourier` | integer codes; NMS; Fourier transforms |
 """
 
 from ._arithmetic import (
@@ -64,10 +68,12 @@ from ._arithmetic import (
 )
 from ._broadcasting import NEEDS_BROADCAST
 from ._checks import check_choice, check_dtype, check_positive, identifier, normalize_axis
+from ._columns import summed_patches
 from ._context import Context, Operand
 from ._control_flow import branch, for_each, require_outcome, while_loop
 from ._convolution import convolution, filter_shape, transposed_convolution, transposed_sizes
 from ._creation import fill_value, filled_with, fitting, linspace, ramp, range_between
+from ._fourier import fourier, frames
 from ._function import build_module, within_limits
 from ._guards import check_extents
 from ._indexing import (
@@ -90,6 +96,8 @@ from ._indexing import (
     true_places,
     with_part,
 )
+from ._interpolation import at_pixels, cubic_samples, grid_pixels, interpolated
+from ._iteration import Iteration, for_axes, iterate, scan
 from ._kinds import TensorArray
 from ._lists import TensorList
 from ._norms import (
@@ -108,6 +116,7 @@ from ._patches import divided, fold, unfold
 from ._pooling import Sliding, adaptive_pool, max_pool_with_places, pool, unpool
 from ._primitives import Span
 from ._products import attention, einsum
+from ._quantization import dequantize, quantize, quantize_dynamically
 from ._random import (
     bernoulli,
     gumbel_like,
@@ -143,10 +152,20 @@ from ._reductions import (
     vector_norm,
 )
 from ._resize import resampled, resize, scaled_sizes
-from ._sampling import affine_grid, deformable_convolution, grid_sample, roi_align, to_channels_last
+from ._sampling import (
+    affine_grid,
+    deformable_convolution,
+    grid_sample,
+    roi_align,
+    roi_pool,
+    to_channels_last,
+)
 from ._scope import Scope
+from ._sequences import recurrent_loop, reversed_sequences
+from ._sizes import broadcast_with, compared, known_sizes, on_sizes, truncated_quotient
 from ._sorting import ranked, searchsorted, unique, unique_consecutive
 from ._special import digamma, erfc, erfinv, hypot, lgamma, ndtri, nextafter
+from ._suppression import suppress_by_class
 from ._terms import (
     Term,
     Terms,

@@ -89,6 +89,19 @@ def affine_grid(theta: Term, sizes: Sequence[Extent], align_corners: bool) -> Te
     return grid
 
 
+def _by_image(x: Term, images: Term) -> tuple[Term, Term, Term]:
+    """The order that sorts boxes by their `images`, its inverse, and how many each image has."""
+    images, order = ranked(checked(images, x.shape[0], from_end=False), 0, None, False)
+    counts = scattered(full(x.ctx, x.shape[:1], 0, "int64"), [images], images.like(1), "add")
+    return order, ranked(order, 0, None, False)[1], counts
+
+
+def roi_pool(x: Term, boxes: Term, images: Term, size: Sequence[int], scale: float) -> Term:
+    """The maximum of each bin of each box, or 0 if it is empty. `images` is as for `roi_align`."""
+    order, back, counts = _by_image(x, images)
+    return x.compute(ops.roi_pool, boxes.take(order, 0), counts, size, scale)[0].take(back, 0)
+
+
 def roi_align(
     x: Term,
     boxes: Term,
@@ -99,8 +112,7 @@ def roi_align(
     aligned: bool,
 ) -> Term:
     """As `tvm_ext.ops.roi_align`, for `boxes` in any order. `images` numbers the image of each."""
-    images, order = ranked(checked(images, x.shape[0], from_end=False), 0, None, False)
-    counts = scattered(full(x.ctx, x.shape[:1], 0, "int64"), [images], images.like(1), "add")
+    order, back, counts = _by_image(x, images)
     options = size, scale, sampling_ratio, aligned
     y = to_channels_last(x).compute(
         ops.roi_align_channels_last, boxes.take(order, 0), counts, *options
@@ -108,4 +120,4 @@ def roi_align(
     if aligned and sampling_ratio <= 0:  # a box with no area has no samples, and their mean is 0
         is_flat = any_(boxes.part(1, 2, 2) <= boxes.part(1, 0, 2), [1]).take(order, 0)
         y = where(is_flat.along(0, 4), 0, y)
-    return y.take(ranked(order, 0, None, False)[1], 0)
+    return y.take(back, 0)

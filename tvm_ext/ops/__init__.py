@@ -13,7 +13,7 @@ from ._bipartite_match import SMALLEST_USABLE
 from ._box_clip import clip, image_limits
 from ._collectives import HOST
 from ._deformable_conv import Deformation
-from ._greedy_nms import nms_in_order
+from ._greedy_nms import keep_by_overlap, nms_in_order
 from ._grid_sample import sample_grid
 from ._guards import CHECK, ERROR_KIND, row_offsets
 from ._integers import greatest_common_divisor, integer_power

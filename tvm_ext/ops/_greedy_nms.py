@@ -34,7 +34,7 @@ def keep_in_order(
     usable: te.Tensor,
     limit: Index,
     overlap: Overlap | None,
-    threshold: float,
+    threshold: float | te.Tensor,
     eta: float = 1.0,
 ) -> tuple[te.Tensor, te.Tensor]:
     """Keep each usable box in turn, unless its overlap with a kept one exceeds `threshold`.
@@ -46,11 +46,14 @@ def keep_in_order(
     rows, count = int64(usable.shape[0]) - 1, int64(usable.shape[1]) - 1
     dtype, limit = dtype_of(boxes), int64(limit)
 
-    def body(boxes: Buffer, usable: Buffer, kept: Buffer, counts: Buffer, worst: Buffer) -> None:
+    given = {"threshold": threshold} if isinstance(threshold, te.Tensor) else {}
+
+    def body(*buffers: Buffer) -> None:
+        boxes, usable, *bound, kept, counts, worst = buffers
         with loop(rows, TASKS) as row:
             with loop(count, LANES) as i:  # each box's largest overlap with a kept one
                 store(worst, [row, i], -math.inf)
-            allowed = Variable(tirx.const(threshold, dtype))
+            allowed = Variable(bound[0][0] if bound else tirx.const(threshold, dtype))
             turn, total = Variable(int64(0)), Variable(int64(0))
             with T.While(tirx.all(turn.value < count, total.value < limit)):
                 own = snapshot(turn.value)
@@ -72,7 +75,7 @@ def keep_in_order(
     kept, counts, _ = indexed_kernel(
         "keep_in_order",
         body,
-        {"boxes": boxes, "usable": usable},
+        {"boxes": boxes, "usable": usable, **given},
         {
             "kept": ([rows + 1, limit + 1], "int32"),
             "counts": ([rows + 1], "int32"),
@@ -89,6 +92,32 @@ def _plain_overlap(a: Sequence[tirx.Expr], b: Sequence[tirx.Expr]) -> tirx.Expr:
     return width * height / (a[4] + b[4] - width * height)
 
 
+def _columns(corner: Callable[..., tirx.Expr], rows: Index, count: Index) -> te.Tensor:
+    """Boxes as `keep_in_order` takes them, from `corner(row, box, k)`."""
+
+    def element(row: tirx.Var, k: tirx.Var, i: tirx.Var) -> tirx.Expr:
+        area = (corner(row, i, 2) - corner(row, i, 0)) * (corner(row, i, 3) - corner(row, i, 1))
+        value = tirx.Select(k < 4, corner(row, i, tirx.min(k, 3)), area)
+        return tirx.if_then_else(tirx.all(row < rows, i < count), value, real(0, area))
+
+    return te.compute([rows + 1, 5, count + 1], element, name="columns")
+
+
+def keep_by_overlap(
+    boxes: te.Tensor, counts: te.Tensor, limit: Index, threshold: te.Tensor
+) -> list[te.Tensor]:
+    """`keep_in_order` of the first `counts` in each row of `boxes`, by a `threshold` of `[1]`."""
+    rows, count = map(int64, boxes.shape[:2])
+
+    def is_usable(row: tirx.Var, i: tirx.Var) -> tirx.Expr:
+        return tirx.if_then_else(row < rows, i < counts[row], False).astype("int32")
+
+    usable = te.compute([rows + 1, count + 1], is_usable, name="usable")
+    return list(
+        keep_in_order(_columns(boxes, rows, count), usable, limit, _plain_overlap, threshold)
+    )
+
+
 def nms_in_order(boxes: te.Tensor, threshold: float) -> list[te.Tensor]:
     """Paddle's `nms` of `[n, 4]` boxes: the rows kept (`[2, n + 1]`) and their count (`[2]`).
 
@@ -97,12 +126,6 @@ def nms_in_order(boxes: te.Tensor, threshold: float) -> list[te.Tensor]:
     check = Arguments("nms")
     check.tensor("boxes", boxes, WIDE_FLOATS, ("n", 4))
     count, threshold = int64(boxes.shape[0]), check.real("threshold", threshold)
-
-    def element(_: tirx.Var, k: tirx.Var, i: tirx.Var) -> tirx.Expr:
-        area = (boxes[i, 2] - boxes[i, 0]) * (boxes[i, 3] - boxes[i, 1])
-        value = tirx.Select(k < 4, boxes(i, tirx.min(k, 3)), area)
-        return tirx.if_then_else(i < count, value, real(0, area))
-
-    columns = te.compute([2, 5, count + 1], element, name="columns")
+    columns = _columns(lambda _, i, k: boxes(i, k), 1, count)
     usable = te.compute([2, count + 1], lambda *_: tirx.const(1, "int32"), name="usable")
     return list(keep_in_order(columns, usable, count, _plain_overlap, threshold))
