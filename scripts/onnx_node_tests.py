@@ -1,10 +1,12 @@
 """Run ONNX's own node tests through `compile_model`, and count how each ends.
 
-    python scripts/onnx_node_tests.py [--constants] [PATTERN]
+    python scripts/onnx_node_tests.py [--constants] [--runtime] [PATTERN]
 
 Each runs in a process of its own, so that a crash or a hang is counted. The tests give every
 operand as an input, even a shape or an axis. With `--constants`, all but the first are
-initializers, as in an exported model. The status is 1 if one is wrong or crashes.
+initializers, as in an exported model. `--runtime` keeps the tests that ONNX Runtime passes, on
+tensors of bool, whole bytes or floats of 16 bits and more. The status is 1 if one is wrong or
+crashes.
 """
 
 import argparse
@@ -23,6 +25,9 @@ from onnx.reference import ReferenceEvaluator
 import tvm_ext
 
 SECONDS = 120
+PLAIN = re.compile(r"bool|u?int(8|16|32|64)|b?float(16|32|64)")
+# These hold numbers that NumPy's generator drew.
+RANDOM = re.compile(r"test_(bernoulli|training_dropout(?!_zero_ratio))")
 
 
 def array(value):
@@ -55,6 +60,8 @@ def verdict(case, constants=False):
     outputs = outputs if isinstance(outputs, tuple) else (outputs,)
     if (remark := difference(case, outputs, wanted)) is None:
         return "right", ""
+    if RANDOM.match(case.name):
+        return "random", "its answer is one draw of another generator"
     # An expanded test has its operator's answer, which the expansion itself may round away.
     feeds = {value.name: x for value, x in zip(model.graph.input, inputs, strict=True)}
     own = ReferenceEvaluator(model).run(None, feeds)
@@ -83,6 +90,23 @@ def difference(case, outputs, wanted, last_places=0):
     return None
 
 
+def passes_in_runtime(case):
+    """Whether its tensors have plain dtypes, and ONNX Runtime gives its answer."""
+    import onnxruntime
+
+    inputs, wanted = (list(map(array, values)) for values in case.data_sets[0])
+    if not all(PLAIN.fullmatch(str(getattr(x, "dtype", ""))) for x in inputs + wanted):
+        return False
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    feeds = {x.name: np.asarray(y) for x, y in zip(case.model.graph.input, inputs, strict=True)}
+    try:
+        session = onnxruntime.InferenceSession(case.model.SerializeToString(), options)
+        return difference(case, session.run(None, feeds), wanted) is None
+    except Exception:  # its errors have no base class of their own
+        return False
+
+
 def isolated(case, constants):
     context = multiprocessing.get_context("fork")
     ours, theirs = context.Pipe(duplex=False)
@@ -108,8 +132,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("pattern", nargs="?", default="")
     parser.add_argument("--constants", action="store_true")
+    parser.add_argument("--runtime", action="store_true")
     args, counts = parser.parse_args(), Counter()
     cases = [case for case in all_cases() if re.search(args.pattern, case.name)]
+    cases = list(filter(passes_in_runtime, cases)) if args.runtime else cases
     import tvm_ext.frontends._onnx._importer  # noqa: F401  (once, and not in each child)
 
     for case in cases:

@@ -240,8 +240,8 @@ def test_check_lists_what_cannot_be_converted(command):
     np.savez("answer.npz", in_x=X, out_0=Y)
     for text in ("check net", "check net answer.npz"):
         assert command(text, 1) == "cannot convert:\n  pd_op.zeta: 1\n"
-    onnx.save(parse("(float[2] x, int64 k) => (float[2] y) { y = CumSum(x, k) }"), "m.onnx")
-    assert "the CumSum node" in command("check m.onnx", 1)
+    onnx.save(parse("(float[2] x) => (float[2] y) { y = Concat<axis = 3>(x, x) }"), "m.onnx")
+    assert "the Concat node" in command("check m.onnx", 1)
     assert "no such file" in command("check absent.onnx", 2)
 
 

@@ -116,14 +116,6 @@ def test_a_replaced_legalizer_is_seen(linear, compiles):
     assert not compiles
 
 
-def test_a_patched_importer_is_seen(monkeypatch):
-    from tvm.relax.frontend.onnx import onnx_frontend
-
-    assert open_source(dense()).identity() is not None
-    monkeypatch.setattr(onnx_frontend.Relu, "_impl_v13", classmethod(lambda *_: None))
-    assert open_source(dense()).identity() is None
-
-
 @pytest.mark.parametrize("fault", ["cut", "flipped", "shared", "another's"])
 def test_an_entry_that_cannot_be_trusted_is_replaced(linear, cache_folder, compiles, fault):
     check(linear)

@@ -1,23 +1,23 @@
-"""What every front end offers, and what those that stand on TVM's importers share."""
+"""What every front end offers, and what those for ONNX and PyTorch share."""
 
 import copy
 import importlib
 import operator
-import sys
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from importlib import metadata
-from types import FunctionType
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import tvm
+from tvm import relax, te, tirx
 
 from .._files import Contents, set_aside
 from .._limits import Shapes, check_extents
 from .._log import escape
-from .._tirkit import ALL_DTYPES
+from .._tirkit import ALL_DTYPES, Extent
 from ..errors import InvalidTypeError, InvalidValueError, SetupError, UnsupportedError
+from ..lowering import identifier
 from ..model import MemberReader, Signature, Source, Term
 
 
@@ -45,12 +45,6 @@ def require(package: str) -> Any:
         ) from None
 
 
-def refuse_unsupported(missing: Counter[str], importer: str) -> None:
-    if missing:
-        listing = ", ".join(f"{what} ({count})" for what, count in sorted(missing.items()))
-        raise UnsupportedError(f"cannot convert {listing}: TVM's {importer} has no converter")
-
-
 class Input(NamedTuple):
     """An input's type. A dynamic dimension has a name, and those of one name are equal."""
 
@@ -67,6 +61,24 @@ class Input(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.dtype}[{', '.join(map(escape, self.dims))}]"
+
+
+def parameters_of(inputs: Mapping[str, Input]) -> list[relax.Var]:
+    """A variable for each input. Dynamic dimensions of one name share a size."""
+    sizes: dict[str, tirx.Var] = {}
+
+    def size(name: str, axis: int, dim: int | str) -> Extent:
+        if isinstance(dim, int):
+            return dim
+        return sizes.setdefault(dim, te.var(f"{identifier(name)}_{axis}", "int64"))
+
+    return [
+        relax.Var(
+            identifier(name),
+            relax.TensorType([size(name, *pair) for pair in enumerate(x.dims)], x.dtype),
+        )
+        for name, x in inputs.items()
+    ]
 
 
 def _given_dims(name: str, declared: Input, given: Any) -> list[int | str]:
@@ -115,23 +127,6 @@ def _equal_dimensions(inputs: Mapping[str, Input]) -> list[Term]:
         if isinstance(dim, str)
     ]
     return [["==", here, there] for there, here in places if here != there]
-
-
-def _importer_is_patched(kind: str) -> bool:
-    """Whether TVM's importer for a framework holds a function or a class of the user's.
-
-    It has no registry, so a user replaces a converter by assigning to its module or to a class.
-    """
-    prefix = f"tvm.relax.frontend.{kind}."
-    modules = [module for name, module in sys.modules.copy().items() if name.startswith(prefix)]
-    items = [item for module in modules for item in vars(module).values()]
-    classes = [item for item in items if isinstance(item, type)]
-    items += [getattr(x, "__func__", x) for cls in classes for x in vars(cls).values()]
-    homes = {cls.__module__ for cls in classes} | {
-        item.__globals__.get("__name__", "") for item in items if isinstance(item, FunctionType)
-    }
-    libraries = sys.stdlib_module_names | {kind, "numpy", "tvm", "tvm_ext", "tvm_ffi"}
-    return any(home.partition(".")[0] not in libraries for home in homes)
 
 
 class ImportedSource(ABC):
@@ -196,15 +191,13 @@ class ImportedSource(ABC):
             for title, items in sections.items()
         )
 
-    def widened_for(self, refusal: Exception) -> None:
+    def widened_for(self, refusal: Exception) -> "ImportedSource | None":
         return None
 
     def with_converters(self) -> "ImportedSource":
         return self
 
     def identity(self) -> Iterable[Contents] | None:
-        if _importer_is_patched(self.KIND):
-            return None
         versions = [found.version for found in metadata.distributions(name=self.KIND)]
         return [repr([self.description(), versions]).encode(), *self.members().values()]
 

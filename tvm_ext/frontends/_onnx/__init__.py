@@ -1,13 +1,16 @@
 """An ONNX model as the source of a model. Only the files of this folder import `onnx`."""
 
 import contextlib
+import copy
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import tvm
 
-from ..._files import blame
+from ..._files import Contents, blame
+from ...lowering import NEEDS_BROADCAST
 from .._source import ImportedSource, require
 
 _GRAPH, _DATA = "model.onnx", "model.onnx.data"
@@ -26,6 +29,7 @@ class OnnxSource(ImportedSource):
     """The model is held with its large initializers as external data, all in one file."""
 
     KIND, MEMBERS = "onnx", (_GRAPH, _DATA)
+    _broadcasts = False
 
     @classmethod
     def of(cls, what: Any) -> "OnnxSource":
@@ -45,21 +49,31 @@ class OnnxSource(ImportedSource):
 
     def _prepared(self) -> Any:
         model = self._model()
-        from ._graph import prepared
+        from ._graph import without_functions
 
-        return prepared(model, self.inputs)
+        return without_functions(model)
 
     def to_relax(self) -> tvm.IRModule:
         model = self._prepared()
         from ._importer import import_model
 
-        return import_model(model, self.files[_DATA], self.inputs)
+        return import_model(model, self.files[_DATA], self.inputs, self._broadcasts)
+
+    def widened_for(self, refusal: Exception) -> "OnnxSource | None":
+        if self._broadcasts or NEEDS_BROADCAST not in str(refusal):
+            return None
+        wider = copy.copy(self)
+        wider._broadcasts = True
+        return wider
+
+    def identity(self) -> Iterable[Contents]:
+        return [b"broadcasts" * self._broadcasts, *(super().identity() or ())]
 
     def operators(self) -> Counter[str]:
         model = self._model()
         from ._graph import nodes_of, operator_name
 
-        return Counter(map(operator_name, nodes_of(model.graph)))
+        return Counter(map(operator_name, nodes_of(model.graph.node)))
 
     def unsupported(self) -> Counter[str]:
         model = self._prepared()

@@ -14,7 +14,7 @@ from ..._files import Contents, check_not_impostor, set_aside
 from ...errors import InvalidValueError, MissingFileError, UnsupportedError
 from .._source import Input
 
-# A tensor of up to so many bytes may be a shape, whose values ONNX's inference must see.
+# A tensor of up to so many bytes may be a shape, which ONNX's own tools expect in the model.
 _INLINE_BYTES = 1024
 _MAX_FILE_BYTES = 2**31  # protobuf's
 _NAMELESS = ("", "?", "None", "-1")  # what exporters call a dimension that has no name

@@ -1,230 +1,206 @@
-"""TVM's ONNX importer, driven node by node so that each is right or is refused by its name."""
+"""An ONNX model as a Relax module, a node at a time."""
 
-import functools
-import warnings
-from collections.abc import Hashable, Mapping
+from __future__ import annotations
+
+import contextlib
+from collections import ChainMap
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import onnx
 import tvm
-from tvm import relax, te
-from tvm.relax.frontend.onnx.onnx_frontend import ONNXGraphImporter, onnx_input
 
+from ... import lowering
 from ..._files import Contents, release
+from ..._interrupts import raise_if_interrupted
 from ..._log import escape
 from ..._refusals import refusing
-from ..._tirkit import ALL_DTYPES, Condition, holds, structural_key
-from ...errors import Error, InvalidValueError, UnsupportedError
-from ...lowering import check_extents, identifier
-from .._checking import aligned, conformed, naming
-from .._main import callable_main
-from .._source import Input, refuse_unsupported
-from ._constants import fold_constants
-from ._file import dtype_name, external_span, is_external
+from ...errors import InvalidValueError, UnsupportedError
+from ...lowering import Context, Term, tensor
+from .._source import Input, parameters_of
+from ._file import external_span, is_external, subgraphs
+from ._functions import body_of, defaults_of, has_body, schema_of
 from ._graph import operator_name, opset_of, unsupported, used_names
-from ._requirements import equal_axes, requirements
-from ._sizes import as_tensor, fold_sizes, for_converter
-from .repairs import CONVERTED_AS, REPAIRS, Node, is_harmless
+from ._table import CONVERTERS, Node, dtype_of_code, key_of
 
+_Attributes = Mapping[str, onnx.AttributeProto]
 
-class _Attributes(dict[str, Any]):
-    """Notes which attributes a converter reads. Several ignore some that change the result."""
-
-    def __init__(self, values: Mapping[str, Any]) -> None:
-        super().__init__(values)
-        self.unread = set(values)
-
-    def __getitem__(self, name: str) -> Any:
-        self.unread.discard(name)
-        return super().__getitem__(name)
-
-    def get(self, name: str, default: Any = None) -> Any:
-        self.unread.discard(name)
-        return super().get(name, default)
-
-    def pop(self, name: str, *default: Any) -> Any:
-        self.unread.discard(name)
-        return super().pop(name, *default)
+# A hint for memory planning, in the first opsets.
+_NO_EFFECT = ("consumed_inputs",)
 
 
 def _label(node: onnx.NodeProto) -> str:
     if node.name:
-        return f"node {node.name!r} ({operator_name(node)})"
-    return f"the {operator_name(node)} node that gives {next(iter(node.output), '')!r}"
+        return escape(f"node {node.name!r} ({operator_name(node)})")
+    return escape(f"the {operator_name(node)} node that gives {next(iter(node.output), '')!r}")
 
 
-class _Importer(ONNXGraphImporter):
-    def __init__(self, model: onnx.ModelProto, data: Contents, inputs: Mapping[str, Input]) -> None:
-        symbols: dict[int | str, Any] = {}
-        for name, declared in inputs.items():
-            for axis, dim in enumerate(declared.dims):
-                if isinstance(dim, str):
-                    symbols.setdefault(dim, te.var(f"{identifier(name)}_{axis}", "int64"))
-        shapes = {name: [symbols.get(n, n) for n in x.dims] for name, x in inputs.items()}
-        super().__init__(shapes, {name: x.dtype for name, x in inputs.items()})
-        self._data, self._outputs = data, [value.name for value in model.graph.output]
-        self._used = used_names(model.graph)
-        self.failure: Error | None = None
-        self._types: dict[str, onnx.TypeProto] = {}
-        self._required: set[Hashable] = set()  # the conditions that are checked by now
+def _plain(attribute: onnx.AttributeProto) -> Any:
+    """Its value, with text as `str`."""
+    value = onnx.helper.get_attribute_value(attribute)
+    if attribute.type == attribute.STRINGS:
+        return [item.decode() for item in value]
+    return value.decode() if attribute.type == attribute.STRING else value
 
-    def _sanitize_name(self, name: str) -> str:
-        return identifier(name)
 
-    def _parse_array(self, tensor: onnx.TensorProto) -> tvm.runtime.Tensor:
-        with naming(f"initializer {tensor.name!r}"):
-            if (dtype := dtype_name(tensor.data_type)) not in ALL_DTYPES:
-                raise UnsupportedError(f"it has the unsupported dtype {dtype}")
-            if not is_external(tensor):
-                return super()._parse_array(tensor)
-            offset, length = external_span(tensor)
-            array = np.frombuffer(self._data[offset : offset + length], dtype)
-            return tvm.runtime.tensor(array.reshape(tuple(tensor.dims)))
+def _settled(x: Any) -> Any:
+    """An output as later nodes take it. One that is known to be empty needs no kernel."""
+    if not isinstance(x, Term):
+        return x
+    if all(isinstance(n, int) for n in x.shape) and 0 in x.shape:
+        return tensor(x.ctx, np.empty(x.shape, x.dtype), x.dtype)
+    return lowering.within_limits(x)
 
-    def _check_for_unsupported_ops(self, graph: onnx.GraphProto) -> None:
-        """`import_model` has checked already."""
 
-    def _construct_nodes(self, graph: onnx.GraphProto) -> None:
-        try:
-            self._add_graph(graph)
-            results = [as_tensor(self.bb, self._value(name)) for name in self._outputs]
-        except Error as error:  # the function must be finished, or TVM logs a warning
-            self.failure, results = error, [relax.const(0)] * len(self._outputs)
-        self._nodes.update(zip(self._outputs, results, strict=True))
+def _identity(node: onnx.NodeProto, inputs: Sequence[Any]) -> Hashable | None:
+    """A key that nodes share only if they give the same outputs, or else None."""
+    converter = CONVERTERS.get(key_of(node))
+    if converter is None or converter.reads("seed") or subgraphs(node):
+        return None
+    if not all(x is None or isinstance(x, Term) for x in inputs):
+        return None
+    attributes = tuple(x.SerializeToString() for x in node.attribute)
+    return key_of(node), len(node.output), attributes, *(x and x.expr for x in inputs)
 
-    def _add_graph(self, graph: onnx.GraphProto) -> None:
-        self._types |= {x.name: x.type for x in (*graph.value_info, *graph.output)}
-        for node in graph.node:
-            with naming(_label(node)):
-                results = self._results(node)
-                if self._used.intersection(node.output[len(results) :]):
-                    raise UnsupportedError(
-                        f"TVM's importer gives only {len(results)} of its outputs"
-                    )
-                for name, result in zip(node.output, results, strict=False):
-                    if name in self._used:
-                        self._nodes[name] = self._checked(result, name)
+
+@dataclass
+class _Graph:
+    """Converts the nodes of one graph, or of one operator's body."""
+
+    ctx: Context
+    data: Contents
+    opset: int
+    used: set[str]
+    values: ChainMap[Hashable, Any] = field(default_factory=ChainMap)  # by name, and by `_identity`
+    caller: _Attributes | None = None  # the attributes of the node whose body this is
+
+    def run(self, graph: onnx.GraphProto, inputs: Sequence[Any]) -> list[Any]:
+        """The outputs of `graph`, which may read this one's values."""
+        weights = {x.name: x for x in graph.initializer}
+        names = [value.name for value in graph.input]
+        if len(names) != len(inputs):  # older models also list their initializers
+            names = [name for name in names if name not in weights]
+        if len(names) != len(inputs):
+            raise InvalidValueError(f"its graph takes {len(names)} inputs, and not {len(inputs)}")
+        if graph.sparse_initializer:
+            raise UnsupportedError("the graph has a sparse initializer")
+        given: dict[Hashable, Any] = weights | dict(zip(names, inputs, strict=True))
+        inner = replace(self, values=self.values.new_child(given))
+        return inner._outputs(graph.node, [value.name for value in graph.output])
+
+    def constant(self, proto: onnx.TensorProto) -> Term:
+        dtype = dtype_of_code(proto.data_type)
+        if not is_external(proto):
+            return tensor(self.ctx, onnx.numpy_helper.to_array(proto), dtype)
+        offset, length = external_span(proto)
+        array = np.frombuffer(self.data[offset : offset + length], dtype)
+        return tensor(self.ctx, array.reshape(tuple(proto.dims)), dtype)
 
     def _value(self, name: str) -> Any:
-        if name not in self._nodes:
+        """An initializer is read when it is first used."""
+        home = next((values for values in self.values.maps if name in values), None)
+        if home is None:
             raise InvalidValueError(f"nothing computes {name!r} before it is used")
-        return self._nodes[name]
+        if isinstance(home[name], onnx.TensorProto):
+            with self.ctx.naming(escape(f"initializer {name!r}")):
+                home[name] = self.constant(home[name])
+        return home[name]
 
-    def _checked(self, result: Any, name: str) -> Any:
-        kind = self._types.get(name)
-        is_tensor = isinstance(getattr(result, "ty", None), relax.TensorType)
-        if not (is_tensor and kind is not None and kind.tensor_type.elem_type):
-            return result
-        dims = [
-            n.dim_value if n.HasField("dim_value") else None for n in kind.tensor_type.shape.dim
-        ]
-        shape = dims if kind.tensor_type.HasField("shape") else None
-        return conformed(self.bb, result, shape, dtype_name(kind.tensor_type.elem_type))
+    def _outputs(self, nodes: Sequence[onnx.NodeProto], names: Sequence[str]) -> list[Any]:
+        for node in nodes:
+            raise_if_interrupted()
+            is_own = self.caller is None  # the user knows nothing of the nodes in a body
+            with self.ctx.naming(_label(node)) if is_own else contextlib.nullcontext():
+                made = self._once(node)
+                results = made if isinstance(made, tuple) else (made,)
+                if self.used.intersection(node.output[len(results) :]):
+                    raise UnsupportedError(f"only {len(results)} of its outputs can be computed")
+                for name, result in zip(node.output, results, strict=False):
+                    if name in self.used:
+                        self.values[name] = _settled(result() if callable(result) else result)
+        return [self._value(name) if name else None for name in names]
 
-    def _results(self, node: onnx.NodeProto) -> list[Any]:
-        operands = [self._value(name) if name else None for name in node.input]
-        given = [a for a in node.attribute if a.type != a.INTS or a.ints]  # TVM fails on []
-        empty = {"value_ints": ()} if node.op_type == "Constant" and not given else {}
-        attributes = _Attributes(self._parse_attr(given) | empty)
-        if node.op_type == "If":
-            return self._branch(operands[0], attributes)
-        if (folded := fold_sizes(node.op_type, operands, dict(attributes))) is not None:
-            return [folded]
-        if (constants := fold_constants(node, operands, self.opset)) is not None:
-            return constants
-        attributes["tvm_custom"] = {"name": node.name, "num_outputs": len(node.output)}
+    def _attributes(self, node: onnx.NodeProto) -> dict[str, onnx.AttributeProto]:
+        found = {}
+        for attribute in node.attribute:
+            if not attribute.ref_attr_name:
+                found[attribute.name] = attribute
+            elif self.caller and attribute.ref_attr_name in self.caller:
+                found[attribute.name] = copy = onnx.AttributeProto()
+                copy.CopyFrom(self.caller[attribute.ref_attr_name])
+                copy.name = attribute.name
+        return found
 
-        def convert(inputs: list[Any]) -> Any:
-            return self._convert_operator(
-                CONVERTED_AS.get(node.op_type, node.op_type),
-                onnx_input(inputs),
-                attributes,
-                self.opset,
-            )
+    def _once(self, node: onnx.NodeProto) -> Any:
+        """Exporters repeat nodes. Converted once, their sizes from data are seen to be equal."""
+        inputs = [self._value(name) if name else None for name in node.input]
+        if (key := _identity(node, inputs)) is None:
+            return self._converted(node, inputs)
+        if key not in self.values:
+            self.values[key] = self._converted(node, inputs)
+        return self.values[key]
 
-        inputs = [for_converter(self.bb, node.op_type, i, x) for i, x in enumerate(operands)]
-        require = functools.partial(self._require, node)
-        # A plain dict, so that `attributes` notes only what the conversion reads.
-        inputs = aligned(self.bb, inputs, equal_axes(node.op_type, inputs, {**attributes}), require)
-        repair = REPAIRS.get(node.op_type)
-        result = repair and repair(Node(self.bb, inputs, attributes, self.opset, convert, require))
-        result = convert(inputs) if result is None else result
-        for name in sorted(attributes.unread):
-            if not is_harmless(node, name, self.opset):
-                value = repr(attributes[name])[:60]
-                raise UnsupportedError(f"TVM's importer ignores its attribute {name}={value}")
-        result = self.bb.normalize(result) if isinstance(result, relax.Expr) else result
-        for condition, complaint in requirements(node.op_type, inputs, attributes, result):
-            require(condition, complaint)
-        return self._unpacked(node, result)
+    def _converted(self, node: onnx.NodeProto, inputs: Sequence[Any]) -> Any:
+        attributes, converter = self._attributes(node), CONVERTERS.get(key_of(node))
+        if converter is None:
+            return self._expanded(node, attributes, inputs)
+        given = {name: _plain(attribute) for name, attribute in attributes.items()}
+        for name, value in given.items():
+            if not converter.reads(name) and name not in _NO_EFFECT:
+                default = defaults_of(schema_of(node, self.opset)).get(name)
+                if default is None or _plain(default) != value:
+                    raise _unread(name, value)
+        call = Node(self.ctx, self.opset, len(node.output), self.run, self.constant)
+        return converter(call, inputs, given)
 
-    def _require(self, node: onnx.NodeProto, condition: Condition, complaint: str) -> None:
-        if condition is False:
-            raise InvalidValueError(complaint)
-        if condition is not True and (key := structural_key(condition)) not in self._required:
-            self._required.add(key)
-            if not holds(condition):
-                check_extents(self.bb, condition, f"{escape(_label(node))}: {complaint}")
+    def _expanded(
+        self, node: onnx.NodeProto, attributes: _Attributes, inputs: Sequence[Any]
+    ) -> tuple[Any, ...]:
+        """The outputs of an operator that ONNX defines by others."""
+        if not has_body(schema := schema_of(node, self.opset)):
+            raise UnsupportedError(f"its definition uses {operator_name(node)}, with no converter")
+        for name in sorted(attributes.keys() - schema.attributes.keys() - {*_NO_EFFECT}):
+            raise _unread(name, _plain(attributes[name]))
+        if not schema.min_input <= len(inputs) <= schema.max_input:
+            raise InvalidValueError(f"it cannot have {len(inputs)} inputs")
+        attributes = {**defaults_of(schema), **attributes}
+        body, opset = body_of(schema, node, attributes, inputs)
+        pairs = zip(body.output, node.output, strict=False)
+        wanted = [inner if outer in self.used else "" for inner, outer in pairs]
+        values: dict[Hashable, Any] = dict.fromkeys(body.input) | dict(
+            zip(body.input, inputs, strict=False)
+        )
+        used = used_names(body.node) | set(filter(None, wanted))
+        inner = _Graph(self.ctx, self.data, opset, used, ChainMap(values), attributes)
+        return tuple(inner._outputs(body.node, wanted))
 
-    def _unpacked(self, node: onnx.NodeProto, result: Any) -> list[Any]:
-        if not isinstance(result, relax.Expr):
-            return [result]
-        is_whole = "Sequence" in node.op_type or "Optional" in node.op_type
-        if is_whole or not isinstance(result.ty, relax.TupleType):
-            return [self._bound(result)]
-        if isinstance(result, relax.Tuple):
-            return list(map(self._bound, result.fields))
-        fields = range(len(result.ty.fields))
-        return [self.bb.emit(relax.TupleGetItem(result, index)) for index in fields]
 
-    def _bound(self, x: relax.Expr) -> relax.Expr:
-        is_call = isinstance(x, relax.Call) and isinstance(x.ty, relax.TensorType)
-        return self.bb.emit(x) if is_call else x
-
-    def _branch(self, condition: Any, attributes: _Attributes) -> list[Any]:
-        """TVM's own conversion runs both branches, though one may be invalid."""
-
-        def results(graph: onnx.GraphProto) -> list[Any]:
-            outer = dict(self._nodes)
-            for tensor in graph.initializer:
-                self._nodes[tensor.name] = relax.const(self._parse_array(tensor))
-            self._add_graph(graph)
-            values = [self._value(value.name) for value in graph.output]
-            self._nodes.clear()
-            self._nodes.update(outer)
-            return values
-
-        def scoped(graph: onnx.GraphProto) -> relax.SeqExpr:
-            required = set(self._required)
-            self.bb._begin_binding_block()
-            try:
-                value = self.bb.emit(relax.Tuple([as_tensor(self.bb, x) for x in results(graph)]))
-            finally:
-                block, self._required = self.bb._end_block(), required
-            return relax.SeqExpr([block], value)
-
-        condition = as_tensor(self.bb, condition)
-        branches = attributes["then_branch"], attributes["else_branch"]
-        if isinstance(condition, tvm.ir.GenericConst):
-            return results(branches[0 if condition.value.numpy().item() else 1])
-        scalar = self.bb.emit(relax.op.reshape(condition, [])) if condition.ty.ndim else condition
-        chosen = self.bb.emit(relax.If(scalar, *map(scoped, branches)))
-        return [self.bb.emit(relax.TupleGetItem(chosen, i)) for i in range(len(chosen.ty.fields))]
+def _unread(name: str, value: Any) -> UnsupportedError:
+    return UnsupportedError(escape(f"its attribute {name}={value!r:.60} is not supported"))
 
 
 def import_model(
-    model: onnx.ModelProto, data: Contents, inputs: Mapping[str, Input]
+    model: onnx.ModelProto, data: Contents, inputs: Mapping[str, Input], broadcast: bool
 ) -> tvm.IRModule:
-    """`model` is as `prepared` gives it, and `data` is its one external file."""
-    refuse_unsupported(unsupported(model), "ONNX importer")
-    importer = _Importer(model, data, inputs)
-    with refusing("the ONNX graph"), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module=r"tvm\.relax\.frontend")
-        try:
-            mod = importer.from_onnx(model.graph, opset_of(model))
-        finally:
-            release(data)
-        if importer.failure is not None:
-            raise importer.failure
-        return relax.transform.DeadCodeElimination()(callable_main(mod, inputs))
+    """`model` has no functions of its own, and `data` is its one external file."""
+    if missing := unsupported(model):
+        listing = ", ".join(f"{what} ({count})" for what, count in sorted(missing.items()))
+        raise UnsupportedError(f"cannot convert {listing}")
+    ctx, graph = Context(parameters_of(inputs), broadcast), model.graph
+    used = used_names(graph.node) | {value.name for value in graph.output}
+
+    def convert() -> list[Term]:
+        given = [Term(ctx, x) for x in ctx.parameters]
+        results = _Graph(ctx, data, opset_of(model), used).run(graph, given)
+        for value, result in zip(graph.output, results, strict=True):
+            if not isinstance(result, Term):
+                raise UnsupportedError(f"output {value.name!r} is not a tensor")
+        return results
+
+    try:
+        with refusing("the ONNX graph"):
+            return lowering.build_module(ctx, convert, {}, has_regions=True)
+    finally:
+        release(data)

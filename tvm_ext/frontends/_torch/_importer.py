@@ -10,15 +10,14 @@ import torch
 import tvm
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
-from tvm import relax, te, tirx
 
 from ... import lowering
 from ..._interrupts import raise_if_interrupted
-from ..._tirkit import Extent, equal, same_extent
+from ..._tirkit import equal, same_extent
 from ...errors import UnsupportedError
-from ...lowering import Context, Term, identifier, tensor
+from ...lowering import Context, Term, tensor
 from ...model import Effects
-from .._source import Input
+from .._source import Input, parameters_of
 from ._program import calls_of, unsupported
 from ._sizes import Sizes, calculated
 from ._table import Call, arguments_of, converter_of, dtype_name, example_of, operator_name
@@ -101,23 +100,6 @@ def _constant(ctx: Context, x: torch.Tensor) -> Term:
     return tensor(ctx, _array(x), dtype_name(x.dtype))
 
 
-def _parameters(inputs: Mapping[str, Input]) -> list[relax.Var]:
-    sizes: dict[str, tirx.Var] = {}
-
-    def size(name: str, axis: int, dim: int | str) -> Extent:
-        if isinstance(dim, int):
-            return dim
-        return sizes.setdefault(dim, te.var(f"{identifier(name)}_{axis}", "int64"))
-
-    return [
-        relax.Var(
-            identifier(name),
-            relax.TensorType([size(name, *pair) for pair in enumerate(x.dims)], x.dtype),
-        )
-        for name, x in inputs.items()
-    ]
-
-
 def _only_rules_out_0_and_1(guard: sympy.Basic) -> bool:
     """Tracing asks that of every size, to find strides. The graph holds for those sizes too."""
     if isinstance(guard, sympy.Ne) and guard.rhs in (0, 1):
@@ -190,7 +172,7 @@ def import_program(
             f"the program writes to {min(hidden)!r} in a way that is not followed"
         )
     state = {f"state {name}": Input(x.shape, x.dtype.name) for name, x in effects.state.items()}
-    ctx = Context(_parameters({**inputs, **state}))
+    ctx = Context(parameters_of({**inputs, **state}))
 
     def convert() -> list[Term]:
         terms = [Term(ctx, x) for x in ctx.parameters]

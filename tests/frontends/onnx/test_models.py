@@ -9,12 +9,11 @@ import onnx
 import pytest
 
 import tvm_ext
+from tests.frontends.graphs import assert_as_onnx, dense, normal, parse
 from tests.paddle.refusals import refused
 from tests.paddle.test_saved import rewrite
 from tvm_ext import compile_model, load_model
 from tvm_ext.frontends import open_source
-
-from .graphs import assert_as_onnx, dense, normal, parse
 
 X, GAIN = normal(3, 20), normal(3, 1)
 
@@ -153,10 +152,15 @@ def test_damage_is_refused_or_converts(tmp_path, capfd):
     ("graph", "cause"),
     [
         ("a = Det(x)  b = Det(x)  y = local.Relu(x)", r"Det \(2\), local.Relu \(1\)"),
-        ("[second] y = CumSum(x, k)", r"node 'second' \(CumSum\).*non-constant axis"),
-        ("y = IsInf<detect_positive = 0>(x)", "gives 'y'.*ignores its attribute detect_positive"),
-        ("y, m, v = BatchNormalization<training_mode = 1>(x, x, x, x, x)", "training mode"),
-        ("y = NonMaxSuppression(x, x, k)", "max_output_boxes_per_class must be a constant"),
+        ("[second] y = Concat<axis = 2>(x, x)", r"node 'second' \(Concat\): axis is 2"),
+        ("y = Add<broadcast = 1>(x, x)", "gives 'y': its attribute broadcast=1 is not supported"),
+        ("y = Softsign<alpha = 2.0>(x)", "Softsign.*its attribute alpha=2.0 is not supported"),
+        ("y = Concat(x, x)", "its attribute 'axis' is missing"),
+        ("y = Add(x)", "its input 'b' is missing"),
+        ("y = Relu(x, x)", "it has 2 inputs, and takes 1"),
+        ("z, y = Relu(x)", "only 1 of its outputs"),
+        ("y = Cast<to = 17>(x)", "float8_e4m3fn"),
+        ("s = SequenceConstruct(x)  y = SequenceAt(s, k)", "position must be a constant"),
         ("y = Relu(later)", "nothing computes 'later'"),
     ],
 )
@@ -187,7 +191,9 @@ DYNAMIC = {
         positive = Greater(total, limit)
         y = If(positive) <then_branch = a () => (float[] u) { u = Exp(x) },
                           else_branch = b () => (float[] v) { v = Neg(x) }>""",
-    "an operator that ONNX defines by others": "y = Celu<alpha = 0.5>(x)",
+    "an operator that ONNX defines by others": "y = Shrink<lambd = 0.25>(x)",
+    "one that it defines for each type": """
+        size = Constant<value_ints = [5]>()  y = CenterCropPad<axes = [2]>(x, size)""",
 }
 
 
@@ -212,35 +218,13 @@ def test_a_sequence_longer_than_its_table_is_refused():
         s = Shape(x)  part = Slice(table, first, s)  y = Add(x, part) }"""
     model = compile_model(proto := parse(text, table=normal(8), first=np.int64([0])))
     assert_as_onnx(model, proto, normal(5))
-    with refused(ValueError, "out of range"):
+    with refused(ValueError, "Add.*do not broadcast"):
         model(normal(9))
 
 
-def test_sizes_of_different_names_are_checked_when_they_meet():
+def test_sizes_of_different_names_broadcast_when_they_meet():
     proto = parse("(float[n] a, float[m] b) => (float[] y) { y = Add(a, b) }")
     assert_as_onnx(model := compile_model(proto), proto, normal(5), normal(5))
+    assert_as_onnx(model, proto, normal(1), normal(4))
     with refused(ValueError, r"'a' of shape \(5,\), 'b' of shape \(4,\)"):
         model(normal(5), normal(4))
-
-
-REPAIRED = {
-    "clip": ("y = Clip(x, low, high)", {"low": np.float32(0), "high": np.float32(0.5)}),
-    "a masked row": (
-        "top = ReduceMax(mask, last)  y = Min(x, top)",
-        {"mask": np.float32([[-np.inf, -np.inf]]), "last": np.int64([-1])},
-    ),
-    "cube": ("y = Pow(x, e)", {"e": np.int64(3)}),
-    "remainder": ("y = Mod(x, m)", {"m": np.float32([0.3, -0.3, np.inf, -np.inf])}),
-    "crop and wrap": ('y = Pad<mode = "wrap">(x, p)', {"p": np.int64([0, 0, 0, -1, 0, 0, 1, 2])}),
-    "broadcast scale": ("y = LayerNormalization<axis = 2>(x, s)", {"s": normal(4)}),
-    "mean and variance": ("y = MeanVarianceNormalization(x)", {}),
-    "log softmax": ("y = LogSoftmax<axis = 2>(x)", {}),
-    "same pool": ('y = MaxPool<kernel_shape = [2, 2], auto_pad = "SAME_UPPER">(x)', {}),
-}
-
-
-@pytest.mark.parametrize("name", REPAIRED)
-def test_repaired_operators(name):
-    graph, weights = REPAIRED[name]
-    proto = parse(f"(float[1, 2, 5, 4] x) => (float[] y) {{ {graph} }}", 19, **weights)
-    assert_as_onnx(compile_model(proto), proto, normal(1, 2, 5, 4))

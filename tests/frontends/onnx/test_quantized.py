@@ -4,9 +4,8 @@ import numpy as np
 import onnx
 import pytest
 
+from tests.frontends.graphs import parse
 from tvm_ext import compile_model
-
-from .graphs import parse
 
 onnxruntime = pytest.importorskip("onnxruntime")
 quantization = pytest.importorskip("onnxruntime.quantization")

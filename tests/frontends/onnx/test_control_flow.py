@@ -1,0 +1,47 @@
+"""Loops and branches, beyond what one drawn node shows."""
+
+import numpy as np
+
+from tests.frontends.graphs import assert_as_onnx, normal, parse
+from tests.paddle.refusals import refused
+from tvm_ext import compile_model
+
+SUMS = """(int64 count, float[n] x) => (float[] y, float[] each) {
+    y, each = Loop(count, "", x) <body = sums (int64 i, bool c, float[] s)
+        => (bool more, float[] t, float[] u) { more = Identity(c)  t = Add(s, x)  u = Neg(t) }> }"""
+
+
+def test_a_loop_may_run_any_number_of_times():
+    model, x = compile_model(parse(SUMS)), np.float32([1, 2, 3])
+    for count in (0, 1, 9000):
+        y, each = model(np.array(count), x)
+        np.testing.assert_array_equal(y, x * (count + 1), strict=False)
+        np.testing.assert_array_equal(each, -x * np.arange(2, count + 2)[:, None], strict=False)
+        assert each.shape == (count, 3)
+
+
+def test_a_loop_that_is_known_not_to_run_stacks_nothing():
+    proto = parse(SUMS.replace("int64 count, ", ""), count=np.int64(0))
+    y, each = compile_model(proto)(x := normal(3))
+    np.testing.assert_array_equal(y, x)
+    assert each.shape == (0, 3)
+
+
+def test_a_size_chooses_a_rank_only_if_it_is_fixed():
+    text = """(float[n] x) => (float[] y) { s = Shape(x)  single = Equal(s, one)
+        y = If(single) <then_branch = a () => (float[] u) { u = Squeeze(x, first) },
+                        else_branch = b () => (float[] v) { v = Identity(x) }> }"""
+    proto = parse(text, one=np.int64([1]), first=np.int64([0]))
+    with refused(NotImplementedError, "If node.*different ranks.*fix the shapes"):
+        compile_model(proto)
+    assert_as_onnx(compile_model(proto, {"x": (1,)}), proto, normal(1))
+
+
+def test_axes_from_data_are_checked():
+    proto = parse("(float[2, 3, 4] x, int64[2] axes) => (float[] y) { y = ReduceSum(x, axes) }")
+    model, x = compile_model(proto), normal(2, 3, 4)
+    for axes in ([0, 1], [-1, 0], [1, 2]):
+        assert_as_onnx(model, proto, x, np.int64(axes))
+    for axes, cause in (([1, -2], "given twice"), ([0, 3], "out of range")):
+        with refused(ValueError, f"ReduceSum.*{cause}"):
+            model(x, np.int64(axes))
