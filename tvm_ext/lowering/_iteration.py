@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 from .._tirkit import Extent
 from ..errors import InvalidValueError, UnsupportedError
 from ._checks import normalize_axis
-from ._context import Context
+from ._context import Context, with_shape
 from ._control_flow import _converted_apart, _learn_elements, branch, require_outcome, while_loop
 from ._indexing import checked
 from ._lists import TensorList
@@ -81,7 +81,7 @@ def scan(
 ) -> tuple[list[Term], list[Term]]:
     """As `iterate`, for exactly `count` iterations."""
     last, stacked = iterate(ctx, number(ctx, count, "int64"), None, initial, step, stacks)
-    return last, [x.require([count, *x.shape[1:]], "a stacked result") for x in stacked]
+    return last, [Term(ctx, with_shape(ctx, x.expr, [count, *x.shape[1:]])) for x in stacked]
 
 
 def for_axes(axes: Term, rank: int, function: Callable[[list[int]], Term]) -> Term:

@@ -1,6 +1,7 @@
 """Loops and branches, beyond what one drawn node shows."""
 
 import numpy as np
+import pytest
 
 from tests.frontends.graphs import assert_as_onnx, normal, parse
 from tests.paddle.refusals import refused
@@ -25,6 +26,20 @@ def test_a_loop_that_is_known_not_to_run_stacks_nothing():
     y, each = compile_model(proto)(x := normal(3))
     np.testing.assert_array_equal(y, x)
     assert each.shape == (0, 3)
+
+
+@pytest.mark.full
+def test_scans_nest():
+    proto = parse("""(float zero, float[m, n] x) => (float[] total, float[] y) {
+        total, y = Scan(zero, x) <num_scan_inputs = 1, body = rows (float s, float[] row)
+            => (float t, float[] sums) {
+            t, sums = Scan(s, row) <num_scan_inputs = 1, body = items (float a, float item)
+                => (float b, float c) { b = Add(a, item)  c = Identity(b) }> }> }""")
+    model = compile_model(proto)
+    for x in (normal(2, 3), normal(4, 1)):
+        total, y = model(np.float32(0).reshape(()), x)
+        np.testing.assert_allclose(y, x.cumsum().reshape(x.shape), atol=1e-5)
+        np.testing.assert_allclose(total, x.sum(), atol=1e-5)
 
 
 def test_a_size_chooses_a_rank_only_if_it_is_fixed():
