@@ -116,3 +116,11 @@ def test_the_command_line_takes_a_module_of_converters(tmp_path, monkeypatch, ca
     assert "cannot convert:\n  none" in capsys.readouterr().out
     assert cli.main([*command, "--converters", f"absent_{module}"]) == 2
     assert "--converters absent_own_converters" in capsys.readouterr().err
+
+
+def test_copies_give_their_first_operand():
+    b = Builder()
+    x, other = b.input("x", (3,)), b.input("other", (3,))
+    copies = b.op("memcpy", x, dst_place_type=1), b.op("assign_out_", x, other)
+    given = np.float32([1, 2, 3])
+    np.testing.assert_array_equal(compile_model(b.program(*copies))(given, -given), [given] * 2)

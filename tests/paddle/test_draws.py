@@ -39,6 +39,7 @@ CONSTANT = {
     *("full_int_array.dtype", "place"),
     # These have one value that is taken, or no effect on a result.
     *("unpool.data_format", "unpool3d.data_format", "rnn.seed", "memcpy.dst_place_type"),
+    "assert.summarize",
     *(f"lp_pool2d.{name}" for name in ("exclusive", "pooling_type", "global_pooling", "adaptive")),
     *("output_size", "numeric_stable_mode", "qmin", "qmax", "moving_rate", "window_size"),
     *("deformable_conv.im2col_step", "dequantize_linear.round_type"),
@@ -48,6 +49,9 @@ CONSTANT = {
 }
 # Paddle's random numbers are not ours, and it has no CPU kernel for the last two.
 NOT_DRAWN = "uniform gaussian randint randperm multinomial gumbel_softmax pad2d rms_norm"
+# Neither Paddle saves these from a draw, or runs them alone. Each has a test of its own.
+NOT_SAVED = """all_gather all_reduce all_reduce_ assign_out_ bernoulli cbrt legacy.trunc_remainder
+    memcpy trunc_divide"""
 
 
 @pytest.fixture(scope="module")
@@ -95,7 +99,10 @@ def test_every_converter_is_run_beside_paddle(drawn, exported):
     used = {converter_of(op) for folder in folders for op in load(folder).block.walk()}
     functions = {converter.function for converter in used if converter}
     unused = {name for name, found in CONVERTERS.items() if found.function not in functions}
-    assert {name.removeprefix("pd_op.") for name in unused} == set(NOT_DRAWN.split())
+    assert {name.removeprefix("pd_op.") for name in unused} == {
+        *NOT_DRAWN.split(),
+        *NOT_SAVED.split(),
+    }
 
 
 @pytest.mark.full

@@ -129,7 +129,13 @@ def power(x: Term, y: Any) -> Term:
     if x.is_float:
         if isinstance(y, int | float) and y in (-1, -2):
             return 1 / power(x, -y)
-        return x ** x.like(y).astype(x.dtype)
+        exponent = x.like(y).astype(x.dtype)
+        result = x**exponent
+        if isinstance(y, int | float) and (y < 0 or y % 1):
+            return result
+        # Just under a whole number, a power of whole numbers would lose 1 as an integer.
+        is_whole = trunc(x).equals(x) & trunc(exponent).equals(exponent) & (exponent >= 0)
+        return where(is_whole, rounded(result), result)
     if not x.like(y).is_float:
         return _of_pairs(ops.integer_power, x, x.like(y).astype(x.dtype))
     return (x.astype("float64") ** y.astype("float64")).apply(relax.op.round).astype(x.dtype)

@@ -37,6 +37,7 @@ def recurrent_layers(
     x.require_rank("x", 3)
     (steps, batch, _), directions = x.shape, len(layers[0])
     hidden = layers[0][0].hidden_weight.shape[-1]
+    x.ctx.require(isinstance(hidden, int), "the size of the hidden state must be known")
     width = ops.GATES[mode] * hidden
     states = [z.require([len(layers) * directions, batch, hidden], "a state") for z in states]
     if lengths is None:

@@ -13,6 +13,7 @@ from .choices import DTYPES
 DRAWS = {}
 RANDOM = set()  # whose results are compared as distributions
 UNDEFINED = set()  # whose results have only a type
+WEIGHTED = set()  # whose operands after the first must have known sizes
 RESULTS = {}  # how many of an operator's results are compared, where the rest serve gradients
 
 
@@ -221,7 +222,8 @@ def _subscript(d):
     if d.flag(0.25):
         first = d.randrange(x.dim())
         indices = [*[None] * first, d.x(x.shape[first : first + 2], "bool")]
-    assert any(index is not None for index in indices)
+    ranks = [index.dim() for index in indices if index is not None]
+    assert len(ranks) == 1 or min(ranks)  # or with dynamic sizes an export infers a wrong shape
     return x, indices
 
 
@@ -427,7 +429,7 @@ draws(
 draws("_softmax _log_softmax", lambda d: (*d.on_axis(), False))
 
 
-@draws("convolution")
+@draws("convolution", among=WEIGHTED)
 def _convolution(d):
     count, groups, each, made, transposed = d.randint(1, 3), *d.ints(3, 1, 2), d.flag()
     channels = [groups * each, made] if transposed else [groups * made, each]
@@ -521,7 +523,7 @@ def _recurrent(d, gates):
 
 
 for _name, _gates in {"lstm": 4, "gru": 3, "rnn_tanh": 1, "rnn_relu": 1}.items():
-    draws(f"{_name}.input", lambda d, gates=_gates: _recurrent(d, gates))
+    draws(f"{_name}.input", lambda d, gates=_gates: _recurrent(d, gates), WEIGHTED)
 
 
 def _pool(d, count):

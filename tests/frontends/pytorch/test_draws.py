@@ -14,7 +14,7 @@ from tvm_ext import compile_model  # noqa: E402
 from tvm_ext.frontends._torch import _program, _table  # noqa: E402
 
 from .choices import Draw  # noqa: E402
-from .draws import DRAWS, RANDOM, RESULTS, UNDEFINED, resolved  # noqa: E402
+from .draws import DRAWS, RANDOM, RESULTS, UNDEFINED, WEIGHTED, resolved  # noqa: E402
 from .running import assert_as_pytorch, exported  # noqa: E402
 
 SEED = os.environ.get("TVM_EXT_DRAWS_SEED", "0")
@@ -44,6 +44,11 @@ class Call:
         args, kwargs = pytree.tree_unflatten(leaves, self.tree)
         return pytree.tree_leaves(resolved(self.name)(*args, **kwargs))[: RESULTS[self.name]]
 
+    def dynamic_axes(self):
+        chances = [0.6, *[0.6 * (self.name not in WEIGHTED)] * len(self.inputs)]
+        pairs = zip(self.inputs, chances, strict=False)
+        return [[a for a in range(x.dim()) if self.draw.flag(chance)] for x, chance in pairs]
+
     def __str__(self):
         shown = [f"{x.dtype}{list(x.shape)}" if torch.is_tensor(x) else x for x in self.leaves]
         return f"{self.name}{pytree.tree_unflatten(shown, self.tree)}"
@@ -68,9 +73,7 @@ def together(calls, is_dynamic):
         return [y for call in calls for y in call(tensors)]
 
     inputs = [torch.zeros(1), *(x for call in calls for x in call.inputs)]
-    axes = [
-        [a for a in range(x.dim()) if call.draw.flag(0.6)] for call in calls for x in call.inputs
-    ]
+    axes = [axes for call in calls for axes in call.dynamic_axes()]
     return exported(function, *inputs, dynamic=[[], *axes] if is_dynamic else None), inputs
 
 

@@ -189,6 +189,15 @@ def test_reductions_of_nothing():
     check(lambda x: (x.sum(0), x.mean(0), x.var(0), x.any(0), x.prod(0)), torch.ones(0, 3))
 
 
+def test_powers_of_whole_numbers_are_whole():
+    check(lambda x: ((2**x).long(), (x**5).long(), (x**x).long()), torch.arange(7.0))
+
+
+def test_a_dynamic_transposed_convolution_fuses_with_its_reader():
+    weight, x = torch.ones(2, 2, 4), torch.randn(1, 2, 9)
+    check(lambda x: F.conv_transpose1d(x, weight, stride=3)[..., 1:-1].tanh(), x, dynamic=[[2]])
+
+
 def test_a_result_whose_type_cannot_be_saved():
     check(lambda x: x.max(1), X)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from tvm import relax, te, tirx
 
-from ..._tirkit import int64
+from ..._tirkit import int64, simplified
 from ...graph import operator_of, with_attributes
 
 _WINDOWED = re.compile(r"nn\.(conv[123]d(_transpose)?|(adaptive_)?(max|avg)_pool[123]d)")
@@ -82,6 +82,8 @@ def _by_phases(attrs: Any, dtype: str, x: te.Tensor, weight: te.Tensor) -> te.Te
         places = [i % s for i, s in moved] + [i // s for i, s in moved]
         return phases(n, c // outputs, c % outputs, *places)
 
+    # TVM fails to fuse it with a reader that spells an extent in another way.
+    sizes = [int64(simplified(n)) for n in sizes]
     return te.compute([batch, outputs * attrs.groups, *sizes], interleave, name="interleaved")
 
 

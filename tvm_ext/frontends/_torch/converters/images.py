@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from .... import lowering
 from ...._tirkit import Extent
 from ....errors import UnsupportedError
@@ -35,7 +37,12 @@ def _sliding(
 
 
 def _places(x: Term, count: int, how: Sliding | Sequence[int]) -> Callable[[], Term]:
-    return lambda: _batched(x, count, lambda x: lowering.max_pool_with_places(x, how)[1])
+    def places(x: Term) -> Term:
+        # The search starts from the least finite number, and must find something among -inf too.
+        x = x.at_least(float(np.finfo(x.dtype).min)) if x.is_float else x
+        return lowering.max_pool_with_places(x, how)[1]
+
+    return lambda: _batched(x, count, places)
 
 
 def _maximum(x: Term, sliding: Sliding) -> Term:

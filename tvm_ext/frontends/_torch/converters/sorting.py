@@ -69,8 +69,9 @@ def searchsorted(
 ) -> Term:
     sequence = sequence if sorter is None else lowering.take_along_axis(sequence, sorter, -1)
     if not isinstance(values, Term):
+        own = "int64" if sequence.dtype == "bool" else sequence.dtype
         is_wider = isinstance(values, float) and not sequence.is_float
-        values = call.scalar(values, "float32" if is_wider else sequence.dtype)
+        values = call.scalar(values, "float32" if is_wider else own)
     return lowering.searchsorted(sequence, values, right or side == "right")
 
 
