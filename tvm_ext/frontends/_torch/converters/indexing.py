@@ -73,6 +73,12 @@ def index_select(x: Term, dim: int, index: Term) -> Term:
     return lowering.gather(_with_an_axis(x), index.flat(), dim, from_end=False)
 
 
+@movement("take")
+def take(x: Term, index: Term) -> Term:
+    """PyTorch's decomposition fails on a 0-D index."""
+    return lowering.gather(x.flat(), index, 0)
+
+
 @movement("embedding")
 def embedding(weight: Term, indices: Term, padding_idx: int) -> Term:
     """`padding_idx` concerns only the gradient."""
