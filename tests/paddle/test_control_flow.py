@@ -254,7 +254,7 @@ def test_branches_of_different_ranks_are_refused():
 
 def test_a_loop_that_changes_a_rank_must_make_a_turn(exported):
     with pytest.raises(InvalidValueError, match="the model cannot run"):
-        compile_model(exported(3, "sum_from_a_number"))(np.ones((4, 3), "float32"), np.array(4))
+        compile_model(exported(3, "sum_from_a_number"))(np.ones((4, 3), "float32"), np.array(0))
 
 
 def test_malformed_regions_are_refused():

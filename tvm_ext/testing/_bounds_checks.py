@@ -127,6 +127,8 @@ def with_lazy_selects(func: tirx.PrimFunc) -> tirx.PrimFunc:
     """For a function that TVM has simplified, where a discarded read may be its own doing."""
 
     def lazy(node: tirx.Select) -> tirx.Expr:
+        if lanes_of(node.condition) > 1:
+            return node
         return tirx.if_then_else(node.condition, node.true_value, node.false_value)
 
     return func.with_body(tvm_ffi.structural_map(func.body, (tirx.Select, lazy)))

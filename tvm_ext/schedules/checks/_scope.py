@@ -82,7 +82,7 @@ class Scope:
     def in_block(self, realize: s_tir.SBlockRealize) -> "Scope":
         """A variable that a schedule has made of several loops keeps to its declared range."""
         scope, bindings = self.given(realize.predicate), dict(self.bindings)
-        algebra, made = self.ranges.algebra, {}
+        algebra, made = self.ranges.algebra, dict[Poly, tirx.Expr]()
         for axis, value in zip(realize.block.iter_vars, realize.iter_values, strict=True):
             if len(find(value, tirx.Var)) > 1 or find(value, _DIVISIONS):
                 scope = scope.in_loop(axis.var, axis.dom.min, axis.dom.extent)

@@ -9,12 +9,13 @@ import numpy as np
 from tvm import tirx
 from tvm.script.ir_builder import tirx as T
 
-from ..._tirkit import Bindings, built, find, int64, snapshot, substitute, when
+from ..._tirkit import Bindings, built, find, int64, substitute, when
 from ...graph import evaluate
 from ._marks import require
 from ._scope import Scope
 
 _MAX_POSITIONS = 2**24  # which NumPy tries in a few tenths of a second
+_ROLLED = {"pragma_auto_unroll_max_step": -1}  # or TVM unrolls any loop that stores nothing
 
 
 def _variables(scope: Scope, root: Any) -> set[tirx.Var]:
@@ -65,11 +66,11 @@ def search_at_the_call(scope: Scope, test: tirx.Expr, complaint: str) -> tirx.St
                 for var, start, extent in scope.loops:
                     if (var in related) == is_related:
                         first, count = map(int64, substitute([start, extent], at))
-                        at[var] = first + frames.enter_context(T.serial(int64(0), count))
+                        frame = T.serial(int64(0), count, annotations=_ROLLED)
+                        at[var] = first + frames.enter_context(frame)
                 for condition in (*scope.conditions, test):
                     if (_variables(scope, condition) <= related) == is_related:
                         frames.enter_context(when(substitute(condition, at)))
-            # TVM unrolls any loop that stores nothing, however long.
-            require(snapshot(int64(0)) > 0, complaint)
+            require(tirx.const(False), complaint)
 
     return built(emit)
