@@ -89,10 +89,13 @@ class Scope:
                 made[algebra.of(value)] = axis.var
             else:
                 bindings[axis.var] = substitute(value, self.bindings)
+
+        def restate(x: tirx.Expr) -> tirx.Expr:
+            return made.get(algebra.of(x), x).astype(x.ty)
+
         # After `rfactor`, the predicate ties two of those variables together.
-        restate = (tirx.Add, *_DIVISIONS), lambda x: made.get(algebra.of(x), x).astype(x.ty)
         for test in conjuncts(realize.predicate) if made else ():
-            restated = tvm_ffi.structural_map(test, restate, order="pre")
+            restated = tvm_ffi.structural_map(test, ((tirx.Add, *_DIVISIONS), restate), order="pre")
             if len(set(find(restated, tirx.Var)).intersection(made.values())) > 1:
                 scope = scope.given(restated)
         return dataclasses.replace(scope, bindings=bindings, stage=realize.block.name_hint)
