@@ -123,6 +123,7 @@ def test_adaptive_maximum_over_bins_that_overlap():
     attributes |= dict.fromkeys(("ceil_mode", "exclusive", "global_pooling"), False)
     run = compile_model(one_operation("pd_op.pool2d", [(1, 1, -1, 4)], [3, 1], **attributes))
     x = np.random.default_rng(0).uniform(-2, -1, (1, 1, 5, 4)).astype("float32")
+    x[0, 0, 3:] = -np.inf
     expected = [x[0, 0, start:stop].max() for start, stop in ((0, 2), (1, 4), (3, 5))]
     np.testing.assert_array_equal(run(x0=x).ravel(), expected)
 

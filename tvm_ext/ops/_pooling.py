@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tvm import te, tirx
 
-from .._tirkit import Extent, simplified
+from .._tirkit import Extent, dtype_of, extreme, simplified
 
 
 class Bins(NamedTuple):
@@ -80,7 +80,7 @@ def _reduce(
 def pool_bins(x: te.Tensor, bins: dict[int, Bins], kind: str, exclusive: bool) -> te.Tensor:
     """Pool the axes in `bins`. An `exclusive` average does not count the overhang."""
     if kind == "max":
-        return _reduce(x, bins, te.max, tirx.min_value(x.dtype), lambda _, source: x(*source))
+        return _reduce(x, bins, te.max, extreme(dtype_of(x), largest=False), lambda _, at: x(*at))
     total = _reduce(x, bins, te.sum, tirx.const(0, x.dtype), lambda _, source: x(*source))
     if kind == "sum":
         return total
