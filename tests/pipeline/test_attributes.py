@@ -5,7 +5,8 @@ import pytest
 import scipy.special
 from tvm import relax
 
-from tests.answers.running import assert_right, draw, run, wide
+import tvm_ext
+from tests.answers.running import assert_right, call, draw, module, run, wide
 
 R, RNG = relax.op, np.random.default_rng(0)
 
@@ -43,3 +44,12 @@ def test_a_norm_leaves_out_what_it_is_told_to(norm, scale, center):
     got = run(lambda *given: norm(*given, scale=scale, center=center), x, three, three)
     want = (x - x.mean(2, keepdims=True)) / np.sqrt(x.var(2, keepdims=True) + 1e-5)
     np.testing.assert_allclose(got, want * (3 if scale else 1) + 3 * center, atol=1e-5)
+
+
+def test_a_slice_by_tensors_is_pythons():
+    x, rng = np.arange(15, dtype="float32").reshape(5, 3), np.random.default_rng(0)
+    built = tvm_ext.build(module(R.dynamic_strided_slice, [x, *np.ones((3, 2), "int64")]))
+    for _ in range(200):
+        (begin, end), steps = rng.integers(-7, 8, (2, 2)), rng.choice([-3, -1, 1, 2], 2)
+        got = call(built, [x, begin, end, steps])
+        np.testing.assert_array_equal(got, x[tuple(map(slice, begin, end, steps))], strict=True)

@@ -18,7 +18,7 @@ from ._arithmetic import (
 )
 from ._indices import with_checked_indices
 from ._scatter import scatter
-from ._slices import dynamic_slice
+from ._slices import dynamic_slice, slice_by_tensors
 from ._windows import in_standard_layout, transposed_convolution
 
 # It returns a call's replacement, or None if that call is not its business.
@@ -35,6 +35,7 @@ _CORRECTIONS: Sequence[Correction] = (
     in_standard_layout,
     transposed_convolution,
     dynamic_slice,
+    slice_by_tensors,
 )
 
 

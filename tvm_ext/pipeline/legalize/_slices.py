@@ -1,4 +1,4 @@
-"""A slice whose bounds are dynamic sizes."""
+"""Slices whose bounds are dynamic sizes, or tensors."""
 
 from collections.abc import Sequence
 
@@ -30,3 +30,42 @@ def dynamic_slice(builder: relax.BlockBuilder, call: relax.Call) -> relax.Expr |
         return te.compute(shape, element, name="slice")
 
     return builder.call_te(compute, call.args[0], begins, list(shape), primfunc_name_hint="slice")
+
+
+def _bound(x: te.Tensor, given: tirx.Expr, step: tirx.Expr, axis: int) -> tirx.Expr:
+    """A start or an end as Python takes it. Going backwards, -1 lies before the first element."""
+    extent, back = int64(x.shape[axis]), int64(step < 0)
+    index = tirx.Select(given < 0, int64(given) + extent, int64(given))
+    return tirx.min(tirx.max(index, -back), extent - back)
+
+
+def _lengths(x: te.Tensor, begin: te.Tensor, end: te.Tensor, steps: te.Tensor) -> te.Tensor:
+    def length(i: tirx.Var) -> tirx.Expr:
+        found = int64(0)
+        for axis in range(x.ndim):
+            step = int64(steps[axis])
+            distance = _bound(x, end[axis], step, axis) - _bound(x, begin[axis], step, axis)
+            found = tirx.Select(tirx.EQ(int64(i), int64(axis)), -(-distance // step), found)
+        return tirx.max(found, 0)
+
+    return te.compute([int64(x.ndim)], length, name="lengths")
+
+
+def _picked(
+    x: te.Tensor, begin: te.Tensor, steps: te.Tensor, shape: Sequence[tirx.Expr]
+) -> te.Tensor:
+    def element(*at: tirx.Var) -> tirx.Expr:
+        return x(*(_bound(x, begin[a], steps[a], a) + i * steps[a] for a, i in enumerate(at)))
+
+    return te.compute(shape, element, name="slice")
+
+
+def slice_by_tensors(builder: relax.BlockBuilder, call: relax.Call) -> relax.Expr | None:
+    """TVM's has a negative length where the end lies before the start."""
+    if operator_of(call) != "dynamic_strided_slice":
+        return None
+    x, begin, _, steps = call.args
+    lengths = builder.emit_te(_lengths, *call.args, primfunc_name_hint="shape_func")
+    shape = [tirx.Var("length", "int64") for _ in range(x.ty.ndim)]
+    builder.match_cast(builder.emit(relax.op.tensor_to_shape(lengths)), relax.ShapeType(shape))
+    return builder.call_te(_picked, x, begin, steps, shape, primfunc_name_hint="slice")
