@@ -229,7 +229,7 @@ def _zip_target(folder, _):
 def _cache_target(folder, _):
     """An entry is read, and its code never loaded."""
     code = _archive.Code({"instructions": ["avx2"]}, b"code", np.ones(64, "uint8"), {"dense": 3})
-    _archive.write_entry(file := io.BytesIO(), code, "key")
+    _archive.write_entry(file := io.BytesIO(), code, None, "key")
 
     def read(path):
         with blame(path), path.open("rb") as entry:

@@ -19,7 +19,7 @@ from tests.runtime.test_lowering import spare_workspace
 from tests.runtime.under_load import ROWS
 from tvm_ext import ops
 from tvm_ext.model import _compatibility
-from tvm_ext.pipeline import _host_code
+from tvm_ext.pipeline.codegen import _host_code
 from tvm_ext.runtime import _library
 from tvm_ext.schedules.cpu import _default
 

@@ -13,7 +13,7 @@ from tests.relax.test_operators import module, run
 from tvm_ext._tirkit._targets import resolve_target
 from tvm_ext.kernels._layer import Computes
 from tvm_ext.kernels._table import generate_layer, layer_key, resolve_choices, search_spaces
-from tvm_ext.pipeline import _channels_last
+from tvm_ext.pipeline.layout import _channels_last
 from tvm_ext.records._files import MANIFEST, RECORDS, digest
 from tvm_ext.schedules import StaleRecordWarning
 from tvm_ext.tuning import _trial

@@ -38,7 +38,8 @@ def test_candidates_are_one_loop_nest_and_right(read):
     names = [[block.name_hint for block in find(func, s_tir.SBlock)] for func in funcs]
     assert any("C" not in blocks for blocks in names)
     for func, blocks in zip(funcs, names, strict=True):
-        assert "C" not in blocks or len(top_level(func)) == 1 or "B_rf_update" in blocks
+        nests = sum(bool(find(stmt, s_tir.SBlock)) for stmt in top_level(func))
+        assert "C" not in blocks or nests == 1 or "B_rf_update" in blocks
 
 
 def test_the_public_space_inlines_in_its_postprocessor():

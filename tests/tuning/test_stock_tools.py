@@ -170,7 +170,7 @@ def test_runs_are_compared_in_a_table_and_a_plot(tmp_path, clock, capsys):
     rows = [line.split() for line in str(compare(folders)).splitlines()]
     assert rows[1:] == [
         ["main", folders[0], "3", "1", "2", "1", "1.00"],
-        ["main", folders[1], "2", "0", "1", "1000", "0.5", "2.00"],
+        ["main", folders[1], "2", "0", "2", "1000", "0.5", "2.00"],
     ]
     plot, table = tmp_path / "plot.png", tmp_path / "table.csv"
     assert cli.main(["compare", *folders, "-o", str(plot), "--csv", str(table)]) == 0

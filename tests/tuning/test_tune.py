@@ -38,7 +38,7 @@ def hits(monkeypatch):
 
 def test_the_winner_has_no_intermediate_buffer_in_a_new_process(tmp_path, clock):
     [result] = tvm_ext.tune(matmul_relu(), trials=3, database=tmp_path).kernels
-    assert (result.trials, result.tuned_seconds) == ((0.5,) * 3, 0.5)
+    assert (result.trials, result.tuned_seconds) == ((1.0, 0.5, 0.5), 0.5)
     code = f"""
         import sys
         sys.modules.update(dict.fromkeys(["xgboost", "filelock", "matplotlib"]))
@@ -76,7 +76,7 @@ def test_a_real_search_reports_in_three_forms(tmp_path, capsys):
 def test_the_default_stays_unless_it_is_clearly_beaten(tmp_path, clock, ratio):
     clock.ratio, func = ratio, scaling(4096)
     [result] = tvm_ext.tune(func, trials=2, database=tmp_path).kernels
-    assert (result.trials, result.tuned_seconds) == ((ratio, ratio), None)
+    assert (result.trials, result.tuned_seconds) == ((1.0, ratio), None)  # the first is the default
     tvm.ir.assert_structural_equal(
         tvm_ext.schedule(func, database=tmp_path), tvm_ext.schedule(func)
     )
