@@ -124,3 +124,10 @@ def test_copies_give_their_first_operand():
     copies = b.op("memcpy", x, dst_place_type=1), b.op("assign_out_", x, other)
     given = np.float32([1, 2, 3])
     np.testing.assert_array_equal(compile_model(b.program(*copies))(given, -given), [given] * 2)
+
+
+def test_an_item_of_a_shape_may_be_a_slice_of_unknown_length():
+    b = Builder()
+    x, count = b.input("x", (1, 2)), b.input("count", (-1,), "int32")
+    model = compile_model(b.program(b.op("expand", x, b.combined(count, b.weight(np.int32([2]))))))
+    assert model(np.ones((1, 2), "float32"), np.int32([3])).shape == (3, 2)

@@ -255,8 +255,10 @@ def arange(ctx: Context, count: Extent) -> Term:
 
 
 def extents(x: Terms, name: str) -> list[Extent]:
-    items = x if isinstance(x, list) else [x]
-    return [n for item in items for n in item.ctx.extents(item.expr, name)]
+    """An item of a list whose size is dynamic is taken to be one number."""
+    if not isinstance(x, list):
+        return x.ctx.extents(x.expr, name)
+    return [n for item in x for n in item.ctx.extents([item.expr], name)]
 
 
 def integers(x: Terms, name: str) -> list[int]:
