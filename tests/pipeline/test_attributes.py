@@ -53,3 +53,10 @@ def test_a_slice_by_tensors_is_pythons():
         (begin, end), steps = rng.integers(-7, 8, (2, 2)), rng.choice([-3, -1, 1, 2], 2)
         got = call(built, [x, begin, end, steps])
         np.testing.assert_array_equal(got, x[tuple(map(slice, begin, end, steps))], strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_a_constant_zero_does_not_hide_nan(dtype):
+    x, zero = np.array([np.inf, 1, np.nan, 0], dtype), relax.const(0, dtype)
+    np.testing.assert_array_equal(run(lambda x: R.abs(x) * zero, x), [np.nan, 0, np.nan, 0])
+    np.testing.assert_array_equal(run(lambda x: zero / x, x), [0, 0, np.nan, np.nan])

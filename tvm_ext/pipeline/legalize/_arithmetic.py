@@ -8,7 +8,15 @@ from tvm.ir.transform import PassContext, module_pass
 
 from ..._tirkit import INTEGERS, NARROW_FLOATS, dtype_of, working_dtype
 from ..._vmath import expm1, real
-from ...graph import Block, calls_any, each_call, operator_of, rewrite_blocks, with_attributes
+from ...graph import (
+    Block,
+    calls_any,
+    each_call,
+    operator_of,
+    rewrite_blocks,
+    scalar_of,
+    with_attributes,
+)
 
 # Each divides by a count, which 16 bits may not hold, or is one that TOPI lacks for bfloat16.
 _WIDENED = frozenset(
@@ -57,6 +65,16 @@ def with_operands_apart(builder: relax.BlockBuilder, call: relax.Call) -> relax.
         return None
     x = call.args[0]
     return relax.Call(call.op, [x, builder.emit_te(topi.identity, x)])
+
+
+def with_zero_as_tensor(builder: relax.BlockBuilder, call: relax.Call) -> relax.Expr | None:
+    """TVM would take a constant 0 as a number, and make `x * 0` and `0 / x` 0 even for NaN."""
+    name = operator_of(call) or ""
+    if name not in ("multiply", "divide") or "float" not in str(call.ty.dtype):
+        return None
+    if not any(x.ty.ndim == 0 and scalar_of(x) == 0 for x in call.args):
+        return None
+    return builder.call_te(getattr(topi, name), *call.args)
 
 
 def without_unused_factors(builder: relax.BlockBuilder, call: relax.Call) -> relax.Expr | None:

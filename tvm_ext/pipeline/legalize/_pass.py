@@ -14,6 +14,7 @@ from ._arithmetic import (
     selu,
     with_channel_axis,
     with_operands_apart,
+    with_zero_as_tensor,
     without_unused_factors,
 )
 from ._indices import with_checked_indices
@@ -32,6 +33,7 @@ _CORRECTIONS: Sequence[Correction] = (
     with_channel_axis,
     selu,
     with_operands_apart,
+    with_zero_as_tensor,
     in_standard_layout,
     transposed_convolution,
     dynamic_slice,
