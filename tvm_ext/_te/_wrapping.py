@@ -106,6 +106,9 @@ def _mapped(
         parents.append(node)
         made = mutator.default_mutate(node)
         parents.pop()
+        if isinstance(node, tirx.Min | tirx.Max) and _is_ring(parent):
+            # TVM makes `max(a, b) - a` into `max(0, b - a)`.
+            return opaque(made) if _may_wrap(parent, ranges()) else made
         can_tell = parent is not None and not isinstance(parent, tvm.ir.Call)
         is_outermost = not (_is_ring(node) and _is_ring(parent))
         is_exposed = is_outermost and (is_needed or can_tell)
@@ -133,18 +136,22 @@ def _simplify_alike(plain: tirx.Expr, hidden: tirx.Expr) -> bool:
 
 def _unsigned(value: tirx.Expr) -> tirx.Expr:
     dtype = dtype_of(value)
-    if dtype.startswith("u") or not _is_ring(value):
+    if not _is_ring(value):
         return opaque(value)
+    unsigned = f"u{dtype.removeprefix('u')}"
 
     def converted(node: tirx.Expr) -> tirx.Expr:
         if isinstance(node, tirx.IntImm):
-            return tirx.const(node.value % 2 ** tvm.DataType(dtype).bits, f"u{dtype}")
+            return tirx.const(node.value % 2 ** tvm.DataType(dtype).bits, unsigned)
+        if isinstance(node, tirx.Sub):  # TVM fails on `0U - 1U`
+            negated = tirx.Add(tirx.BitwiseNot(converted(node.b)), tirx.const(1, unsigned))
+            return tirx.Add(converted(node.a), negated)
         if _is_ring(node):
             return type(node)(converted(node.a), converted(node.b))
-        return node.astype(f"u{dtype}")
+        return node.astype(unsigned)
 
     result = converted(value)
     if dtype == "int32":  # in an index or a condition `emit_te` drops the cast, so extend the sign
         sign = tirx.const(2**31, "uint32")
         result = tirx.Cast("int64", result ^ sign) - tirx.const(2**31, "int64")
-    return opaque(tirx.Cast(dtype, result))
+    return opaque(result if dtype == unsigned else tirx.Cast(dtype, result))
