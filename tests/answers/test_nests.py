@@ -246,3 +246,9 @@ def test_a_split_sum_of_a_symbolic_length_is_in_range():
     out = np.zeros((3, 257), "float32")
     kernel(np.ones_like(out), np.ones((257, 257), "float32"), out)
     assert (out == 257).all()
+
+
+def test_an_exponential_overflows_before_it_is_added():
+    x, y = np.float32([np.inf, 100, 89] * 8), np.float32([np.inf, np.inf, 3e38] * 8)
+    got = tvm_ext.jit(lambda x, y: topi.exp(x) - y)(x, y)
+    np.testing.assert_array_equal(got, [np.nan, np.nan, np.inf] * 8)

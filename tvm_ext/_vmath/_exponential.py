@@ -130,7 +130,9 @@ def exp(f: Formula, x: tirx.Expr) -> tirx.Expr:
     fraction, power = _reduced_exp(f, clamped, 2 * (info.maxexp - 1))
     # 2**n in two factors, as n may lie beyond the exponent's range at either end.
     half, shift = f.let("half", power >> f.word(1)), f.word(info.nmant)
-    return fraction * f.from_bits(half << shift) * f.from_bits((power - half) << shift)
+    value = fraction * f.from_bits(half << shift) * f.from_bits((power - half) << shift)
+    # LLVM would fuse a bare product into a later sum, where it does not overflow.
+    return at_least(f.let("value", value), f.real(0))
 
 
 @Intrinsic
