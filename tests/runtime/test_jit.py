@@ -215,3 +215,10 @@ class OnAGpu(Producer):
 def test_bad_calls(call, message):
     with pytest.raises(tvm_ext.Error, match=message):
         call()
+
+
+def test_the_tensors_of_a_call_can_be_built():
+    x, y = np.arange(6, dtype="float32").reshape(2, 3), np.empty((3, 2), "float32")
+    tensors = tvm_ext.jit(lambda x, by: topi.transpose(x) * by).tensors(x, by=2)
+    tvm_ext.build(tensors)(x, y)
+    np.testing.assert_array_equal(y, 2 * x.T)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import cloudpickle
 import numpy as np
 import tvm
+from tvm import te
 from tvm.target import Target
 
 from .._interrupts import interruptible
@@ -127,6 +128,16 @@ class _Jitted:
         kernel(*arrays, result)
         return result
 
+    def tensors(self, /, *args: Any, **kwargs: Any) -> list[te.Tensor]:
+        """The tensors of this call: a placeholder for each array, and then the results."""
+        arrays: list[Any] = []
+        call = self._call(args, kwargs)
+        describe("arguments", call, arrays, self._accept)
+        pattern = Pattern(tuple(array.shape for array in arrays), set())
+        with TRACING, self._state.tracing(self._state.token()):
+            traced = trace(self._function, *call, pattern, [DTYPE_NAMES[x.dtype] for x in arrays])
+        return traced.inputs + traced.outputs
+
     def __reduce__(self) -> tuple[Any, ...]:
         """The function goes by value if it has no name to import, and is compiled again."""
         database = self._winners.source if self._winners else None
@@ -145,6 +156,10 @@ class _Jitted:
             listed = type(value) in (list, tuple) and is_lod(name)
             yield name, lod_array(name, value) if listed else value
 
+    def _call(self, args: Any, kwargs: Any) -> tuple[list[Any], dict[str, Any]]:
+        values = [value for _, value in self._named(args, kwargs)]
+        return values[: len(args)], dict(zip(kwargs, values[len(args) :], strict=True))
+
     def _accept(self, name: str, array: Any) -> Any:
         return to_numpy(name, array)
 
@@ -155,8 +170,7 @@ class _Jitted:
 
     def _prepare(self, key: tuple[Any, ...], arrays: list[Any], args: Any, kwargs: Any) -> _Plan:
         """`key` ends with the token of the function's state."""
-        values = [value for _, value in self._named(args, kwargs)]
-        call = values[: len(args)], dict(zip(kwargs, values[len(args) :], strict=True))
+        call = self._call(args, kwargs)
         kinds: Hashable = key[-1], describe("arguments", call, [], self._accept)
         shapes = tuple(array.shape for array in arrays)
         dtypes = [DTYPE_NAMES[array.dtype] for array in arrays]
