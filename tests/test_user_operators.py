@@ -9,7 +9,7 @@ from tests.helpers import ROOT, run_python
 from tvm_ext.testing import OpSpec
 
 SCRIPT = """
-import numpy as np, tvm, tvm_ext
+import numpy as np, pytest, tvm, tvm_ext
 from tvm import relax, te, topi
 from tests.relax.test_operators import module, run
 from tvm_ext.testing import SPECS, OpSpec, check_op
@@ -31,10 +31,21 @@ assert run(tvm.compile(mod, "llvm"), x) == [72]
 adjoint = tvm_ext.build(relax.transform.Gradient("main")(mod))
 _, (slopes,) = relax.VirtualMachine(adjoint, tvm.cpu())["main_adjoint"](tvm.runtime.tensor(x))
 assert slopes.numpy().tolist() == [6, 24, 54]
+
+def cube(x, gain=1.0):  # as when a notebook's cell is run again
+    return te.compute(x.shape, lambda *i: x[i] * x[i] * x[i] * gain + 1)
+
+tvm_ext.register_operator(OpSpec(cube, lambda x: x**3 + 1, [(3, 5)]))
+assert run(tvm.compile(mod, "llvm"), x) == [75]
+assert tvm_ext.jit(topi.cube)(x).tolist() == [2, 9, 28]
+with pytest.raises(tvm_ext.Error, match="cube has no gradient"):
+    relax.transform.Gradient("main")(mod)
+tvm_ext.register_operator(OpSpec(cube, lambda x: x**3 + 1, [(3, 5)], gradient=gradient))
+assert "cube_gradient" in relax.transform.Gradient("main")(mod).script()
 """
 
 
-def test_an_operator_gets_its_three_forms_and_its_gradient():
+def test_an_operator_gets_its_three_forms_and_its_gradient_and_can_be_replaced():
     run_python(SCRIPT, PYTHONPATH=str(ROOT))
 
 

@@ -21,6 +21,8 @@ BACKWARD: dict[str, RelaxOperator] = {}
 def enter_operator(name: str) -> list[RelaxOperator]:
     """The operator for a compute of `OPERATORS`, and that for its gradient if it has one."""
     entry = OPERATORS[name]
+    if (replaced := BACKWARD.pop(name, None)) is not None:
+        del RELAX_OPERATORS[replaced.name]
     FORWARD[name] = (CollectiveOperator if entry.collective else RelaxOperator)(name, entry.compute)
     if entry.gradient is not None:
         BACKWARD[name] = RelaxOperator(f"{name}_gradient", entry.gradient)
