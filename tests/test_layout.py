@@ -41,7 +41,8 @@ ORDER += [
     "model",
 ]
 ORDER += ["paddle.ir", "paddle.formats", "paddle.convert", "paddle", "frontends"]
-ORDER += ["tuning", "testing", "bench", "_register", "_user_operators", "cli", "__main__"]
+ORDER += ["tuning", "testing", "bench", "_explain", "_register", "_user_operators"]
+ORDER += ["cli", "__main__"]
 PACKAGE = ROOT / "tvm_ext"
 # It only passes on names, and so may import from anywhere.
 RE_EXPORTS = {PACKAGE / "__init__.py"}

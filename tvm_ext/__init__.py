@@ -8,6 +8,7 @@ from . import _tvm
 # isort: split
 
 from . import _register, collectives, errors, ops, relax, schedules
+from ._explain import explain
 from ._user_operators import register_operator
 from .errors import Error
 from .pipeline import get_pipeline
@@ -30,6 +31,7 @@ __all__ = [
     "compile_model",
     "default_schedule",
     "errors",
+    "explain",
     "from_paddle",
     "get_pipeline",
     "jit",

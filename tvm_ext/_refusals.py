@@ -3,10 +3,14 @@
 import contextlib
 import traceback
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from ._interrupts import interruptible
 from .errors import Error, InvalidTypeError, InvalidValueError, UnsupportedError
+
+# They take only code that TVM has accepted, so it is their mistake if TVM refuses what they write.
+_WRITERS = [Path(__file__).with_name(name) for name in ("schedules", "kernels", "_vmath")]
 
 
 def is_from_tvm(error: Exception) -> bool:
@@ -16,17 +20,25 @@ def is_from_tvm(error: Exception) -> bool:
     return package in ("tvm", "tvm_ffi") and not isinstance(error, Error | MemoryError | OSError)
 
 
+def _is_our_mistake(error: Exception) -> bool:
+    # By its file, which is all that is left of a frame once the error has crossed TVM's C++.
+    files = (frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__))
+    return any(Path(file).is_relative_to(folder) for file in files for folder in _WRITERS)
+
+
 def refusal(subject: str, error: Exception) -> Error:
     """Our error for TVM's, and of the same built-in class if that is one of ours."""
     kinds = {ValueError: InvalidValueError, TypeError: InvalidTypeError}
     kind = next((ours for base, ours in kinds.items() if isinstance(error, base)), UnsupportedError)
     cause = " ".join(str(error).split())[:300] or type(error).__name__
+    if _is_our_mistake(error):
+        return kind(f"tvm_ext fails on {subject}, which is a bug of ours: {cause}")
     return kind(f"TVM fails on {subject}: {cause}")
 
 
 @contextlib.contextmanager
 def refusing(name: str, operands: Sequence[Any] = ()) -> Iterator[None]:
-    """Blame a failure of TVM on the operator `name`. Each operand has a dtype and a shape."""
+    """Name the operator `name` in an error of TVM's. Each operand has a dtype and a shape."""
     try:
         with interruptible():
             yield

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias, TypeVar
 
 import tvm
+import tvm_ffi
 from tvm import s_tir
 from tvm.s_tir.dlight import ScheduleRule
 from tvm.target import Target
@@ -16,8 +17,9 @@ from ..errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from ..records import DatabaseLike, Winners, open_winners
 from . import cpu, gpu
 from ._alignment import any_alignment
+from ._notes import note_rule
 from ._tensors import Buildable, as_program
-from ._tuned import tuned_function
+from ._tuned import tuned_function, tuned_schedule
 
 Schedulable = TypeVar("Schedulable", tir.PrimFunc, tvm.IRModule)
 Noting: TypeAlias = Callable[[str, tir.PrimFunc], None] | None  # of a name and its function
@@ -34,12 +36,15 @@ def rules(target: TargetLike) -> list[ScheduleRule]:
 
 
 @interruptible()
-def default_schedule(func: Buildable, target: TargetLike = "llvm") -> s_tir.Schedule:
+def default_schedule(
+    func: Buildable, target: TargetLike = "llvm", *, database: DatabaseLike | None = None
+) -> s_tir.Schedule:
     """Our schedule for one function, with its trace, to read, replay or take further.
 
     `func` is a PrimFunc, a module of one, or a list of tensors. What no primitive can say is an
     annotation in the trace. The module is right as it stands, and `schedule` or `build` carries the
-    annotations out, which gives it its speed.
+    annotations out, which gives it its speed. With `database`, as for `schedule`, it is the winning
+    schedule if there is one.
     """
     target, program = resolve_target(target), as_program(func)
     if isinstance(program, tvm.IRModule):
@@ -49,6 +54,9 @@ def default_schedule(func: Buildable, target: TargetLike = "llvm") -> s_tir.Sche
                 f"func must hold one PrimFunc alone, not {len(functions)} functions"
             )
         [program] = functions
+    winners = open_winners(database)
+    if winners and (tuned := tuned_schedule(winners, program, target)) is not None:
+        return tuned
     if is_cpu(target):
         return cpu.traced_schedule(program, target)
     with target:
@@ -86,10 +94,19 @@ def schedule_module(
         if isinstance(func, tir.PrimFunc):
             with interruptible():
                 func = _scheduled(name.name_hint, func, target, in_order, winners)
-                mod[name] = func = any_alignment(func) if is_cpu(target) else func
+                mod[name] = func = any_alignment(_without_scopes(func)) if is_cpu(target) else func
             if note is not None:
                 note(name.name_hint, func)
     return mod
+
+
+def _without_scopes(func: tir.PrimFunc) -> tir.PrimFunc:
+    """Drop the frames of `T.seq_scope`, which mean nothing, and of which TVM's LLVM code warns."""
+
+    def opened(attr: tir.AttrStmt) -> tir.Stmt:
+        return attr.body if attr.attr_key == "pragma_scope" else attr
+
+    return tvm_ffi.structural_map(func, (tir.AttrStmt, opened))
 
 
 def _scheduled(
@@ -101,6 +118,7 @@ def _scheduled(
 ) -> tir.PrimFunc:
     if func.attrs.get("tirx.is_scheduled"):
         LOG.debug("%s: it is scheduled already", name)
+        note_rule(func.body, "scheduled already", log=False)
         is_computed = any(block.iter_vars for block in find(func.body, s_tir.SBlock))
         on_cpu = is_cpu(func.attrs.get("target", target))
         return cpu.completed(func, Machine.of(target)) if on_cpu and is_computed else func

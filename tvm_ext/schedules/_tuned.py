@@ -1,9 +1,8 @@
 """From a function to its tuned form."""
 
-import functools
 import importlib
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 import tvm
 from tvm import s_tir
@@ -15,10 +14,12 @@ from .._vmath import with_intrinsics
 from ..errors import InvalidValueError
 from ..records import CHOICE, CONSTANTS, LAYER, Winners, layer_choices, layer_workload
 from . import cpu, gpu
+from ._notes import note_inlining, note_rule
 from ._stages import inline_stages, inlined
 from .cpu import is_marked
 from .inline import needs_our_replay, replay_trace
 
+_T = TypeVar("_T")
 # Another, such as `pragma_import_llvm`, may make the compiler take a record's text for code.
 _PRAGMAS = ("pragma_auto_unroll_max_step", "pragma_unroll_explicit", "pragma_unroll")
 
@@ -79,7 +80,7 @@ def _as_workload(func: tir.PrimFunc) -> tvm.IRModule:
 
 def _by_choices(
     func: tir.PrimFunc, target: Target, workload: tvm.IRModule, trace: Any
-) -> tir.PrimFunc:
+) -> s_tir.Schedule:
     """A layer with the choices of a record that `records/_layers.py` reads, as its decisions."""
     choices = layer_choices(replay_record(workload, trace))
     sch = cpu.traced_schedule(func, target, cpu.Variation(**choices))
@@ -90,22 +91,38 @@ def _by_choices(
     taken = int(marks.get(CHOICE + "rows", 0)), has_tile, CHOICE + "batch" in marks
     if taken != (choices["rows"], bool(choices["vectors"]), bool(choices["batch"])):
         raise InvalidValueError("the layer's schedule has other choices now")
-    return searched_function(sch, target)
+    return sch
+
+
+def _with_winner(
+    winners: Winners, func: tir.PrimFunc, target: Target, use: Callable[[s_tir.Schedule], _T]
+) -> _T | None:
+    """`use` of the winning schedule. There is none if it fails, or the record does not replay."""
+    if not has_stages(func):
+        return None
+    made = winners.apply(workloads_of(func, target), target, lambda *x: use(replay_record(*x)))
+    if made is None and LAYER in func.attrs:
+        layer = layer_workload(str(func.attrs[LAYER]))
+        return winners.apply([layer], target, lambda *x: use(_by_choices(func, target, *x)))
+    return made
+
+
+def tuned_schedule(winners: Winners, func: tir.PrimFunc, target: Target) -> s_tir.Schedule | None:
+    """The winning schedule of `func`, with its trace, or None if it has none for `target`."""
+    return _with_winner(winners, func, target, lambda sch: sch)
 
 
 def tuned_function(winners: Winners, func: tir.PrimFunc, target: Target) -> tir.PrimFunc | None:
     """`func` with its winning schedule, or None if it has none for `target`."""
-    if not has_stages(func):
-        return None
 
-    def use(workload: tvm.IRModule, trace: Any) -> tir.PrimFunc:
-        return searched_function(replay_record(workload, trace), target)
+    def use(sch: s_tir.Schedule) -> tir.PrimFunc:
+        finished = searched_function(sch, target)
+        note_inlining(func, sch.mod["main"])
+        note_rule(sch.mod["main"].body, "tuned", log=False)
+        cpu.note_loops(sch.mod["main"])
+        return finished
 
-    tuned = winners.apply(workloads_of(func, target), target, use)
-    if tuned is None and LAYER in func.attrs:
-        layer = layer_workload(str(func.attrs[LAYER]))
-        tuned = winners.apply([layer], target, functools.partial(_by_choices, func, target))
-    if tuned is None:
+    if (tuned := _with_winner(winners, func, target, use)) is None:
         return None
     tuned = tuned.without_attr("global_symbol").without_attr("tirx.noalias")
     return tuned.with_attr({**dict(func.attrs.items()), "tirx.is_scheduled": True})

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from .._files import PathLike, as_path
+from .._log import as_table
 from ..errors import InvalidTypeError, InvalidValueError
 from ..records import FAILED, UNREADABLE, Record, Tables, as_folder, fingerprint
-from ._display import as_csv, as_table, draw_progress, new_figure, plain, save_figure
+from ._display import as_csv, draw_progress, new_figure, plain, save_figure
 from ._store import write_whole
 
 _PLOTTED = 9  # kernels, three to a row

@@ -1,4 +1,4 @@
-"""Rows as a table or as CSV, and a search's progress as a plot."""
+"""Rows as CSV, and a search's progress as a plot."""
 
 import csv
 import io
@@ -10,11 +10,6 @@ import numpy as np
 from .._files import PathLike, as_path
 from ..errors import SetupError
 from ._store import write_whole
-
-
-def as_table(rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
 def as_csv(rows: Sequence[Sequence[object]]) -> bytes:

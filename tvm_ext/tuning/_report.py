@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .._files import PathLike, as_path
+from .._log import as_table
 from ..records import read_lines
-from ._display import as_csv, as_table, draw_progress, new_figure, save_figure
+from ._display import as_csv, draw_progress, new_figure, save_figure
 from ._store import write_whole
 
 _PLOTTED = 10  # kernels: as many as Matplotlib has colours

@@ -5,11 +5,12 @@ from tvm.s_tir.dlight import ScheduleRule
 from tvm.target import Target
 
 from ..._machine import Machine
-from ..._tirkit import has_stages, is_cpu, tir
+from ..._tirkit import has_stages, is_cpu, tir, with_root
 from .._stages import with_bounded_regions, with_trace
 from ._complete import IN_BOUNDS, completed
 from ._constants import PROLOGUE, after_prologue, prologue_inputs
 from ._default import schedule_stages
+from ._explanation import note_loops, note_nests
 from ._prepare import prepared
 from ._runs import run_by_run
 from ._spatial import can_vectorize
@@ -28,6 +29,8 @@ def traced_schedule(
     sch = s_tir.Schedule(with_bounded_regions(func))
     if has_stages(func) and func.body.block.name_hint == "root":
         schedule_stages(sch, Machine.of(target), variation)
+    else:
+        note_nests(with_root(func))
     return sch
 
 

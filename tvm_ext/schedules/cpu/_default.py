@@ -1,7 +1,6 @@
 """The default schedule on the CPU: which rule takes each stage, and in what order."""
 
 import contextlib
-import logging
 import math
 from collections.abc import Collection, Iterator
 
@@ -14,19 +13,21 @@ from ..._log import LOG
 from ..._machine import Machine
 from ..._tirkit import dtype_of, find, is_choice, static
 from .._masks import Padding
+from .._notes import note_fault, note_inlining, note_rule
 from .._stages import Stage, is_empty
 from ..inline import inline_all, inline_forward
 from ._constants import constant_stages
 from ._contraction import Tiled, schedule_contraction
 from ._contraction_axes import phases_of, regrouped
 from ._contraction_plan import Setting, plan_contraction, plan_dots
+from ._explanation import note_loops, note_nests
 from ._fusion import fused_groups, in_runs, share_loops
 from ._graph import Group, Node, epilogue_of, stage_graph
 from ._nest import Nest, Tasks, guess, use_threads
 from ._packing import channels_last, copy_of
 from ._reduction import fold_of, schedule_reduction, split_among_threads
 from ._spatial import schedule_spatial
-from ._variation import Variation
+from ._variation import NO_VARIATION, Variation
 from ._windows import plan_window, schedule_window
 from .finish import FINISH
 from .winograd import without_winograd
@@ -34,6 +35,7 @@ from .winograd import without_winograd
 
 def schedule_stages(sch: s_tir.Schedule, machine: Machine, variation: Variation) -> None:
     """Apply primitives to the function `main`. A loop nest that is no stage stays as it is."""
+    written = sch.mod["main"]
     inline_forward(sch)
     inline_all(sch, epilogues=False)
     lifted, constants = constant_stages(sch.mod["main"])
@@ -41,21 +43,27 @@ def schedule_stages(sch: s_tir.Schedule, machine: Machine, variation: Variation)
     nodes = stage_graph(sch)
     if _arrange_padding(sch, nodes, setting):
         nodes = stage_graph(sch)
+    note_inlining(written, sch.mod["main"])
+    if variation == NO_VARIATION:
+        note_nests(sch.mod["main"], {node.position for node in nodes}, lifted)
     windows = [node for node in nodes if plan_window(node.stage, setting)]
     blocks = {block for stmt in lifted for block in find(stmt, s_tir.SBlock)}
     nodes = [node for node in nodes if node.stage.block not in blocks]
-    nodes = without_winograd(sch, nodes, setting)
+    nodes, every = without_winograd(sch, nodes, setting), nodes
+    for node in (node for node in every if node not in nodes):
+        note_rule(node.stage, "a part of Winograd's kernel")
     groups = fused_groups(nodes, windows, machine, variation)
     alone = [group.nodes[0] for group in groups if len(group.nodes) == 1]
     scheduler = _Scheduler(sch, setting)
     for group in _readers_first(groups):
         for node in group.nodes:
             sch.annotate(node.block, FINISH, 1)
-        with _attempt(group.nodes[-1], variation):
+        with _attempt(group.nodes, variation):
             if len(group.nodes) == 1:
                 scheduler.stage(group.nodes[0], alone, is_alone=True)
             else:
                 scheduler.group(group)
+    note_loops(sch.mod["main"])
 
 
 def _arrange_padding(sch: s_tir.Schedule, nodes: list[Node], setting: Setting) -> bool:
@@ -63,7 +71,7 @@ def _arrange_padding(sch: s_tir.Schedule, nodes: list[Node], setting: Setting) -
     length = len(sch.trace.insts)
     pairs = [(reader, pad) for reader in nodes for pad in _padding_of(reader, nodes)]
     for node, pad in pairs:
-        with _attempt(pad, setting.variation):
+        with _attempt([pad], setting.variation):
             if not _has_one_width(pad, node):
                 continue
             if plan_window(node.stage, setting):  # its tests cost less than a copy
@@ -107,15 +115,15 @@ def _readers_first(groups: list[Group]) -> list[Group]:
 
 
 @contextlib.contextmanager
-def _attempt(node: Node, variation: Variation) -> Iterator[None]:
+def _attempt(nodes: list[Node], variation: Variation) -> Iterator[None]:
     """Every primitive keeps the function right, so one that TVM refuses only ends the rule."""
     try:
         yield
     except RuntimeError as error:  # a refusal, or one of TVM's internal checks
         raise_if_interrupted()
         cause = " ".join(str(error).rpartition("Error message:")[2].split())
-        level = logging.WARNING if variation == Variation() else logging.DEBUG
-        LOG.log(level, "%s is only partly scheduled: %s", node.stage.block.name_hint, cause)
+        is_harmless = variation != NO_VARIATION or any(is_empty(node.stage) for node in nodes)
+        note_fault(nodes[-1].stage, cause, is_harmless)
 
 
 class _Scheduler:
@@ -150,11 +158,15 @@ class _Scheduler:
         self, block: SBlockRV, epilogue: Node | None, is_alone: bool, may_split: bool = True
     ) -> None:
         nest = Nest(self._sch, block, self._variation)
-        if nest.stage.block.init is None:
+        is_reduction = nest.stage.block.init is not None
+        note_rule(self._sch.get(block), "a reduction" if is_reduction else "elementwise", log=False)
+        if not is_reduction:
             tasks = schedule_spatial(nest, self._machine)
         elif (tiled := self._tiled(nest, epilogue and epilogue.block, is_alone)) is not None:
-            self._epilogues |= {epilogue} if epilogue else set()
             tasks = self._with_copies(tiled)
+            if epilogue:
+                self._epilogues.add(epilogue)
+                note_rule(epilogue.stage, "an epilogue")
         else:
             nest = nest.with_periods_apart(math.inf)
             if is_alone and may_split:
@@ -188,13 +200,13 @@ class _Scheduler:
 
     def _tiled(self, nest: Nest, epilogue: SBlockRV | None, is_alone: bool) -> Tiled | None:
         """Give a window or a contraction its register tile."""
-        name, setting = nest.stage.block.name_hint, self._setting._replace(can_copy=nest.can_copy)
+        setting = self._setting._replace(can_copy=nest.can_copy)
         if is_alone and (window := plan_window(nest.stage, setting)) is not None:
-            LOG.info("%s: a window, in vectors of %d channels", name, window.width)
+            note_rule(nest.stage, "a window")
             return schedule_window(nest, window, setting, epilogue)
         if (given := regrouped(nest, setting, epilogue, is_alone)) is None:
             return None
-        LOG.info("%s: a contraction, with %s", name, given.plan.tile)
+        note_rule(nest.stage, "a contraction", given.plan.tile)
         return schedule_contraction(given, setting, is_alone)
 
     def _with_copies(self, tiled: Tiled) -> Tasks:

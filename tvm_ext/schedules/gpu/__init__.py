@@ -20,6 +20,7 @@ from ..._tirkit import (
     with_fields,
 )
 from ...ops import HOST
+from .._notes import note_inlining, note_rule, note_together, note_unscheduled
 from .._stages import as_stage, inlined, is_empty, is_kernel
 from .._starts import with_starts_apart
 from ..checks import check_bounds
@@ -54,7 +55,10 @@ class Stages(ScheduleRule):
         if not self.is_target_available(target) or not has_stages(func):
             return None
         func, checks = check_bounds(func, marks_data=False)
-        func = with_wide_totals(inlined(func))
+        written, func = func, inlined(func)
+        note_inlining(written, func)
+        func = with_wide_totals(func)
+        note_rule(func.body, "inlined", log=False)  # which holds for those that no kernel names
         has_tensor_cores = target.kind.name == "cuda" and _generation(target) >= 80
         made = [exact_doubles(_schedule(item, has_tensor_cores)) for item in fused(func)]
         return s_tir.Schedule(_with_statements(func, [*checks, *made]))
@@ -79,6 +83,10 @@ def _generation(target: Target) -> int:
 def _emit_fused(kernel: Kernel, has_tensor_cores: bool) -> None:
     total = kernel.totals[0]
     product = as_product(total.stage, total.term, kernel.rows) if kernel.is_product else None
+    stages = [*(total.stage for total in kernel.totals), kernel.root]
+    note_together([stage.block for stage in stages])
+    for stage in stages:
+        note_rule(stage, "a kernel over rows" if product is None else "a tiled product")
     if product is None:
         emit_rows(kernel)
     else:
@@ -90,12 +98,16 @@ def _schedule(stmt: Kernel | tir.Stmt, has_tensor_cores: bool) -> tir.Stmt:
     if isinstance(stmt, Kernel):
         return keeping_nan(built(lambda: _emit_fused(stmt, has_tensor_cores)))
     if _is_placed(stmt):
+        note_rule(stmt, "its own loops")
         return stmt
     if is_kernel(stmt):
+        note_rule(stmt, "a sequential kernel")
         return with_fields(stmt, body=built(lambda: emit_kernel(stmt.block)))
     stage = as_stage(stmt)
     if stage is None:
+        note_unscheduled(stmt)
         return built(lambda: emit_checked(with_starts_apart(stmt), emit_serial))
+    note_rule(stage, "elementwise" if stage.block.init is None else "a reduction")
     if is_empty(stage):
         return sequence([])
     emit = emit_spatial if stage.block.init is None else emit_in_memory
