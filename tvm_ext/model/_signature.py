@@ -48,6 +48,7 @@ class Signature:
         self.types, self.output_names = types, output_names
         self._lods, self._optional, self._conditions = lods, optional or {}, conditions
         check_conditions(conditions, self.shapes)
+        self._accepted: list[Any] | None = None  # the last arrays that needed no conversion
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
@@ -61,6 +62,16 @@ class Signature:
         self, args: Sequence[Any], kwargs: Mapping[str, Any], gpu: Any = None
     ) -> dict[str, Any]:
         """A checked array for every input, in order. One that is on `gpu` stays there."""
+        is_plain = not kwargs and gpu is None and all(type(x) is np.ndarray for x in args)
+        kinds = [(x.shape, x.dtype, x.flags.num) for x in args] if is_plain else None
+        if is_plain and kinds == self._accepted:
+            return dict(zip(self.types, args, strict=True))
+        arrays = self._bound(args, kwargs, gpu)
+        if is_plain and list(map(id, args)) == list(map(id, arrays.values())):
+            self._accepted = kinds
+        return arrays
+
+    def _bound(self, args: Sequence[Any], kwargs: Mapping[str, Any], gpu: Any) -> dict[str, Any]:
         names, required = list(self.types), self.required
         if len(args) > len(names):
             raise InvalidTypeError(f"{len(args)} inputs were given, but the model takes {names}")

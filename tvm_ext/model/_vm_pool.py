@@ -11,6 +11,7 @@ from tvm import relax
 from .._lock import COMPILING
 from .._threads import configure_threads, sharing_cores
 from ..runtime import taking_numpy, trim_heap
+from ._results import Results
 
 Observer: TypeAlias = Callable[..., int]  # as `VirtualMachine.set_instrument` takes it
 
@@ -51,6 +52,7 @@ class VMPool:
         configure_threads(threads or 1)
         self._module, self._weights = module, weights
         self._threads, self._observer = threads, observer
+        self._results = Results()
         # A virtual machine serves one call at a time. A lock instead could be held across a fork.
         with COMPILING:  # LLVM makes the machine code when it is first looked up
             self._idle = [self._start()]
@@ -67,6 +69,6 @@ class VMPool:
         main_on_arrays = taking_numpy(main, [(array.shape, array.dtype) for array in arrays])
         result = main_on_arrays(*arrays, self._weights)
         self._idle.append(main)
-        # Copies, because a result may be a view of an input or of a weight.
-        copy = tvm.runtime.Tensor.numpy
-        return tuple(map(copy, result)) if isinstance(result, Sequence) else copy(result)
+        if isinstance(result, tvm.runtime.Tensor):
+            return self._results([result], [*arrays, self._weights])[0]
+        return tuple(self._results(result, [*arrays, self._weights]))
