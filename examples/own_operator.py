@@ -26,10 +26,6 @@ def test_leaky_relu(case):
     case.check()
 
 
-def test_its_gradient():
-    check_grad(SPEC)
-
-
 def main():
     check_op(SPEC)
     check_grad(SPEC)

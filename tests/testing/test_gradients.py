@@ -82,3 +82,101 @@ def test_any_subgradient_passes_at_a_kink():
 def test_an_operator_without_a_gradient_is_refused(spec):
     with pytest.raises(tvm_ext.Error, match="has no gradient"):
         check_grad(spec)
+
+
+def each(f):
+    return lambda *xs: te.compute(xs[0].shape, lambda *i: f(*(x[i] for x in xs)))
+
+
+def softplus(slope):
+    def compute(x):
+        return each(lambda v: tirx.max(v, 0) + tirx.log1p(tirx.exp(-tirx.abs(v))))(x)
+
+    gradient = each(lambda dy, y, x: dy * slope(x))
+    return OpSpec(compute, lambda x: np.logaddexp(x, 0), [(5, 7)], gradient=gradient)
+
+
+def total(x):
+    return topi.sum(x, -1, keepdims=True)
+
+
+def norm(least):
+    return OpSpec(
+        lambda x: topi.sqrt(total(x * x)),
+        lambda x: np.linalg.norm(x, axis=-1, keepdims=True),
+        [(3, 7)],
+        gradient=lambda dy, y, x: dy * x / topi.maximum(y, tirx.const(least, y.dtype)),
+    )
+
+
+def centred(x):
+    return x - total(x) / 7
+
+
+def inverse_deviation(x):
+    return 1 / topi.sqrt(total(centred(x) * centred(x)) / 7 + 1e-5)
+
+
+def median_gradient(dy, y, x):
+    middle = topi.argsort(x, dtype="int32")
+    return te.compute(x.shape, lambda i, j: tirx.Select(middle[i, 3] == j, dy[i], dy[i] * 0))
+
+
+SOUND = {
+    "softplus": softplus(tirx.sigmoid),
+    "norm": norm(1e-30),
+    "tanh": OpSpec(
+        topi.tanh,
+        np.tanh,
+        [(5, 7)],
+        ["float16", "float32"],
+        gradient=each(lambda dy, y, x: dy * (1 - y * y)),
+    ),
+    "x + sin(x)": OpSpec(
+        each(lambda x: x + tirx.sin(x)),
+        lambda x: x + np.sin(x),
+        [(5, 7)],
+        gradient=each(lambda dy, y, x: dy * (1 + tirx.cos(x))),
+    ),
+    "log": OpSpec(topi.log, np.log, [(5, 7)], domain=(0, None), gradient=lambda dy, y, x: dy / x),
+    "layer norm": OpSpec(
+        lambda x: centred(x) * inverse_deviation(x),
+        lambda x: (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5),
+        [(3, 7)],
+        gradient=lambda dy, y, x: (centred(dy) - y * total(dy * y) / 7) * inverse_deviation(x),
+    ),
+    "median": OpSpec(
+        lambda x: te.compute(x.shape[:1], lambda i: topi.sort(x)[i, 3]),
+        lambda x: np.median(x, -1),
+        [(3, 7)],
+        gradient=median_gradient,
+    ),
+}
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.full) for n in (1, 2))])
+@pytest.mark.parametrize("name", SOUND)
+def test_a_sound_gradient_passes_at_hard_values(name, seed):
+    check_grad(SOUND[name], seed=seed, shrink=False)
+
+
+@pytest.mark.parametrize(
+    ("spec", "kind"),
+    [
+        (softplus(lambda x: tirx.sigmoid(x) * (x < 50).astype(x.dtype)), "large values"),
+        (softplus(lambda x: tirx.sigmoid(x) * (x != 0).astype(x.dtype)), "zeros"),
+        (norm(0), "zeros|equal rows"),
+        (norm(1e-3), "small values|tiny rows"),
+    ],
+)
+def test_a_gradient_that_is_wrong_only_at_hard_values_fails(spec, kind):
+    with pytest.raises(CheckError, match=f"({kind}), the gradient of x"):
+        check_grad(spec, shrink=False)
+
+
+def test_an_overflow_in_the_operators_own_dtype_is_shrunk_and_can_be_repeated():
+    spec = softplus(lambda x: tirx.exp(x) / (1 + tirx.exp(x)))
+    with pytest.raises(CheckError, match=r"smallest failing input: .*\[\[89.0\]\]") as caught:
+        check_grad(spec)
+    with pytest.raises(CheckError, match="got nan"):
+        eval(str(caught.value).rpartition("to repeat: ")[2].replace(")", ", shrink=False)"))

@@ -8,6 +8,7 @@ from tvm import s_tir, te, tirx, topi
 
 import tvm_ext
 from tvm_ext.testing import CheckError, OpSpec, check_op
+from tvm_ext.testing._cases import defined_samples
 from tvm_ext.testing._compare import ulp_distance
 
 
@@ -20,6 +21,10 @@ double = elementwise(lambda value, *_: value + value)
 
 def twice(x):
     return x + x
+
+
+def relu(x):
+    return np.maximum(x, 0)
 
 
 def scheduled_as(compute):
@@ -56,9 +61,9 @@ def test_a_failure_gives_the_seed_the_index_both_values_and_the_ulps():
 @pytest.mark.parametrize(
     ("compute", "reference", "message"),
     [
-        (topi.nn.relu, lambda x: np.maximum(x, 0), "non-finite values"),
+        (elementwise(lambda v, *_: tirx.Select(v > 0, v, 0.0)), relu, "non-finite values"),
         (lambda x: double(x) if len(x.shape) else x, twice, r"input shapes \[\]"),
-        (lambda x: te.compute(x.shape, lambda i: x[i] * 2), twice, "building the compute"),
+        (lambda x: x.no_such_thing, twice, "building the compute"),
         (lambda x: double(x).astype("float16"), twice, "is float16.* should be float32"),
         (lambda x: (double(x), x), twice, "2 results"),
         (lambda x: double(topi.reshape(x, [int(n) for n in x.shape])), twice, "symbolic=False"),
@@ -68,11 +73,44 @@ def test_a_failure_gives_the_seed_the_index_both_values_and_the_ulps():
             "symbolic shapes: result",
         ),
     ],
-    ids=["nan", "wrong_at_0d", "only_1d", "dtype", "count", "static_only", "wrong_if_symbolic"],
+    ids=["nan", "wrong_at_0d", "no_rank", "dtype", "count", "static_only", "wrong_if_symbolic"],
 )
 def test_it_catches_a_wrong_operator(compute, reference, message):
     with pytest.raises(CheckError, match=message):
         check_op(OpSpec(compute, reference))
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        OpSpec(topi.nn.relu, relu, [(5, 37)]),
+        OpSpec(topi.nn.relu, relu, [(5, 37)], schedule=lambda func, _: func, symbolic=False),
+        OpSpec(lambda x: topi.max(x, -1), lambda x: x.max(-1), [(5, 37)]),
+    ],
+    ids=["relu", "own schedule", "max"],
+)
+def test_it_passes_what_only_stock_tvms_arithmetic_gets_wrong(spec):
+    check_op(spec)
+
+
+@pytest.mark.parametrize(
+    ("spec", "ranks"),
+    [
+        (OpSpec(lambda x: te.compute(x.shape, lambda i: x[i] * 2), twice), {1}),
+        (OpSpec(lambda x: topi.sum(x, -1), lambda x: x.sum(-1), [(5, 37)]), {2}),
+        (OpSpec(double, twice, [(5, 37)]), {0, 2}),
+    ],
+)
+def test_it_makes_up_only_ranks_that_the_operator_takes(spec, ranks):
+    assert {sample.arrays()[0].ndim for sample in defined_samples(spec, "float32", 0)} == ranks
+
+
+def test_a_failure_names_the_argument_as_the_user_did():
+    def late(scale, values):
+        return te.compute(values.shape, lambda i: scale[i] * values[i + 1])
+
+    with pytest.raises(CheckError, match=r"reads outside axis 0 of values\["):
+        check_op(OpSpec(late, np.multiply, [(5,)]), shrink=False)
 
 
 def forget_the_tail(func, target):

@@ -17,6 +17,10 @@ def test_right(case):
 @parametrize(OpSpec(topi.abs, np.negative, [(3, 5)], symbolic=False))
 def test_wrong(case):
     case.check(shrink=False)
+
+@parametrize(OpSpec(topi.exp, np.exp, [(3, 5)], gradient=lambda dy, y, x: dy * y))
+def test_slope(case):
+    case.check()
 """
 
 
@@ -29,9 +33,12 @@ def output_of(folder, source, *options):
 
 
 def test_each_target_dtype_and_sample_is_a_test(tmp_path):
-    output = output_of(tmp_path, TESTS, "--tvm-seed=7", "--tvm-targets=llvm,cuda", "-k", "3x5")
+    output = output_of(
+        tmp_path, TESTS, "--tvm-seed=7", "--tvm-targets=llvm,cuda", "-k", "3x5 or cuda"
+    )
     assert "test_right[negative-llvm-int8-3x5] PASSED" in output
-    assert "test_right[negative-cuda-int8-3x5] SKIPPED" in output and "cuda: " in output
+    assert "test_right[cuda] SKIPPED" in output and "cuda: " in output and "3 skipped" in output
+    assert "test_slope[exp-llvm-gradient-float32-3x5] PASSED" in output
     assert "test_wrong[abs-llvm-float32-3x5] FAILED" in output
     assert "seed=7, only='float32-3x5'" in output and "cuda-emulated" not in output
 

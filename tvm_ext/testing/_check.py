@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 import tvm
-from tvm import s_tir, te
+from tvm import s_tir
 from tvm.target import Target
 
 from .._log import first_line
-from .._tirkit import TargetLike, resolve_target, tir, upstream
+from .._tirkit import TargetLike, is_cpu, resolve_target, tir
 from ..errors import SetupError, UnsupportedError
 from ..runtime import Pattern, Trace, as_program
 from ..schedules import schedule
@@ -29,8 +29,9 @@ from ._emulator import EMULATED, EMULATED_TARGET
 from ._judge import Judge
 from ._rounding import with_noise
 from ._run import Kernel, compile_kernel, emulate_kernel, run
-from ._samples import Sample
+from ._samples import Arrays, Sample
 from ._spec import Expected, OpSpec
+from ._traits import traits_of
 from ._values import Variant
 
 _BUILDING = "building the compute"
@@ -102,14 +103,8 @@ class Built:
             self._traced = sample.traced(spec.compute)
             self._types = self._traced.output_types(sample.shapes()) or []
             self._func = written_function(self._traced)
-
-    @property
-    def reduces(self) -> bool:
-        """Whether a result may depend on many elements."""
-        return any(
-            not isinstance(stage, te.PlaceholderOp) and len(getattr(stage, "reduce_axis", [0])) > 0
-            for stage in upstream(self._traced.outputs)
-        )
+        self.traits = traits_of(self._traced)
+        self._retries: dict[tir.PrimFunc, Kernel] = {}
 
     @functools.cached_property
     def _plain(self) -> Kernel:
@@ -121,8 +116,12 @@ class Built:
         return None if func is None else checked_kernel(func)
 
     @functools.cached_property
+    def _scheduled_function(self) -> tir.PrimFunc:
+        return scheduled_function(self._spec, self._traced, self._target)
+
+    @functools.cached_property
     def _scheduled(self) -> dict[str, Kernel]:
-        func = scheduled_function(self._spec, self._traced, self._target)
+        func = self._scheduled_function
         kernels = kernels_of(func, self._target)
         if self._spec.schedule is not None and can_run_serially(func):
             kernels[", with bounds checks"] = checked_kernel(with_lazy_selects(func))
@@ -135,7 +134,27 @@ class Built:
             return run(self._noisy, [noise, *variant.sample.arrays()], self._types)
 
         with step("calling the reference", variant):
-            return Judge(self._spec, variant, noisy)
+            return Judge(self._spec, variant, noisy, self.traits.is_elementwise)
+
+    def _require(
+        self, judge: Judge, results: Arrays, arrays: Arrays, stock: tir.PrimFunc | None
+    ) -> None:
+        """Judge a kernel's results. `stock` is its function, if it has TVM's arithmetic.
+
+        That drops NaN from a maximum, for one. So before such a kernel fails, its loops run again
+        with our arithmetic, as `build` would run them.
+        """
+        try:
+            judge.check(results)
+        except Mismatch:
+            if stock is None:
+                raise
+            if stock not in self._retries:
+                ours = schedule(stock.with_attr("tirx.is_scheduled", True))
+                self._retries[stock] = compile_kernel(ours, resolve_target("llvm"))
+        else:
+            return
+        judge.check(run(self._retries[stock], arrays, self._types))
 
     def check(self, variant: Variant, scheduled: bool = True) -> None:
         """Raise `Failure` unless the kernels give the reference's results."""
@@ -156,15 +175,17 @@ class Built:
                     return
                 raise
             if trusted:
-                judge.check(results)
+                self._require(judge, results, arrays, self._func)
         if not scheduled:
             return
         with step("scheduling", variant):
             kernels = self._scheduled
         against = "unscheduled and the reference" if trusted else "the reference"
+        is_stock = self._spec.schedule is not None and is_cpu(scheduling_target(self._target))
+        stock = self._scheduled_function if is_stock else None
         for way, kernel in kernels.items():
             with step(f"scheduled against {against}{way}", variant):
-                judge.check(run(kernel, arrays, self._types))
+                self._require(judge, run(kernel, arrays, self._types), arrays, stock)
 
 
 def _most_symbolic(spec: OpSpec, sample: Sample) -> Trace:

@@ -1,209 +1,193 @@
-"""Checking a gradient by finite differences."""
+"""Checking a gradient against finite differences, in float64 and in the operator's own dtypes."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
+import ml_dtypes
 import numpy as np
-import tvm
-from tvm import relax, te
 
-from .. import relax as our_relax
-from .._log import first_line
-from .._tirkit import TargetLike, is_cpu, resolve_target
-from ..errors import InvalidValueError, UnsupportedError
-from ..ops import OPERATORS
-from ..runtime import build, first_gpu, on_device
-from ..schedules import schedule
-from ._cases import defined_samples, explained, require_spec
-from ._check import (
-    Failure,
-    checked_kernel,
-    function_of,
-    kernels_of,
-    scheduling_target,
-    step,
-    written_function,
-)
-from ._compare import CheckError, Mismatch, type_difference, wrong_elements
-from ._emulator import EMULATED
+from .._tirkit import TargetLike
+from ..errors import InvalidValueError
+from ._cases import Case, check_cases, labelled_samples, require_spec
+from ._check import Failure, step
+from ._compare import Mismatch, type_difference, wrong_elements
+from ._gradient_kernels import GradientKernel, gradient_kernel
+from ._judge import NEAR_OVERFLOW, rtol_of
 from ._reference import answer
-from ._run import run
-from ._samples import Arrays, Sample, is_float
-from ._spec import OpSpec, domain_of
-from ._values import Variant
+from ._rounding import moved_apart, spreads
+from ._samples import Arrays, Sample, is_defined, is_float
+from ._slopes import Differences, Slopes, in_float64, step_at
+from ._spec import OpSpec
+from ._traits import Traits, traits_of
+from ._values import NONFINITE, Variant, variants
 
-_STEP = 1e-6  # of an element's size
-_LEAST_SIZE = 1e-2
-_RTOL = 1e-6
-_ROUNDINGS = 16  # ulps by which the reference's results may be off
 _ELEMENTS = 512  # of one array, as each costs two calls of the reference
 _WORK = 2**23  # elements that those calls may take together
+_HARD_ELEMENTS, _HARD_WORK = 8, 2**17  # the same for each of the many variants
+_CLOSE = 4  # steps, within which two elements count as tied
 
-Gradients = dict[int, np.ndarray]  # by the number of an array among the arguments
 
-
-def check_grad(spec: OpSpec, target: TargetLike = "llvm", *, seed: int = 0) -> None:
-    """Raise `CheckError` unless the operator's gradient is the reference's, in float64.
+def check_grad(
+    spec: OpSpec,
+    target: TargetLike = "llvm",
+    *,
+    seed: int = 0,
+    only: str | None = None,
+    shrink: bool = True,
+) -> None:
+    """Raise `CheckError` unless the operator's gradient is the reference's.
 
     The gradient is `spec.gradient`, or else what `relax.transform.Gradient` makes of `spec.relax`.
     Without either, `spec.compute` must be one of our operators or a function of Relax expressions.
+    It runs in float64, and in each float dtype of the spec, where it also gets `check_op`'s hard
+    values. `only` and `shrink` are as for `check_op`.
+
     Each element must lie between the reference's slopes to its left and to its right, so any
     subgradient passes at a kink. Of a large array, the ends and a random part are checked.
     """
     __tracebackhide__ = True
     require_spec(spec)
-    rng, checked = np.random.default_rng(seed), 0
-    for sample in defined_samples(spec, "float64", seed):
-        if not any(is_float(array) and array.size for array in sample.arrays()):
-            continue
-        sample = sample.map(lambda a: a.astype(np.float64) if is_float(a) else a)
-        try:
-            checked += _check_sample(spec, target, sample, rng)
-        except Failure as failure:
-            lines = explained(spec, target, "float64", seed, failure)
-            lines.append(f"to repeat: check_grad(spec, {target!r}, seed={seed})")
-            cause = None if isinstance(failure.error, Mismatch) else failure.error
-            raise CheckError("\n".join(lines)) from cause
-    if not checked:
+    counts: list[int] = []
+    check_cases(gradient_cases(spec, target, seed, counts), only, shrink)
+    if only is None and not any(counts):
         raise InvalidValueError(f"{spec.name}: no sample has a float with a finite slope to check")
 
 
-def _check_sample(
-    spec: OpSpec, target: TargetLike, sample: Sample, rng: np.random.Generator
-) -> int:
-    variant, checked = Variant(sample), 0
-    with step("calling the reference", variant):
-        ys = answer(spec.reference, sample).results
-        if any(is_float(y) and y.dtype != np.float64 for y in ys):
-            raise Mismatch("it must answer in float64 to arguments in float64")
-    dys = [np.asarray(rng.normal(size=y.shape) * is_float(y)).astype(y.dtype) for y in ys]
-    with step("computing the gradient", variant):
-        ways = (_by_compute if spec.gradient else _by_relax)(spec, target, sample, dys)
-    for number in ways[0]:
-        name = sample.names(spec.compute)[number]
-        with step(f"the gradient of {name} against finite differences", variant):
-            low, high, want = _slopes(spec, sample, number, ys, dys, rng)
-            checked += int(np.isfinite(want).sum())
-            for got in (gradients[number] for gradients in ways):
-                if (fault := type_difference(got, want)) is not None:
-                    raise Mismatch(f"it {fault}")
-                wrong = np.asarray(np.isfinite(want) & ~((low <= got) & (got <= high)))
-                if wrong.any():
-                    raise Mismatch(f"it {wrong_elements(got, want, wrong)[0]}")
-    return checked
+def gradient_cases(
+    spec: OpSpec, target: TargetLike, seed: int, counts: list[int] | None = None
+) -> Iterator[Case]:
+    """`counts` gets the number of elements that each has checked."""
+    own = [dtype for dtype in spec.dtypes if "float" in dtype]
+    own = [dtype for dtype in own if spec.gradient or dtype != "bfloat16"]  # Relax refuses it
+    make = functools.partial(_Differentiated, spec, target, seed)
+
+    def check(sample: Sample, is_own: bool, own_seed: Sequence[int]) -> None:
+        built, rng = make(sample), np.random.default_rng(own_seed)
+        every = variants(spec, sample, built.traits, rng) if is_own else [Variant(sample)]
+        for variant in (variant for variant in every if variant.kind != NONFINITE):
+            count = built.check(variant)
+            if counts is not None:
+                counts.append(count)
+
+    for dtype in dict.fromkeys(["float64", *own]):
+        for sample, label, own_seed in labelled_samples(spec, dtype, seed):
+            sample = in_float64(sample) if dtype == "float64" else sample
+            # A compute may be written for its own dtypes alone.
+            is_wanted = dtype in own or not spec.gradient or not own or is_defined(spec, sample)
+            if is_wanted and any(is_float(array) and array.size for array in sample.arrays()):
+                run = functools.partial(check, sample, dtype in own, own_seed)
+                name = f"gradient-{dtype}-{label}"
+                yield Case(spec, target, dtype, seed, name, run, make, "check_grad")
 
 
-def _slopes(
-    spec: OpSpec, sample: Sample, number: int, ys: Arrays, dys: Arrays, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The least and the greatest right gradient, and the central difference. NaN is unchecked."""
-    arrays = [array.copy() for array in sample.arrays()]
-    x, floats = arrays[number], [i for i, y in enumerate(ys) if is_float(y)]
-    least, greatest = domain_of(spec, sample.names(spec.compute)[number]) or (-np.inf, np.inf)
-    y, dy = (np.concatenate([[], *(own[i].ravel() for i in floats)]) for own in (ys, dys))
-    noise = _ROUNDINGS * np.finfo(np.float64).eps * np.abs(y[np.isfinite(y)]).max(initial=0)
+class _Differentiated:
+    """An operator's gradient at one sample's shapes."""
 
-    def slope(position: int, value: float, move: float) -> tuple[float, float]:
-        """From one side, with its rounding error."""
-        x.flat[position] = value + move
-        results = answer(spec.reference, sample.with_arrays(arrays)).results
-        x.flat[position] = value
-        moved = np.concatenate([[], *(results[i].ravel() for i in floats)])
-        changed = (moved != y) & ~(np.isnan(moved) & np.isnan(y))
-        weight = max(np.abs(dy[changed]).sum(), np.abs(dy).max(initial=0))
-        total = (dy[changed] * (moved[changed] - y[changed])).sum()
-        return total / (value + move - value), noise * weight / abs(move)
+    def __init__(self, spec: OpSpec, target: TargetLike, seed: int, sample: Sample) -> None:
+        self._spec, self._seed, self._sample = spec, seed, sample
+        with step("calling the reference", Variant(sample)):
+            ys = answer(spec.reference, in_float64(sample)).results
+            if any(is_float(y) and y.dtype != np.float64 for y in ys):
+                raise Mismatch("it must answer in float64 to arguments in float64")
+        with step("computing the gradient", Variant(sample)):
+            self._kernel: GradientKernel = gradient_kernel(spec, target, sample, ys)
+            rng = np.random.default_rng(seed)
+            self._dys = [
+                np.asarray(rng.normal(size=y.shape) * is_float(y)).astype(dtype)
+                for y, dtype in zip(ys, self._kernel.dtypes, strict=True)
+            ]
+        self.traits = Traits(reduces=True, multiplies=True, is_elementwise=False)
+        with contextlib.suppress(Exception):  # a function of Relax expressions cannot be traced
+            # A gradient multiplies what its operator does not, so it is spared the extremes.
+            is_elementwise = traits_of(sample.traced(spec.compute)).is_elementwise
+            self.traits = self.traits._replace(is_elementwise=is_elementwise)
 
-    low, high, central = (np.full(x.shape, np.nan) for _ in range(3))
-    count = min(x.size, max(min(_ELEMENTS, _WORK // max(x.size, y.size, 1)), 1))
-    # Where the reference has no value it has no slope, though nothing changes.
-    with np.errstate(all="ignore"):
-        for position in (
-            {0, x.size - 1, *rng.choice(x.size, count, replace=False)} if x.size else ()
-        ):
-            value = float(x.flat[position])
-            move = _STEP * max(abs(value), _LEAST_SIZE)
-            if least < value - move and value + move < greatest:
-                (left, a), (right, b) = (slope(position, value, m) for m in (-move, move))
-                if left == right == 0 and not np.isfinite(y).all():
-                    continue
-                slack = max(a, b) + _RTOL * max(abs(left), abs(right))
-                low.flat[position] = min(left, right) - slack
-                high.flat[position] = max(left, right) + slack
-                central.flat[position] = (left + right) / 2
-    return low, high, central
-
-
-def _by_compute(spec: OpSpec, target: TargetLike, sample: Sample, dys: Arrays) -> list[Gradients]:
-    """From `spec.gradient`: unscheduled with bounds checks, and then scheduled."""
-    numbers: list[int] = []
-    gradient: Any = spec.gradient
-
-    def gradients(dy: Sequence[te.Tensor], *tensors: te.Tensor) -> list[te.Tensor]:
-        y = sample.call(spec.compute, tensors)
-        first = (dy[0], y) if isinstance(y, te.Tensor) else (tuple(dy), tuple(y))
-        made = sample.call(functools.partial(gradient, *first), tensors)
-        made = list(made) if isinstance(made, tuple | list) else [made]
-        if len(made) > len(tensors):
-            raise Mismatch(f"gradient returns {len(made)} results for {len(tensors)} arrays")
-        numbers.extend(number for number, result in enumerate(made) if result is not None)
-        return [made[number] for number in numbers]
-
-    call = Sample((list(dys), *sample.arrays()), {})
-    traced = call.traced(gradients)
-    func, types = function_of(traced), traced.output_types(call.shapes()) or []
-    is_empty = any(not array.size for array in call.arrays())  # TVM leaves an empty sum unwritten
-    kernels = [] if is_empty else [checked_kernel(written_function(traced))]
-    kernels += kernels_of(schedule(func, scheduling_target(target)), target).values()
-    return [dict(zip(numbers, run(k, call.arrays(), types), strict=True)) for k in kernels]
-
-
-def _relax_form(spec: OpSpec) -> Callable[..., Any]:
-    ours = [name for name, entry in OPERATORS.items() if entry.compute is spec.compute]
-    return spec.relax or (getattr(our_relax, ours[0]) if ours else spec.compute)
-
-
-def _loss_module(spec: OpSpec, sample: Sample, dys: Arrays) -> tvm.IRModule:
-    """Its `main` takes the arrays and `dys`, and returns the sum of each result times its `dy`."""
-    arrays, bb = sample.arrays(), relax.BlockBuilder()
-    types = (relax.TensorType(array.shape, array.dtype.name) for array in (*arrays, *dys))
-    params = [relax.Var(f"x{number}", kind) for number, kind in enumerate(types)]
-    with bb.function("main", params):
-        with bb.dataflow():
+    def check(self, variant: Variant, scheduled: bool = True) -> int:
+        """Raise `Failure` at a wrong gradient, and else give the number of elements checked."""
+        spec, sample, count = self._spec, variant.sample, 0
+        with step("computing the gradient", variant):
+            ways = self._kernel.run(sample.arrays(), self._dys)
+        for number in (number for number in ways[0] if sample.arrays()[number].size):
+            name = sample.names(spec.compute)[number]
             try:
-                made = sample.call(_relax_form(spec), params[: len(arrays)])
-                y = bb.emit(relax.Tuple(list(made)) if isinstance(made, tuple | list) else made)
-            except Exception as error:
-                if _relax_form(spec) is not spec.compute:
-                    raise
-                raise UnsupportedError(
-                    f"{spec.name} has no gradient: give its OpSpec gradient= or relax=, as its "
-                    f"compute takes no Relax expressions ({first_line(error)})"
-                ) from None
-            ys = [y[i] for i in range(len(dys))] if isinstance(y.ty, relax.TupleType) else [y]
-            triples = zip(ys, params[len(arrays) :], dys, strict=True)
-            loss: Any = relax.const(0, "float64")
-            for result, weight, dy in triples:
-                if is_float(dy):
-                    loss = loss + relax.op.sum(relax.op.multiply(result, weight))
-            output = bb.emit_output(loss)
-        bb.emit_func_output(output)
-    return bb.get()
+                with step("calling the reference", variant):
+                    slopes = self._slopes(variant, number, ways[0][number])
+            except Failure:
+                if variant.is_hard:  # the reference is not defined for these values of ours
+                    return count
+                raise
+            count += int(np.isfinite(slopes.central).sum())
+            with step(f"the gradient of {name} against finite differences", variant):
+                for gradients in ways:
+                    self._judge(variant, number, gradients[number], slopes)
+        return count
 
+    def _positions(self, variant: Variant, number: int, got: np.ndarray, size: int) -> set[int]:
+        """Which elements to check. `size` is what one call of the reference handles."""
+        x, rng = variant.sample.arrays()[number], np.random.default_rng(self._seed)
+        most, work = (_HARD_ELEMENTS, _HARD_WORK) if variant.is_hard else (_ELEMENTS, _WORK)
+        count, order = max(min(most, work // size), 1), rng.permutation(x.size)
+        if not variant.is_hard:
+            return {0, x.size - 1, *order[:count]}
+        # Values that we put in, each once, and first of all those that give no finite gradient.
+        values, given = x.astype(np.float64).ravel(), self._sample.arrays()[number]
+        changed = order[(x != given).ravel()[order]]
+        _, firsts = np.unique(values[changed], return_index=True)
+        suspects = order[~np.isfinite(got.ravel()[order])] if got.size == x.size else order[:0]
+        ranked = [*suspects[: count // 2 + 1], *changed[np.sort(firsts)[:count]], *order[:count]]
+        return set(list(dict.fromkeys(ranked))[:count])
 
-def _by_relax(spec: OpSpec, target: TargetLike, sample: Sample, dys: Arrays) -> list[Gradients]:
-    if target == EMULATED:
-        raise UnsupportedError(f"target {EMULATED} takes a spec with gradient=, and not Relax")
-    mod, arrays = _loss_module(spec, sample, dys), sample.arrays()
-    numbers = [number for number, array in enumerate(arrays) if is_float(array)]
-    for entry in OPERATORS.values():
-        if entry.compute is spec.compute and entry.gradient is not None:
-            names = sample.names(spec.compute)
-            numbers = [number for number in numbers if names[number] in entry.differentiable]
-    mod = relax.transform.Gradient("main", [mod["main"].params[n] for n in numbers])(mod)
-    del mod["main"]  # which does not compile if it was made by `call_te_with_grad`
-    device = tvm.cpu() if is_cpu(resolve_target(target)) else first_gpu()
-    machine = relax.VirtualMachine(build(mod, target), device)
-    _, gradients = machine["main_adjoint"](*(on_device(device, a) for a in (*arrays, *dys)))
-    return [{n: gradient.numpy() for n, gradient in zip(numbers, gradients, strict=True)}]
+    def _slopes(self, variant: Variant, number: int, got: np.ndarray) -> Slopes:
+        x, wide = variant.sample.arrays()[number], in_float64(variant.sample)
+        ys = answer(self._spec.reference, wide).results
+        positions = self._positions(variant, number, got, max(x.size, *(y.size for y in ys)))
+        edge = float(ml_dtypes.finfo(x.dtype).max) / NEAR_OVERFLOW
+        if variant.is_hard:  # nothing is judged behind a result that is out of range
+            lost = [~(np.abs(y) < edge) for y in ys if is_float(y)]
+            is_local = self.traits.is_elementwise
+            positions = {
+                n for n in positions if not any(y.flat[n] if is_local else y.any() for y in lost)
+            }
+        differences = Differences(self._spec, wide, ys, self._dys, variant.is_hard)
+        slopes = differences.slopes(number, positions, self.traits.is_elementwise)
+        slopes.central[np.abs(slopes.central) > edge] = np.nan
+        if variant.is_hard and not self.traits.is_elementwise:
+            # Of three that tie, one may take a gradient that no move of one alone shows.
+            values = wide.arrays()[number]
+            for n in positions:
+                near = np.abs(values - values.flat[n]) <= _CLOSE * step_at(values, values.flat[n])
+                if near.sum() > 2:
+                    slopes.low.flat[n], slopes.high.flat[n] = -edge, edge
+        return slopes
+
+    def _judge(self, variant: Variant, number: int, got: np.ndarray, slopes: Slopes) -> None:
+        x = variant.sample.arrays()[number]
+        if (fault := type_difference(got, x)) is not None:
+            raise Mismatch(f"it {fault}")
+        with np.errstate(all="ignore"):
+            exact = got.astype(np.float64)
+            excess = np.maximum(slopes.low - exact, exact - slopes.high)
+            wrong = np.asarray(np.isfinite(slopes.central) & ~(excess <= 0))
+            if wrong.any() and (variant.is_hard or x.dtype != np.float64):
+                wrong &= ~(excess <= self._rounding(variant, number, exact, slopes))
+            if wrong.any():
+                words, worst = wrong_elements(got, slopes.central.astype(got.dtype), wrong)
+                raise Mismatch(f"it {words}", dict(zip(got.shape, worst, strict=True)))
+
+    def _rounding(
+        self, variant: Variant, number: int, got: np.ndarray, slopes: Slopes
+    ) -> np.ndarray:
+        """How far off a sound gradient may be in its own dtype.
+
+        Its terms cancel, as in `dy * (1 - y * y)`, so they are taken to be as large as `dy` at
+        least. It may also be off by as much as it moves when its operands are off by `rtol`.
+        """
+        call = Sample((variant.sample.arrays(), self._dys), {})
+        rtol = rtol_of(self._spec, variant.sample.arrays()[number].dtype)
+
+        def moved(rng: np.random.Generator) -> Arrays:
+            return [self._kernel.run(*moved_apart(call, rtol, rng).args)[0][number]]
+
+        heads = max(float(np.abs(dy.astype(np.float64)).max(initial=0)) for dy in self._dys)
+        return rtol * np.fmax(np.abs(slopes.central), heads) + spreads(moved, [got])[0]

@@ -1,11 +1,14 @@
 """`parametrize`. The plugin that reads its mark is `_tvm_ext_pytest`."""
 
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..errors import InvalidValueError
 from ._cases import cases, require_spec
+from ._gradient import gradient_cases
+from ._gradient_kernels import has_gradient
 from ._run import TARGETS, why_missing
 from ._spec import OpSpec
 
@@ -13,7 +16,8 @@ from ._spec import OpSpec
 def parametrize(*specs: OpSpec, targets: Sequence[str] = TARGETS) -> Any:
     """A decorator that gives a pytest test the argument `case`: each target, dtype and sample.
 
-    The test calls `case.check()`. A target that this machine lacks is skipped, with the reason.
+    The test calls `case.check()`. A spec with a gradient gets `check_grad`'s cases too. A target
+    that this machine lacks is one skipped test, with the reason.
     pytest's `--tvm-targets` takes the place of `targets`, and `--tvm-seed` sets the seed.
     """
     import pytest
@@ -33,9 +37,12 @@ def _parameters(
     for target in chosen or ([targets] if isinstance(targets, str) else targets):
         if target not in TARGETS:
             raise pytest.UsageError(f"a target must be one of {list(TARGETS)}, not {target!r}")
-        reason = why_missing(target)
-        marks = [pytest.mark.skip(reason=f"{target}: {reason}")] if reason else []
+        if reason := why_missing(target):
+            yield pytest.param(
+                None, id=target, marks=pytest.mark.skip(reason=f"{target}: {reason}")
+            )
+            continue
         for spec in specs:
-            for case in cases(spec, target, seed):
-                name = f"{spec.name.strip('<>')}-{target}-{case.id}"
-                yield pytest.param(case, id=name, marks=marks)
+            more = gradient_cases(spec, target, seed) if has_gradient(spec, target) else ()
+            for case in itertools.chain(cases(spec, target, seed), more):
+                yield pytest.param(case, id=f"{spec.name.strip('<>')}-{target}-{case.id}")

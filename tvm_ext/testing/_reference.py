@@ -1,6 +1,7 @@
 """Calling a spec's reference, which is NumPy's or PyTorch's."""
 
 import sys
+import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -17,7 +18,8 @@ class Answer(NamedTuple):
 
 def answer(reference: Callable[..., Any], sample: Sample) -> Answer:
     signals: set[str] = set()
-    with np.errstate(all="call", call=lambda kind, _: signals.add(kind)):
+    with np.errstate(all="call", call=lambda kind, _: signals.add(kind)), warnings.catch_warnings():
+        warnings.simplefilter("ignore", RuntimeWarning)  # as of an empty array that we made up
         made = _called(reference, sample)
     results = made if isinstance(made, tuple | list) else [made]
     return Answer([_as_array(result) for result in results], signals)

@@ -1,8 +1,8 @@
-"""How large the terms behind each result are, which is what its rounding error follows.
+"""Experiments that show how far rounding may move a result.
 
-Two experiments find that out. One moves the reference's inputs by a few ulps, and shows a sum that
-cancels. The other moves each operand within the compute, and shows a formula that cancels, such as
-`1 + erf(x)` far below 0. A wrong formula gains nothing by either.
+Moving the reference's inputs shows where the function itself is ill-conditioned, as a sum that
+cancels is. Moving each operand within the compute shows where its formula cancels. `_judge.py` says
+what each may excuse.
 """
 
 import contextlib
@@ -25,8 +25,7 @@ _TRIALS = 6
 _ULPS = (2, 4)  # the range of a move
 # Their results may be 0 where the true ones are subnormal.
 _UNDERFLOWING = ("exp", "exp2", "exp10", "pow", "sigmoid", "softplus")
-# TVM computes them from `exp` or `log`, so near 0 their error is that of a number near 1.
-_CANCELLING = ("tanh", "sinh", "asinh", "atanh")
+_SPREAD_TRIALS = 12
 
 
 def term_sizes(evaluate: Callable[[np.ndarray], Arrays], like: Arrays) -> list[np.ndarray]:
@@ -57,6 +56,30 @@ def with_moved_inputs(sample: Sample, noise: np.ndarray) -> Sample:
         return np.asarray(exact * factors).astype(array.dtype)
 
     return sample.map(moved)
+
+
+def moved_apart(sample: Sample, rtol: float, rng: np.random.Generator) -> Sample:
+    """Each float moves by up to `rtol` of itself, and equal ones differently."""
+
+    def moved(array: np.ndarray) -> np.ndarray:
+        if not is_float(array):
+            return array
+        reach = max(rtol, _ULPS[1] * float(ml_dtypes.finfo(array.dtype).eps))
+        factors = 1 + rng.uniform(-reach, reach, array.shape)
+        return np.asarray(array.astype(np.float64) * factors).astype(array.dtype)
+
+    return sample.map(moved)
+
+
+def spreads(evaluate: Callable[[np.random.Generator], Arrays], like: Arrays) -> list[np.ndarray]:
+    """Twice the furthest that each element of `evaluate(rng)` is from `like`, in a few trials."""
+    rng, found = np.random.default_rng(0), [np.zeros(result.shape) for result in like]
+    for _ in range(_SPREAD_TRIALS):
+        with contextlib.suppress(Exception):  # an operator may refuse the moved values
+            for number, (moved, result) in enumerate(zip(evaluate(rng), like, strict=True)):
+                distance = np.abs(moved.astype(np.float64) - result.astype(np.float64))
+                found[number] = np.fmax(found[number], np.where(distance < np.inf, 2 * distance, 0))
+    return found
 
 
 def wider_answer(reference: Callable[..., Any], sample: Sample, like: Arrays) -> Arrays | None:
@@ -102,8 +125,8 @@ def with_noise(func: tir.PrimFunc) -> tir.PrimFunc | None:
             inverse = tirx.const(1, dtype_of(node)) / node.b
             return node.a * (moved(inverse) + drawn(node, "smallest_normal"))
         name = callee_of(node).rpartition(".")[2]
-        if name in _UNDERFLOWING + _CANCELLING:
-            return moved(node) + drawn(node, "eps" if name in _CANCELLING else "smallest_normal")
+        if name in _UNDERFLOWING:
+            return moved(node) + drawn(node, "smallest_normal")
         return node
 
     kinds = tirx.Add, tirx.Sub, tirx.Mul, tirx.Div, tvm.ir.Call

@@ -97,6 +97,13 @@ def samples(spec: OpSpec, dtype: str, rng: np.random.Generator) -> list[Sample]:
     return made + list(_reshaped(made))
 
 
+def is_defined(spec: OpSpec, sample: Sample) -> bool:
+    """Whether the compute takes the sample's shapes and dtypes."""
+    with contextlib.suppress(Exception):  # whatever the user's compute raises
+        return bool(sample.traced(spec.compute))
+    return False
+
+
 def _generate(make: Callable[..., Any], dtype: str, rng: np.random.Generator) -> Iterator[Any]:
     names = list(inspect.signature(make).parameters)
     for size in _SIZES if "size" in names else [None]:
@@ -122,16 +129,10 @@ def as_sample(spec: OpSpec, raw: Any, dtype: str, rng: np.random.Generator) -> S
     if not isinstance(raw, tuple | list):
         return Sample((np.asarray(raw),), {})
     given = Sample(tuple(raw), {})
-    if raw and all(map(_is_shape, raw)) and not _is_accepted(spec, given):
+    # An operator such as `zeros(shape)` takes a shape as a constant.
+    if raw and all(map(_is_shape, raw)) and not is_defined(spec, given):
         return _drawn(spec, raw, dtype, rng)
     return given
-
-
-def _is_accepted(spec: OpSpec, sample: Sample) -> bool:
-    """An operator such as `zeros(shape)` takes a shape as a constant."""
-    with contextlib.suppress(Exception):  # whatever a compute raises at a tuple for a tensor
-        return bool(sample.traced(spec.compute))
-    return False
 
 
 def _drawn(spec: OpSpec, shapes: Sequence[Any], dtype: str, rng: np.random.Generator) -> Sample:

@@ -5,33 +5,38 @@ import functools
 import math
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from .._tirkit import TargetLike
-from ._check import Built, Failure
+from ._check import Failure
 from ._samples import Sample, is_float
 from ._spec import OpSpec
-from ._values import limits
+from ._values import Variant, limits
 
 _SECONDS = 15  # after which the smallest so far is reported
 _EXAMPLES = 40
 _FEW = 32  # elements, whose values are worth simplifying one by one
 
 
+class Checker(Protocol):
+    """An operator or its gradient, built at one sample's shapes."""
+
+    def check(self, variant: Variant, scheduled: bool = True) -> object: ...
+
+
 class _Shrinker:
-    def __init__(self, spec: OpSpec, target: TargetLike, failure: Failure) -> None:
-        self._spec, self._target, self.failure = spec, target, failure
+    def __init__(self, spec: OpSpec, build: Callable[[Sample], Checker], failure: Failure) -> None:
+        self._spec, self._build, self.failure = spec, build, failure
         self._deadline = time.monotonic() + _SECONDS
-        self._built: dict[Any, Built] = {}
+        self._built: dict[Any, Checker] = {}
 
     def _failure_of(self, sample: Sample) -> Failure | None:
         if time.monotonic() > self._deadline:
             return None
         try:
             if sample.shapes() not in self._built:
-                self._built[sample.shapes()] = Built(self._spec, self._target, sample)
+                self._built[sample.shapes()] = self._build(sample)
             variant = self.failure.variant._replace(sample=sample)
             self._built[sample.shapes()].check(variant, not self.failure.step.startswith("unsched"))
         except Failure as failure:
@@ -112,8 +117,8 @@ def _put(sample: Sample, number: int, position: int, sign: int, size: Any) -> Sa
     return sample.with_arrays(arrays)
 
 
-def smallest_failure(spec: OpSpec, target: TargetLike, failure: Failure) -> Failure:
-    shrinker = _Shrinker(spec, target, failure)
+def smallest_failure(spec: OpSpec, build: Callable[[Sample], Checker], failure: Failure) -> Failure:
+    shrinker = _Shrinker(spec, build, failure)
     shrinker.shapes()
     shrinker.values()
     return shrinker.failure

@@ -7,13 +7,17 @@ from typing import Any, NamedTuple
 import ml_dtypes
 import numpy as np
 
+from ._rows import ROW_KINDS, Bounds
 from ._samples import Sample, is_float
 from ._spec import OpSpec, domain_of, nonfinite_of
+from ._traits import Traits
 
 NONFINITE, LARGE = "non-finite values", "large values"
 _DRAWS = 96  # elements of each kind that a small sample gets, over several variants
 _MOST_VARIANTS = 6  # of one kind
 _IN_A_SUM = 3  # extreme elements in an array that is reduced: a product of more would overflow
+
+_Ranges = Sequence[tuple[float, float] | None]
 
 
 class Variant(NamedTuple):
@@ -23,6 +27,10 @@ class Variant(NamedTuple):
     @property
     def is_hard(self) -> bool:
         return self.kind not in ("", NONFINITE)
+
+    @property
+    def has_hard_rows(self) -> bool:
+        return any(self.kind == kind.name for kind in ROW_KINDS)
 
 
 def limits(spec: OpSpec, sample: Sample) -> list[tuple[float, float] | None]:
@@ -135,13 +143,39 @@ def _pool(kind: _Kind, array: np.ndarray, within: tuple[float, float], reduces: 
 
 
 def variants(
-    spec: OpSpec, sample: Sample, reduces: bool, rng: np.random.Generator
+    spec: OpSpec, sample: Sample, traits: Traits, rng: np.random.Generator
 ) -> Iterator[Variant]:
-    """The sample itself, and then with other values. `reduces` if its operator is a sum or such."""
+    """The sample itself, and then with other values."""
     yield Variant(sample)
     if (spoilt := with_nonfinite(spec, sample, rng)) is not None:
         yield Variant(spoilt, NONFINITE)
-    arrays, ranges = sample.arrays(), limits(spec, sample)
+    ranges = limits(spec, sample)
+    yield from _with_hard_elements(sample, ranges, traits.reduces, rng)
+    yield from _with_hard_rows(sample, ranges, traits.multiplies, rng)
+
+
+def _with_hard_rows(
+    sample: Sample, ranges: _Ranges, multiplies: bool, rng: np.random.Generator
+) -> Iterator[Variant]:
+    arrays = sample.arrays()
+    bounds = {
+        number: Bounds.of(array.dtype, within, multiplies)
+        for number, (array, within) in enumerate(zip(arrays, ranges, strict=True))
+        if within and is_float(array) and array.size > 1
+    }
+    for kind in ROW_KINDS:
+        groups = [(n,) for n in bounds if kind.alone] + [tuple(bounds)] * kind.together
+        for chosen in dict.fromkeys(groups):
+            made = {n: kind.values(arrays[n], bounds[n], rng) for n in chosen}
+            if any(made[n] is not arrays[n] for n in chosen):
+                changed = [made.get(n, array) for n, array in enumerate(arrays)]
+                yield Variant(sample.with_arrays(changed), kind.name)
+
+
+def _with_hard_elements(
+    sample: Sample, ranges: _Ranges, reduces: bool, rng: np.random.Generator
+) -> Iterator[Variant]:
+    arrays = sample.arrays()
     for kind in _KINDS:
         pools = {
             number: pool
