@@ -21,7 +21,7 @@ from ._reference import answer
 from ._rounding import NOISE, moved_apart, spreads, term_sizes, wider_answer, with_moved_inputs
 from ._samples import Arrays, Sample, is_float
 from ._spec import OpSpec
-from ._values import LARGE, Variant
+from ._values import HALVES, LARGE, ZEROS, Variant
 
 # A formula such as `x * (x + 3) / 6` overflows a little before its result does.
 NEAR_OVERFLOW = 64
@@ -114,9 +114,13 @@ class Judge:
             return wrong
         sizes = self._term_sizes("operands", results)[number]
         # A reference that cancels as well cannot ask for more.
-        if not (np.abs(b - wider) > allowed + rtol * np.abs(wider) + least).any():
+        is_rough = (np.abs(b - wider) > allowed + rtol * np.abs(wider) + least).any()
+        # Nor can our zeros, which no relative move shifts, and which so hide a sum that cancels.
+        if not is_rough and self._variant.kind not in (ZEROS, HALVES):
             info = ml_dtypes.finfo(got.dtype)
-            underflow = float(info.smallest_normal) / float(info.eps) ** 0.5  # a factor magnifies it
+            underflow = (
+                float(info.smallest_normal) / float(info.eps) ** 0.5
+            )  # a factor magnifies it
             sizes = np.minimum(sizes, np.maximum(self._size_before_the_tail(number), underflow))
         return wrong & ~(np.abs(a - b) <= np.minimum(rtol * sizes, most))
 
@@ -125,10 +129,9 @@ class Judge:
 
     def _size_before_the_tail(self, number: int) -> Any:
         """How large each result is for smaller inputs, or else its inputs are, up to 1."""
-        sizes = (np.abs(x.astype(np.float64)) for x in self._floats)
-        size = functools.reduce(
-            np.fmin, (x if self._is_elementwise else x.max(initial=0) for x in sizes), np.float64(1)
-        )
+        size: Any = 1.0
+        for x in (np.abs(array.astype(np.float64)) for array in self._floats):
+            size = np.fmin(size, x if self._is_elementwise else x.max(initial=0))
         for factor in _INWARDS:
             with contextlib.suppress(Exception):  # the reference may refuse such values
                 inner = self._answer(_scaled(self._variant.sample, factor))[number]

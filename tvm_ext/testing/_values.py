@@ -13,6 +13,7 @@ from ._spec import OpSpec, domain_of, nonfinite_of
 from ._traits import Traits
 
 NONFINITE, LARGE = "non-finite values", "large values"
+ZEROS, HALVES = "zeros", "halves and ties"
 _DRAWS = 96  # elements of each kind that a small sample gets, over several variants
 _MOST_VARIANTS = 6  # of one kind
 _IN_A_SUM = 3  # extreme elements in an array that is reduced: a product of more would overflow
@@ -119,8 +120,8 @@ class _Kind(NamedTuple):
 
 
 _KINDS = (
-    _Kind("zeros", _zeros, 0.5),
-    _Kind("halves and ties", _halves, 1, at_the_ends=True),
+    _Kind(ZEROS, _zeros, 0.5),
+    _Kind(HALVES, _halves, 1, at_the_ends=True),
     _Kind("small values", _small, 0.5, alone=True),
     _Kind(LARGE, _large, 0.5, alone=True),
     _Kind("extreme integers", _extreme, 0.75),
