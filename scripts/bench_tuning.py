@@ -1,12 +1,15 @@
-"""`tvm_ext.tune` beside stock MetaSchedule, which gets four times the trials.
+"""`tvm_ext.tune` beside stock MetaSchedule, and the default schedule beside both.
 
-    python scripts/bench_tuning.py FOLDER
+    python scripts/bench_tuning.py FOLDER [NAME...] [--trials N] [--stock-trials N]
+        [--programs FILE]
 
+FILE is Python with a `WORKLOADS` like the one here: float32 inputs, and then one result.
 FOLDER keeps each search's records and how long it took, so a second run only times the winners.
 """
 
 import argparse
 import functools
+import runpy
 import statistics
 import time
 from collections.abc import Callable
@@ -90,34 +93,50 @@ def search_seconds(folder: Path, search: Callable[[], None]) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
+    parser.add_argument("names", nargs="*", help="of the workloads (default: all)")
     parser.add_argument("--trials", type=int, default=32, help="ours")
+    parser.add_argument("--stock-trials", type=int, default=128)
+    parser.add_argument("--programs", metavar="FILE", help="take WORKLOADS from this file")
     args = parser.parse_args()
+    workloads = runpy.run_path(args.programs)["WORKLOADS"] if args.programs else WORKLOADS
+    if unknown := set(args.names) - workloads.keys():
+        parser.error(f"{min(unknown)} is not one of {', '.join(workloads)}")
     configure_threads()
     target = Target({**resolve_target("llvm").export(), "num-cores": tvm.runtime.num_threads()})
-    funcs = {name: te.create_prim_func(make()) for name, make in WORKLOADS.items()}
+    funcs = {name: te.create_prim_func(workloads[name]()) for name in args.names or workloads}
     # With this mark TVM gives a weight another layout, and its own runner then fails every trial.
     funcs = {name: func.without_attr("layout_free_buffers") for name, func in funcs.items()}
     took = {}
-    for who, search, share in (("stock", stock_search, 4), ("ours", our_search, 1)):
+    searches = ("stock", stock_search, args.stock_trials), ("ours", our_search, args.trials)
+    for who, search, trials in searches:
         for name, func in funcs.items():
             folder = args.folder / who / name
             folder.mkdir(parents=True, exist_ok=True)
-            run = functools.partial(search, func, target, folder, share * args.trials)
+            run = functools.partial(search, func, target, folder, trials)
             took[who, name] = search_seconds(folder, run)
-    gains = []
-    print("workload | default ms | tune ms | stock ms | stock / tune | tune s | stock s")
+    pairs = ("stock", "default"), ("stock", "tune"), ("default", "tune")
+    gains: dict[str, list[float]] = {f"{slow} / {fast}": [] for slow, fast in pairs}
+    print("workload | default ms | tune ms | stock ms |", " | ".join(gains), "| tune s | stock s")
     for name, func in funcs.items():
         theirs = ms.database.JSONDatabase(work_dir=str(args.folder / "stock" / name))
+        if (best := ms.tir_integration.compile_tir(theirs, func, target)) is None:
+            print(f"{name} | no trial of stock MetaSchedule's ran, so it is left out")
+            continue
         contenders = {
             "default": tvm_ext.build(func, target),
-            "ours": tvm_ext.build(func, target, database=args.folder / "ours" / name),
-            "stock": tvm.compile(ms.tir_integration.compile_tir(theirs, func, target).mod, target),
+            "tune": tvm_ext.build(func, target, database=args.folder / "ours" / name),
+            "stock": tvm.compile(best.mod, target),
         }
         times = race(func, contenders)
-        gains.append(times["stock"] / times["ours"])
-        cells = [name, *(f"{t * 1e3:.3f}" for t in times.values()), f"{gains[-1]:.2f}"]
+        cells = [name, *(f"{t * 1e3:.3f}" for t in times.values())]
+        for (slow, fast), column in zip(pairs, gains.values(), strict=True):
+            column.append(times[slow] / times[fast])
+            cells.append(f"{column[-1]:.2f}")
         print(" | ".join([*cells, *(f"{took[who, name]:.0f}" for who in ("ours", "stock"))]))
-    print(f"geometric mean: {statistics.geometric_mean(gains):.2f}")
+    for title, column in gains.items():
+        if column:
+            mean = statistics.geometric_mean(column)
+            print(f"{title}: geometric mean {mean:.2f}, least {min(column):.2f}")
 
 
 if __name__ == "__main__":

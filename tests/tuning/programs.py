@@ -1,5 +1,7 @@
 """Programs to tune, and databases with a winner that no timing had to choose."""
 
+import csv
+
 import numpy as np
 from tvm import s_tir, te, tirx
 
@@ -72,6 +74,11 @@ def stored_schedules(folder):
     """What each record makes of its workload, oldest first."""
     tables = Tables(folder)
     return [replay_record(tables.workload(r.workload), r.trace) for r in tables.records]
+
+
+def trials_in(folder):
+    with (folder / "trials.csv").open(newline="") as file:
+        return list(csv.DictReader(file))
 
 
 def has_planted_split(func):

@@ -1,7 +1,5 @@
 """The user's own rules, space, cost model, strategy, builder and runner."""
 
-import csv
-
 import numpy as np
 import pytest
 import tvm
@@ -23,13 +21,9 @@ from .programs import (
     matmul_relu,
     scaling,
     stored_schedules,
+    trials_in,
     workload_of,
 )
-
-
-def trials_in(folder):
-    with (folder / "trials.csv").open(newline="") as file:
-        return list(csv.DictReader(file))
 
 
 def by_seven(sch, block):

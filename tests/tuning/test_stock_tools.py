@@ -167,7 +167,7 @@ def test_runs_are_compared_in_a_table_and_a_plot(tmp_path, clock, capsys):
     clock.ratio = 5e-4
     tvm_ext.tune(scaling(), trials=2, database=tmp_path / "ours")
     folders = [str(stock), str(tmp_path / "ours")]
-    rows = [line.split() for line in str(compare(folders)).splitlines()]
+    rows = [line.split() for line in str(compare(folders, timed=False)).splitlines()]
     assert rows[1:] == [
         ["main", folders[0], "3", "1", "2", "1", "1.00"],
         ["main", folders[1], "2", "0", "2", "1000", "0.5", "2.00"],

@@ -11,12 +11,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("-o", "--output", default="compare.png", help="(default: %(default)s)")
     parser.add_argument("--csv", metavar="FILE", help="also write the table")
+    parser.add_argument("--recorded", action="store_true", help="do not time the winners again")
 
 
 def run(args: argparse.Namespace) -> int:
     from ..tuning import compare
 
-    comparison = compare(args.folders)
+    comparison = compare(args.folders, timed=not args.recorded)
     print(comparison)
     if args.csv:
         comparison.save_csv(args.csv)

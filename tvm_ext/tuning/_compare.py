@@ -10,6 +10,8 @@ from .._log import as_table
 from ..errors import InvalidTypeError, InvalidValueError
 from ..records import FAILED, UNREADABLE, Record, Tables, as_folder, fingerprint
 from ._display import as_csv, draw_progress, new_figure, plain, save_figure
+from ._rematch import Entrant, Outcome, rematch
+from ._rules import rules_in
 from ._store import write_whole
 
 _PLOTTED = 9  # kernels, three to a row
@@ -23,6 +25,9 @@ class _Run(NamedTuple):
     trials: list[float | None]
     default: float | None
     best: float | None  # by the verdict, if there is one
+    entrant: Entrant
+    makers: str = ""  # the user's rules in the winner
+    outcome: Outcome = Outcome(None, "")
 
 
 @dataclass(frozen=True)
@@ -37,15 +42,20 @@ class Comparison:
             return f"{seconds * 1e3:.4g}" if seconds else ""
 
         header = "kernel run trials failed best_trial default_ms best_ms speedup"
-        rows = [header.split()]
+        rows = [[*header.split(), "again_ms", "verdict", "made_by"]]
         for name, runs in self._kernels:
             for run in runs:
                 fastest = min(filter(None, run.trials), default=None)
                 counts = [len(run.trials), run.trials.count(None)]
                 cells = [name, self._folders[run.folder], *map(str, counts)]
                 cells.append(str(run.trials.index(fastest) + 1) if fastest else "")
-                gain = f"{runs[0].best / run.best:.2f}" if runs[0].best and run.best else ""
-                rows.append([*cells, ms(run.default), ms(run.best), gain])
+                first, own = (x.outcome.seconds or x.best for x in (runs[0], run))
+                cells += [
+                    ms(run.default),
+                    ms(run.best),
+                    f"{first / own:.2f}" if first and own else "",
+                ]
+                rows.append([*cells, ms(run.outcome.seconds), run.outcome.verdict, run.makers])
         return rows
 
     def __str__(self) -> str:
@@ -72,11 +82,12 @@ class Comparison:
         save_figure(figure, path)
 
 
-def compare(folders: Sequence[PathLike]) -> Comparison:
+def compare(folders: Sequence[PathLike], *, timed: bool = True) -> Comparison:
     """The trials in `folders`, which `tune` or stock MetaSchedule wrote, kernel by kernel.
 
-    A speedup is over the first folder that has the kernel. Nothing is timed again, so compare runs
-    from one machine.
+    The runs' winners are timed again on this machine, in turns, and a verdict says which is the
+    fastest, or that they are within the noise. A speedup is over the first folder that has the
+    kernel. With `timed=False`, or if the target cannot run here, it is from the recorded times.
     """
     if isinstance(folders, str) or not isinstance(folders, Sequence):
         raise InvalidTypeError(f"folders must be a list of paths, not {type(folders).__name__}")
@@ -90,6 +101,9 @@ def compare(folders: Sequence[PathLike]) -> Comparison:
     names = [next((r.name for r in runs if r.name), "main") for runs in kernels.values()]
     for number, (name, runs) in enumerate(zip(names, kernels.values(), strict=True)):
         suffix = f" #{names[: number + 1].count(name)}" if names.count(name) > 1 else ""
+        if timed and len(runs) > 1:
+            pairs = zip(runs, rematch([run.entrant for run in runs]), strict=True)
+            runs = [run._replace(outcome=outcome) for run, outcome in pairs]
         named.append((name + suffix, runs))
     return Comparison(list(map(str, folders)), named)
 
@@ -102,15 +116,17 @@ def _runs(folder: int, tables: Tables) -> Iterator[tuple[Hashable, _Run]]:
     for records in groups.values():
         first = records[0]
         try:
-            key = fingerprint(tables.workload(first.workload)), str(first.shapes)
+            entrant = Entrant(tables.folder, tables.workload(first.workload), first)
+            key = fingerprint(entrant.workload), str(first.shapes)
         except UNREADABLE:
             cause = f"the workload in line {first.workload + 1} is damaged or missing"
             raise InvalidValueError(f"database {tables.folder}: {cause}") from None
         trials = [None if record.seconds == FAILED else record.seconds for record in records]
-        run = _Run(folder, None, trials, None, min(filter(None, trials), default=None))
+        run = _Run(folder, None, trials, None, min(filter(None, trials), default=None), entrant)
         for entry in tables.entries:
             if entry.workload == digests[first.workload] and first.is_for(entry.target):
-                run = run._replace(name=entry.name)
+                makers = (rules_in(r.trace) for r in records if r.digest == entry.winner)
+                run = run._replace(name=entry.name, makers=next(makers, ""))
                 # A verdict is for the sizes of the last search.
                 *_, last = (r for r in tables.records if r.workload == first.workload)
                 if entry.default_seconds and last.shapes == first.shapes:

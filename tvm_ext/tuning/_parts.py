@@ -9,7 +9,7 @@ from tvm.s_tir import meta_schedule as ms
 from .._log import first_line
 from .._tirkit import complete_rpc_config
 from ..errors import InvalidTypeError, InvalidValueError
-from ._rules import Rule
+from ._rules import NamedRule, Rule
 
 
 class Parts(NamedTuple):
@@ -58,13 +58,14 @@ def _is_function(value: Any) -> bool:
 
 def _rule(rule: Any) -> ms.ScheduleRule:
     if _is_function(rule):
-        return Rule(rule)
+        function = getattr(rule, "func", rule)  # of a partial
+        return NamedRule(getattr(function, "__name__", type(function).__name__), Rule(rule))
     if not isinstance(rule, ms.ScheduleRule):
         raise InvalidTypeError(
             "rules must hold meta_schedule.ScheduleRule objects, or functions of a schedule and a "
             f"block, not {type(rule).__name__}"
         )
-    return rule
+    return NamedRule(type(rule).__name__, rule)
 
 
 def _part(name: str, value: Any, kind: Any) -> Any:

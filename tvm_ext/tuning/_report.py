@@ -33,7 +33,7 @@ class KernelResult:
 class Trial(NamedTuple):
     kernel: str
     number: int  # among the kernel's, from 1
-    source: str  # the space that proposed it
+    source: str  # the space that proposed it, and the user's rules that made it
     outcome: float | Exception  # its seconds, or why it failed
 
     def append_to(self, path: Path, elapsed: float) -> None:

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+import tvm_ffi
 from tvm import s_tir
 from tvm.ir.utils import derived_object
 from tvm.s_tir import meta_schedule as ms
@@ -27,6 +28,7 @@ from ..schedules.inline import (
 # Not the primitive's own record, which `replay_trace` would act on before the loops are final.
 _MARK = "tvm_ext.inline_last"
 _DETACH = "tvm_ext.detach"
+_MADE_BY = "tvm_ext.made_by."  # and the name of a rule of the user's
 _FINAL = "tvm_ext.final"  # TVM's postprocessor leaves alone a loop that has any annotation
 _TILED = "meta_schedule.tiling_structure"
 _REGISTERS = (1, 2, 4)  # that one vector may fill
@@ -52,6 +54,34 @@ class Rule(ms.schedule_rule.PyScheduleRule):
 
     def clone(self) -> Any:
         return Rule(self._apply)
+
+
+@derived_object
+class NamedRule(ms.schedule_rule.PyScheduleRule):
+    """A rule of the user's, which leaves its name in the trace of each schedule that it changes."""
+
+    def __init__(self, name: str, rule: ms.ScheduleRule) -> None:
+        self._name, self._rule = name, rule
+
+    def _initialize_with_tune_context(self, context: ms.TuneContext) -> None:
+        self._rule._initialize_with_tune_context(context)
+
+    def apply(self, sch: s_tir.Schedule, block: SBlockRV) -> list[s_tir.Schedule]:
+        before = sch.mod["main"]
+        made = list(self._rule.apply(sch, block))
+        for own in made:
+            if not tvm_ffi.structural_equal(own.mod["main"], before):
+                _leave_in_trace(own, _MADE_BY + self._name)
+        return made
+
+    def clone(self) -> Any:
+        return NamedRule(self._name, self._rule.clone())
+
+
+def rules_in(trace: Any) -> str:
+    """The names of the user's rules that made a trace, which is in its JSON form."""
+    keys = (attrs[0] for kind, _, attrs, _ in trace[0] if kind == "Annotate")
+    return ", ".join({key.removeprefix(_MADE_BY): 0 for key in keys if key.startswith(_MADE_BY)})
 
 
 def _own_nest(sch: s_tir.Schedule, block: s_tir.SBlock) -> tir.Stmt | None:
@@ -203,9 +233,13 @@ def detach(sch: s_tir.Schedule) -> None:
     If a trace annotates the root first, its next step changes the workload in place. Then
     `JSONDatabase` cannot replay a second record.
     """
+    _leave_in_trace(sch, _DETACH)
+
+
+def _leave_in_trace(sch: s_tir.Schedule, key: str) -> None:
     for block in sch.get_child_blocks(sch.get_sblock("root"))[:1]:
-        sch.annotate(block, _DETACH, 1)
-        sch.unannotate(block, _DETACH)
+        sch.annotate(block, key, 1)
+        sch.unannotate(block, key)
 
 
 def _is_root(sch: s_tir.Schedule, block: SBlockRV) -> bool:

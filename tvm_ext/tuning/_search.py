@@ -2,10 +2,11 @@
 
 import contextlib
 import importlib
+import json
 import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import tvm
@@ -15,8 +16,9 @@ from tvm.s_tir.schedule import Trace
 from tvm.target import Target
 
 from .._tirkit import is_cpu, top_level, tune_context
-from ..records import UNREADABLE
+from ..records import UNREADABLE, digest, stored_trace
 
+_T = TypeVar("_T")
 # TVM's 512 schedules for 4 generations suit batches of 64 on a server. These keep the time spent
 # choosing a batch near the time spent measuring it.
 _POPULATION = 64
@@ -64,6 +66,32 @@ def _calling_back(seed: int) -> Iterator[None]:
             signal.signal(signal.SIGINT, previous)
         if pending:
             signal.raise_signal(signal.SIGINT)
+
+
+def _with_intrinsics(start: Callable[[], _T]) -> _T:
+    """`start()`, once more if it asks for TVM's tensor intrinsics, which are slow to import."""
+    try:
+        return start()
+    except ValueError as error:
+        if "TensorIntrin" not in str(error):
+            raise
+    importlib.import_module("tvm.s_tir.tensor_intrin")
+    return start()
+
+
+def space_digest(workload: tvm.IRModule, target: Target, space: Space) -> str:
+    """Of the steps that a space offers for a workload. A rule that was edited has another."""
+    generator, _held = space.generators()[0], top_level(workload["main"])  # as in `replay_record`
+
+    def design() -> list[s_tir.Schedule]:
+        strategy = ms.search_strategy.ReplayTrace()
+        return tune_context(
+            workload, target, generator.clone(), strategy, 1
+        ).generate_design_space()
+
+    with _calling_back(1):
+        steps = [stored_trace(sch.trace)[0] for sch in _with_intrinsics(design)]
+    return digest(json.dumps(steps).encode())
 
 
 class Search:
@@ -155,13 +183,7 @@ class Search:
         self._best = ms.database.MemoryDatabase()
         self._workload = self._best.commit_workload(self._module)
         with _calling_back(self._seed()):
-            try:
-                self._start(generator)
-            except ValueError as error:
-                if "TensorIntrin" not in str(error):
-                    raise
-                importlib.import_module("tvm.s_tir.tensor_intrin")
-                self._start(generator)
+            _with_intrinsics(lambda: self._start(generator))
         self._take_in(self._history, is_first)
 
     def _start(self, generator: ms.SpaceGenerator) -> None:

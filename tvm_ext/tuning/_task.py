@@ -18,13 +18,12 @@ from ._kernels import Kernel
 from ._measure import Measurer
 from ._methods import Methods
 from ._report import KernelResult, Trial
-from ._search import Search
+from ._rules import rules_in
+from ._search import Search, space_digest
 from ._store import Store
-from ._trial import Candidate
+from ._trial import MARGIN, Candidate
 from ._worker import TrialError
 
-# A winner must take less than this share of the default's time, so that noise does not pick it.
-_MARGIN = 0.97
 _VERDICT_ROUNDS = 5
 _CHALLENGERS = 2  # of a batch's best, as one short timing may flatter a candidate
 _HOPELESS = 1.25  # times the standing best; a slower trial is not timed again
@@ -57,6 +56,9 @@ class Task:
         self._times: dict[int, float | None] = {}  # by key; None until it is measured
         self._searches: list[Search] = []
         self._first = None if self._method.first is None else self._proposal(self._method.first)
+        parts, self._space = methods.parts, None  # the digest of a space that is the user's
+        if parts.rules or parts.space:
+            self._space = space_digest(self._sized, methods.target, self._method.spaces[0])
         self.stale = 0
         self.is_done = False
         self._note = ""
@@ -65,6 +67,11 @@ class Task:
     def seconds(self) -> float:
         """The time of a call as `build` would schedule it now."""
         return self._entry.winner_seconds or self._entry.default_seconds or math.inf
+
+    @property
+    def spent(self) -> int:
+        """The stored trials that count. With the user's rules or space, only theirs do."""
+        return self._entry.spaces.get(self._space, 0) if self._space else len(self.records)
 
     def start(self) -> None:
         """Take up the stored records, and bring the verdict up to date with them."""
@@ -115,9 +122,14 @@ class Task:
             self.records.append(
                 self._store.add(self._entry, proposal.trace, seconds, self._arguments)
             )
+            if self._space:
+                self._entry.spaces[self._space] = self.spent + 1
+                self._store.save()
             if proposal.search is not None:
                 proposal.search.report(proposal.proposed, seconds)
             source = proposal.search.space.name if proposal.search else "default"
+            if makers := rules_in(self.records[-1].trace):
+                source += f": {makers}"
             yield Trial(self.kernel.name, len(self.records), source, outcome)
         for search in list(self._searches):
             with self._surviving(search):
@@ -209,18 +221,20 @@ class Task:
             self._method.default, candidates, _VERDICT_ROUNDS, timeout
         )
         best = min(times)
-        wins = best < _MARGIN * default
+        wins = best < MARGIN * default
         self._entry.default_seconds = default
         self._entry.winner = field[times.index(best)][0].digest if wins else None
         self._entry.winner_seconds = best if wins else None
 
     def result(self) -> KernelResult:
         unchecked = "" if self._measurer.checks_answers else "no answers were checked"
+        winners = (record for record in self.records if record.digest == self._entry.winner)
+        makers = next((rules_in(record.trace) for record in winners), "")
         return KernelResult(
             self.kernel.name,
             self.kernel.calls,
             tuple(None if record.seconds == FAILED else record.seconds for record in self.records),
             self._entry.default_seconds,
             self._entry.winner_seconds,
-            "; ".join(filter(None, [self._note, unchecked])),
+            "; ".join(filter(None, [makers and f"made by {makers}", self._note, unchecked])),
         )

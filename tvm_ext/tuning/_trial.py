@@ -18,6 +18,8 @@ Shapes: TypeAlias = tuple[tuple[int, ...], ...]
 Signature: TypeAlias = tuple[tuple[tuple[int, ...], str], ...]  # a shape and a dtype each
 
 DIFFERS = "its answers differ from those of the default schedule"
+# A winner must take less than this share of another's time, so that noise does not pick it.
+MARGIN = 0.97
 _MAX_INTEGER = 100  # small enough for every integer dtype
 # A reordered sum may differ in the last 40% of its digits: by 7e-5 in float32.
 _DIGITS_KEPT = 0.6

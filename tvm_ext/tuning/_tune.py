@@ -51,12 +51,13 @@ def tune(
 ) -> Report:
     """Search for faster schedules of `what`, and keep them in `database`.
 
-    `what` is anything that `build` or `compile_model` takes, and `shapes` fixes a model's dynamic
-    dimensions as it does there. `trials` is the total over its kernels, and counts those that
-    the database holds already, so the same call resumes an interrupted search. A kernel's
-    first trial is its default schedule. Another wins only if it gives the default's answers and
-    beats it when the two are timed in turns. Pass `database=` to `build`, `schedule`, `jit` or
-    `compile_model` to use the winners.
+    `what` is anything that `build` or `compile_model` takes, such as `f.tensors(x, w)` of a `jit`
+    function, and `shapes` fixes a model's dynamic dimensions as it does there. `trials` is the
+    total over its kernels, and counts those that the database holds already, so the same call
+    resumes an interrupted search. With `rules` or `space` it counts only those of the same space.
+    A kernel's first trial is its default schedule. Another wins only if it gives the default's
+    answers and beats it when the two are timed in turns. Pass `database=` to `build`, `schedule`,
+    `jit` or `compile_model` to use the winners.
 
     `sizes` gives each symbolic dimension, by its name or its variable, a value to be timed at.
 
@@ -69,6 +70,10 @@ def tune(
     gets it, as `results.csv` and `results.png`, and a row for each trial in `trials.csv`.
     """
     resolved = tunable_target(target)
+    if callable(getattr(what, "tensors", None)):
+        raise InvalidTypeError(
+            "what is a jit function: give it its arguments, as in f.tensors(x, w)"
+        )
     if shapes is None and (isinstance(what, tvm.IRModule) or not is_model(what)):
         program = as_program(what)
     else:
@@ -117,7 +122,7 @@ def tune_kernels(
     with contextlib.closing(Measurer(target, parts)) as measurer, open_store(database) as store:
         methods = Methods(target, parts, weight_bytes)
         tasks = [Task(k, methods, store, measurer, seed) for k in kernels if not k.obstacle]
-        done = sum(len(task.records) for task in tasks)
+        done = sum(task.spent for task in tasks)
         hidden = not progress or not tasks
         with tqdm(total=max(trials, done), initial=done, unit="trial", disable=hidden) as bar:
             for trial in _spend(tasks, trials - done, max(_TURN, 2 * measurer.width), bar):
