@@ -159,3 +159,24 @@ def test_a_loop_over_time_in_tvmscript_gets_vectors(func):
     tvm_ext.build(func).jit()["main"](got)
     np.testing.assert_array_equal(got, want)
     assert find(tvm_ext.schedule(func).body, tirx.Ramp)
+
+
+@pytest.mark.parametrize("compile_", [tvm_ext.build, tvm.compile])
+def test_a_step_that_reads_a_matrix_backwards(compile_):
+    x, state = te.placeholder((2, 6)), te.placeholder((tirx.const(13, "int64"), 2))
+    step = te.compute(state.shape, lambda t, i: state[t - 1, i] + x[(12 - t) // 6, (12 - t) % 6])
+    y = te.scan(te.compute((1, 2), lambda *_: x[0, 0]), step, state)
+    given = np.arange(12, dtype="float32")
+    result = tvm.runtime.empty((13, 2), "float32")
+    compile_(te.create_prim_func([x, y]), "llvm")(tvm.runtime.tensor(given.reshape(2, 6)), result)
+    np.testing.assert_array_equal(result.numpy()[1:, 0], given[::-1].cumsum())
+
+
+def test_a_step_that_reads_an_input_and_what_is_made_of_it():
+    def recurrence(a):
+        b, state = a * a, te.placeholder(a.shape)
+        step = te.compute(a.shape, lambda t, i: state[t - 1, i] * a[t, i] + b[t, i])
+        return te.scan(te.compute((1, 3), lambda _, i: a[0, i]), step, state)
+
+    got = tvm_ext.jit(recurrence)(np.full((3, 3), 2, "float32"))
+    np.testing.assert_array_equal(got[:, 0], [2, 8, 20])

@@ -7,3 +7,4 @@ untouched.
 
 from ._program import corrected, create_prim_func, lowerable, stock_prim_func
 from ._scans import any_scan
+from ._scatters import SCATTER_MODES

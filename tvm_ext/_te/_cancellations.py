@@ -1,15 +1,16 @@
-"""Expressions of floats that TVM's simplifier would treat as if they were real numbers.
+"""Expressions that TVM's simplifier would get wrong, most of them by taking floats for reals.
 
 Those that appear only when stages are inlined are the business of `finish`.
 """
 
 from typing import Any
 
+import tvm
 import tvm_ffi
 from tvm import tirx
 from tvm.ir.prim import expr_deep_equal
 
-from .._tirkit import dtype_of, find, opaque
+from .._tirkit import INDEX_DTYPES, dtype_of, find, opaque, simplify, static
 
 _KINDS = (tirx.Sub, tirx.EQ, tirx.NE, tirx.Div, tirx.FloorDiv)
 _ORDERS = (tirx.LT, tirx.LE, tirx.GT, tirx.GE)
@@ -44,6 +45,19 @@ def _respelled(node: tirx.Expr) -> tirx.Expr:
         is_nan = tirx.isnan(a if dtype == "float64" else a.astype("float32"))
         return is_nan if isinstance(node, tirx.NE) else tirx.Not(is_nan)
     return node
+
+
+def with_positive_divisors(body: Any) -> Any:
+    """`body`, in which `(12 - i) % 6` does not become `-(i % -6)`, which TVM may lower wrongly."""
+
+    def respelled(node: tirx.FloorMod) -> tirx.Expr:
+        is_index = dtype_of(node) in INDEX_DTYPES and not find(node, tvm.ir.Call)
+        if not is_index or not find(node.a, tirx.Sub) or (static(node.b) or 0) < 1:
+            return node
+        divisors = (static(x.b) or 0 for x in find(simplify(node), tirx.FloorMod))
+        return node.b - 1 - (-node.a - 1) % node.b if min(divisors, default=0) < 0 else node
+
+    return tvm_ffi.structural_map(body, (tirx.FloorMod, respelled))
 
 
 def with_unordered_comparisons(body: Any) -> Any:

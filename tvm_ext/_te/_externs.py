@@ -24,6 +24,7 @@ from .._tirkit import (
     static,
     tir,
 )
+from ._scatters import as_our_scatter
 
 _SCANS = {"cumsum_generic": (operator.add, 0), "cumprod_generic": (operator.mul, 1)}
 _SORTS = ("sort_cpu", "argsort_cpu", "argsort_nms_cpu", "topk_cpu")
@@ -32,7 +33,7 @@ _SORTS = ("sort_cpu", "argsort_cpu", "argsort_nms_cpu", "topk_cpu")
 def as_our_kernel(op: te.ExternOp) -> Sequence[te.Tensor] | None:
     if op.tag in _SORTS and dtype_of(op.inputs[0]) not in INDEX_DTYPES:
         return _sorted(op)
-    return _scanned(op) if op.tag in _SCANS else None
+    return _scanned(op) if op.tag in _SCANS else as_our_scatter(op)
 
 
 def _sorted(op: te.ExternOp) -> Sequence[te.Tensor] | None:

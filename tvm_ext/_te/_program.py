@@ -8,7 +8,11 @@ from tvm import te
 
 from .._tirkit import WIDE_FLOATS, dtype_of, outputs_of, rewritten, tir, with_values
 from ..errors import UnsupportedError
-from ._cancellations import with_unordered_comparisons, without_cancellations
+from ._cancellations import (
+    with_positive_divisors,
+    with_unordered_comparisons,
+    without_cancellations,
+)
 from ._externs import as_our_kernel
 from ._formulas import (
     with_enough_padding,
@@ -71,5 +75,5 @@ def _respelled(op: Any) -> Sequence[te.Tensor]:
     if isinstance(op, te.ComputeOp):
         op = with_exact_logarithms(with_exact_elements(op))
         op = with_values(op, lambda body: with_unordered_comparisons(without_cancellations(body)))
-        op = with_wrapping(op)
+        op = with_wrapping(with_values(op, with_positive_divisors))
     return outputs_of(op)

@@ -32,6 +32,7 @@ from .._tirkit import (
     uses,
     whole_region,
     with_root,
+    with_tensors,
     with_values,
 )
 from ..errors import InvalidValueError, UnsupportedError
@@ -165,7 +166,7 @@ def _as_extern(scan: _Scan, lower: _Lowering) -> te.ExternOp:
     inputs = {**step.inputs, **{key_of(x): x for x in scan.init}}
     # The step must end at its inputs, so placeholders stand for them.
     given = {key: te.placeholder(x.shape, x.dtype, x.op.name) for key, x in inputs.items()}
-    rows = rewritten(rows, lambda op: [given.get(key_of(x), x) for x in outputs_of(op)])
+    rows = with_tensors(rows, given)
     results = {key_of(x): x for x in rows}
     tensors = {**given, **{key_of(x): x for x in scan.state_placeholder}, **results}
     func = with_root(lower(list(tensors.values())))

@@ -8,7 +8,9 @@ from ._builder import (
     LANES,
     LOOP,
     OPERATOR,
+    RUNNING,
     SCAN,
+    SORT,
     TASKS,
     Buffer,
     Variable,
@@ -67,6 +69,7 @@ from ._graphs import (
     upstream,
     with_body,
     with_reads,
+    with_tensors,
     with_values,
 )
 from ._indices import (

@@ -24,6 +24,12 @@ LOOP = "tvm_ext.loop"
 TASKS = "tasks"  # the iterations may run on different threads
 LANES = "lanes"  # the iterations may run as vector lanes, and the body holds only stores
 ITEMS = "items"  # the iterations are independent, and each may have variables and branches
+# It runs once, and sorts a row of int32 keys with their places. It begins with a read of the key
+# and the place just past the last, and a rule may put its own sort in its place.
+SORT = "sort"
+# A kernel's attribute: it only keeps running totals of float32 along the last axis of its input.
+# The value says how: "add" or "mul", whether they are exclusive, and whether they run backwards.
+RUNNING = "tvm_ext.running"
 # A kernel's attribute. It is one `TASKS` loop whose work lies in `LANES` and `ITEMS` loops, so
 # several threads may run a task together: all follow its steps, and they share out those loops.
 COOPERATIVE = "tvm_ext.cooperative"

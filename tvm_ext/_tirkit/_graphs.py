@@ -114,3 +114,15 @@ def rewritten(
     for op in upstream(tensors):
         new.update(zip(map(key_of, outputs_of(op)), change(_rebuilt(op, new)), strict=True))
     return [new[key_of(tensor)] for tensor in tensors]
+
+
+def with_tensors(
+    tensors: Sequence[te.Tensor], new: Mapping[TensorKey, te.Tensor]
+) -> list[te.Tensor]:
+    """`tensors`, computed from each of `new` in place of its key. One key may depend on another."""
+    known, ends = dict(new), {op for op, _ in new}
+    for op in upstream(tensors, lambda op: () if op in ends else op.input_tensors):
+        if op not in ends:
+            made = outputs_of(_rebuilt(op, known))
+            known.update(zip(map(key_of, outputs_of(op)), made, strict=True))
+    return [known.get(key_of(x), x) for x in tensors]

@@ -1,29 +1,20 @@
 """Scatters on the CPU, in the order of their indices.
 
-TOPI's `index_put` races where an index repeats, its `scatter_elements` misplaces indices that are
-narrower than the data, and its `scatter_nd` starts the threads anew for each row.
+TOPI's `index_put` races where an index repeats. These kernels can also change their data in place.
 """
 
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 from tvm import relax, te, tirx
 from tvm.target import Target
 
-from ..._tirkit import Buffer, each_element, extremum, is_cpu, static, store
+from ..._te import SCATTER_MODES
+from ..._tirkit import Buffer, each_element, is_cpu, static, store
 from ...graph import fields_of, operator_of, updated
 
 _Indices = Sequence[tirx.Expr]
-_COMBINE: dict[str, Callable[[tirx.Expr, tirx.Expr], tirx.Expr]] = {
-    "update": lambda _, new: new,
-    "add": operator.add,
-    "mul": operator.mul,
-    "mean": lambda old, new: tirx.div(old + new, 2),
-    "min": partial(extremum, tirx.Min),
-    "max": partial(extremum, tirx.Max),
-}
 
 
 def _broadcast(x: Buffer, at: _Indices) -> tirx.Expr:
@@ -56,7 +47,7 @@ def _scattered(call: relax.Call, x: te.Tensor, updates: te.Tensor, *indices: te.
         *given, out = rest
         with each_element(domain) as at:
             to = tuple(place(at, given))
-            store(out, to, _COMBINE[reduction](out[to], _broadcast(new, at)))
+            store(out, to, SCATTER_MODES[reduction](out[to], _broadcast(new, at)))
 
     operands = {"updates": updates, **{f"indices{n}": y for n, y in enumerate(indices)}}
     return updated("scatter", x, operands, change)

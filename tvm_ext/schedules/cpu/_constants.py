@@ -25,7 +25,7 @@ _MAX_GROWTH, _SMALL = 16, 2**14  # a larger result is cheaper to compute than to
 _T = TypeVar("_T")
 
 
-def _given(func: tir.PrimFunc) -> list[Buffer]:
+def constant_arguments(func: tir.PrimFunc) -> list[Buffer]:
     flags = func.attrs.get(CONSTANTS, ())
     return [param for param, flag in zip(func.params, flags, strict=False) if flag]
 
@@ -36,7 +36,7 @@ def _elements(buffer: Buffer) -> float:
 
 def constant_stages(func: tir.PrimFunc) -> tuple[list[tir.Stmt], set[Buffer]]:
     """The unscheduled stages that read nothing but constants, and all the constant buffers."""
-    constants, stmts = set(_given(func)), []
+    constants, stmts = set(constant_arguments(func)), []
     stores = [store.buffer for store in find(func.body, tir.BufferStore)] if constants else []
     temporary = set(func.body.block.alloc_buffers)
     for stmt in top_level(func) if constants else ():
@@ -70,7 +70,7 @@ def with_prologue(func: tir.PrimFunc) -> tir.PrimFunc:
     kept = [n for n, x in enumerate(func.params[:count]) if x in used or x not in constants]
     private = [x for x in buffers if x in constants - used]
     first = with_fields(func.body, body=sequence(lifted), alloc_buffers=private)
-    prologue = tir.PrimFunc([*_given(func), *results], renewed(first))
+    prologue = tir.PrimFunc([*constant_arguments(func), *results], renewed(first))
     prologue = prologue.with_attr({_KEPT: kept, CONSTANTS: func.attrs[CONSTANTS]})
     body = with_fields(
         func.body, body=left, alloc_buffers=[x for x in buffers if x not in constants]

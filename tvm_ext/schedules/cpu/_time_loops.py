@@ -29,7 +29,7 @@ from ..._tirkit import (
 )
 from ...records import CONSTANTS
 from .._stages import as_stage, with_own_regions
-from ._constants import PROLOGUE
+from ._constants import PROLOGUE, constant_arguments, with_prologue
 from ._runs import DEFINITIONS, fills
 from ._steps import Steps, as_steps, opened, with_accesses, with_short_states
 from .finish import FINISHED, keep_whole
@@ -44,6 +44,8 @@ def _as_stages(steps: Steps) -> tuple[list[tir.Stmt], dict[tirx.Var, tirx.Expr]]
         if {*find(index, tirx.Var)} != {time}:
             return index
         index = simplify(index)
+        if any((static(x.b) or 0) < 0 for x in find(index, (tirx.FloorDiv, tirx.FloorMod))):
+            return index  # `finish` computes it, as TVM's own lowering may be wrong
         return scalars.setdefault(structural_key(index), (tirx.Var("row", index.ty), index))[0]
 
     stores = find(steps.nests, tir.BufferStore)
@@ -74,6 +76,7 @@ class _Parts:
     ) -> None:
         self._func, self._finished, self._temporary = func, finished, temporary
         self.shared, self.private, self.is_final = shared, list[Buffer](), True
+        self._constants = set(constant_arguments(func))
 
     def _function(self, stmts: list[tir.Stmt], more: Sequence[tirx.Var] = ()) -> tir.PrimFunc:
         params = [*self._func.params, *self.shared, *more]
@@ -102,7 +105,15 @@ class _Parts:
         first = []
         if (prologue := made.attrs.get(PROLOGUE)) is not None:
             self.shared.extend(prologue.params[sum(fixed) :])
-            first.append(self._body(self._finished(tir.PrimFunc(prologue.params, prologue.body))))
+            packing = tir.PrimFunc(prologue.params, prologue.body)
+            if all(
+                x in self._constants for x in prologue.params[: sum(fixed)] if uses(packing.body, x)
+            ):
+                # As it is still made of stages, the whole function's prologue takes it.
+                self.private.extend(packing.body.block.alloc_buffers)
+                first.append(packing.body.block.body)
+            else:
+                first.append(self._body(self._finished(packing)))
         body = substitute(self._body(made), meanings)
         return sequence([*first, tir.For(loop.loop_var, loop.min, loop.extent, loop.kind, body)])
 
@@ -146,4 +157,4 @@ def step_by_step(
     func = func.with_body(
         with_fields(func.body, body=body, alloc_buffers=[*made.shared, *made.private])
     )
-    return func.with_attr(FINISHED, True) if made.is_final else func
+    return with_prologue(func.with_attr(FINISHED, True) if made.is_final else func)
