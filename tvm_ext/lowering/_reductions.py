@@ -88,7 +88,8 @@ def _combination(kind: str, dtype: str) -> tuple[Callable[..., tirx.Expr], float
 def running(x: Term, kind: str, axis: int, exclusive: bool = False, reverse: bool = False) -> Term:
     """The running "sum", "prod", "max", "min" or "log" (of the sum of exponentials) on `axis`."""
     shape, axis = x.shape or [1], x.axis(axis)
-    rows = x.reshape([math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])])
+    after = [math.prod(shape[axis + 1 :])] if shape[axis + 1 :] else []
+    rows = x.reshape([math.prod(shape[:axis]), shape[axis], *after])
 
     def scan(rows: te.Tensor) -> te.Tensor:
         return ops.scan(rows, *_combination(kind, x.dtype), exclusive, reverse)

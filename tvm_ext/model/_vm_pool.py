@@ -67,7 +67,7 @@ class VMPool:
         except IndexError:
             main = self._start()
         main_on_arrays = taking_numpy(main, [(array.shape, array.dtype) for array in arrays])
-        result = main_on_arrays(*arrays, self._weights)
+        result: Any = main_on_arrays(*arrays, self._weights)
         self._idle.append(main)
         if isinstance(result, tvm.runtime.Tensor):
             return self._results([result], [*arrays, self._weights])[0]

@@ -4,22 +4,9 @@ from collections.abc import Callable
 
 from tvm import te, tirx
 
-from .._tirkit import (
-    LANES,
-    TASKS,
-    Buffer,
-    dtype_of,
-    int64,
-    loop,
-    serial_kernel,
-    snapshot,
-    store,
-    unravel,
-)
-from .._vmath import at_least, real, sigmoid, tanh
+from .._tirkit import dtype_of, int64, static
 
 GATES = {"LSTM": 4, "GRU": 3, "RNN_TANH": 1, "RNN_RELU": 1}
-_ROWS_AT_ONCE = 8  # of the weight, so that the gates' loads and stores are few beside its loads
 
 
 def recurrence(
@@ -41,89 +28,80 @@ def recurrence(
     An LSTM's `projection` (`[D, H, P]`) maps each hidden state to `P` elements, which `hidden`,
     the rows of `weight` and the results then have.
     """
-    steps, batch, directions, _ = driven.shape
-    size, kept, dtype = int(cell.shape[2]), int(hidden.shape[2]), dtype_of(driven)
-    width = GATES[mode] * size
+    steps, batch, directions, _ = map(int64, driven.shape)
+    size, dtype = int(cell.shape[2]), dtype_of(driven)
+    # Row `s` of a state is its value after `s` steps.
+    h, c = (te.placeholder([steps + 1, *map(int64, x.shape)], dtype) for x in (hidden, cell))
 
-    def body(*buffers: Buffer) -> None:
-        x, w, offset, h_0, c_0, counts, *projections, y, h, c, gates = buffers
-        with loop(batch * directions, TASKS) as task:
-            b, d = map(snapshot, unravel(task, [batch, directions]))
-            length = snapshot(int64(counts[b]))
-            for state, start, count in (h, h_0, kept), (c, c_0, size):
-                with loop(count, LANES) as j:
-                    store(state, [d, b, j], start[d, b, j])
-            with loop(steps - length) as spare, loop(kept, LANES) as j:
-                store(y, [length + spare, b, d, j], 0)
-            with loop(length) as step:
-                t = snapshot(tirx.Select(d > 0, length - 1 - step, step))
-                with loop(width, LANES) as j:
-                    store(gates, [task, j], offset[d, j])
-                _add_product(gates, [task], lambda k: h[d, b, k], w, d)
-                with loop(size, LANES) as j:
-                    outer = [x[t, b, d, j + first] for first in range(0, width, size)]
-                    inner = [gates[task, j + first] for first in range(0, width, size)]
-                    new = _step(mode, outer, inner, h, c, (d, b, j))
-                    if projections:
-                        store(gates, [task, j], new)  # that gate has been read
-                    else:
-                        store(h, [d, b, j], new)
-                if projections:
-                    with loop(kept, LANES) as j:
-                        store(h, [d, b, j], 0)
-                    _add_product(h, [d, b], lambda k: gates[task, k], projections[0], d)
-                with loop(kept, LANES) as j:
-                    store(y, [t, b, d, j], h[d, b, j])
+    def time(s: tirx.Expr, d: tirx.Expr) -> tirx.Expr:
+        return s - 1 if static(directions) == 1 else tirx.Select(d > 0, steps - s, s - 1)
 
-    inputs = {"driven": driven, "weight": weight, "bias": bias, "hidden": hidden, "cell": cell}
-    inputs |= {"lengths": lengths} | ({} if projection is None else {"projection": projection})
-    outputs = {
-        "states": ([steps, batch, directions, int64(kept)], dtype),
-        "last_hidden": (hidden.shape, dtype),
-        "last_cell": (cell.shape, dtype),
-        "gates": ([batch * directions + 1, int64(width)], dtype),
-    }
-    return serial_kernel("recurrence", body, inputs, outputs)[:3]
+    def stage(name: str, like: te.Tensor, element: Callable[..., tirx.Expr]) -> te.Tensor:
+        return te.compute(like.shape, element, name=name)
 
+    def next_state(name: str, old: te.Tensor, new: Callable[..., tirx.Expr]) -> te.Tensor:
+        """A sequence that has ended, or going backwards has not begun, keeps its state."""
 
-def _add_product(
-    total: Buffer,
-    row: list[tirx.Expr],
-    factor: Callable[[tirx.Expr], tirx.Expr],
-    matrices: Buffer,
-    which: tirx.Expr,
-) -> None:
-    """Add to a row of `total` the product of the vector `factor` and one of `matrices`."""
-    rows, columns = map(int, matrices.shape[1:])
+        def element(s: tirx.Var, d: tirx.Var, b: tirx.Var, j: tirx.Var) -> tirx.Expr:
+            return tirx.Select(time(s, d) < lengths(b), new(s, d, b, j), old(s - 1, d, b, j))
 
-    def add_rows(first: tirx.Expr, count: int) -> None:
-        factors = [snapshot(factor(first + k)) for k in range(count)]
-        with loop(columns, LANES) as j:
-            terms = (value * matrices[which, first + k, j] for k, value in enumerate(factors))
-            store(total, [*row, j], sum(terms, total[(*row, j)]))
+        return stage(name, old, element)
 
-    with loop(rows // _ROWS_AT_ONCE) as block:
-        add_rows(block * _ROWS_AT_ONCE, _ROWS_AT_ONCE)
-    if rest := rows % _ROWS_AT_ONCE:
-        add_rows(int64(rows - rest), rest)
+    inner = _product("gates", h, weight, 1)
 
+    def parts(gate: int, s: tirx.Var, d: tirx.Var, b: tirx.Var, j: tirx.Var) -> list[tirx.Expr]:
+        column = j + gate * size
+        return [driven(time(s, d), b, d, column), inner(s, d, b, column) + bias(d, column)]
 
-def _step(
-    mode: str,
-    outer: list[tirx.Expr],
-    inner: list[tirx.Expr],
-    hidden: Buffer,
-    cell: Buffer,
-    at: tuple[tirx.Expr, ...],
-) -> tirx.Expr:
-    """Advance one element of the cell and give the hidden state's, from each gate's two parts."""
-    sums = [a + b for a, b in zip(outer, inner, strict=True)]
+    def total(gate: int, *at: tirx.Var) -> tirx.Expr:
+        return tirx.Add(*parts(gate, *at))
+
+    def gate(number: int, *at: tirx.Var) -> tirx.Expr:
+        return tirx.sigmoid(total(number, *at))
+
+    def lstm_cell(s: tirx.Var, *at: tirx.Var) -> tirx.Expr:
+        return gate(1, s, *at) * c(s - 1, *at) + gate(0, s, *at) * tirx.tanh(total(2, s, *at))
+
+    def gru(s: tirx.Var, *at: tirx.Var) -> tirx.Expr:
+        outer, own = parts(2, s, *at)
+        new = tirx.tanh(outer + gate(0, s, *at) * own)
+        return (h(s - 1, *at) - new) * gate(1, s, *at) + new
+
+    def plain(*at: tirx.Var) -> tirx.Expr:
+        value = total(0, *at)
+        return tirx.tanh(value) if mode == "RNN_TANH" else tirx.max(tirx.const(0, dtype), value)
+
     if mode == "LSTM":
-        store(cell, at, sigmoid(sums[1]) * cell[at] + sigmoid(sums[0]) * tanh(sums[2]))
-        return sigmoid(sums[3]) * tanh(cell[at])
-    if mode == "GRU":
-        # The cell holds each step: TVM takes 20 s to generate code for one formula inside another.
-        store(cell, at, sigmoid(sums[0]))
-        store(cell, at, tanh(outer[2] + cell[at] * inner[2]))
-        return (hidden[at] - cell[at]) * sigmoid(sums[1]) + cell[at]
-    return tanh(sums[0]) if mode == "RNN_TANH" else at_least(sums[0], real(0, sums[0]))
+        cells = next_state("cell", c, lstm_cell)
+        output = stage("output", c, lambda *at: gate(3, *at) * tirx.tanh(cells(*at)))
+        output = output if projection is None else _product("projected", output, projection, 0)
+        updates = [next_state("hidden", h, output), cells]
+    else:
+        updates = [next_state("hidden", h, gru if mode == "GRU" else plain)]
+    firsts = [_as_row(x) for x in (hidden, cell)[: len(updates)]]
+    scanned = te.scan(firsts, updates, [h, c][: len(updates)], name="recurrence")
+    states = scanned if isinstance(scanned, list) else [scanned]
+
+    def result(t: tirx.Var, b: tirx.Var, d: tirx.Var, j: tirx.Var) -> tirx.Expr:
+        value = states[0](tirx.Select(d > 0, steps - t, t + 1), d, b, j)
+        return tirx.Select(t < lengths(b), value, tirx.const(0, dtype))
+
+    results = te.compute([steps, batch, directions, h.shape[3]], result, name="states")
+    return [results, *(_row(x, steps) for x in (states[0], states[-1]))]
+
+
+def _product(name: str, x: te.Tensor, matrices: te.Tensor, back: int) -> te.Tensor:
+    """For each step and direction, the rows of `x` from `back` steps before times a matrix."""
+    k = te.reduce_axis((0, int64(matrices.shape[1])))
+    shape = [*x.shape[:3], int64(matrices.shape[2])]
+    return te.compute(
+        shape, lambda s, d, b, j: te.sum(x(s - back, d, b, k) * matrices(d, k, j), k), name=name
+    )
+
+
+def _as_row(x: te.Tensor) -> te.Tensor:
+    return te.compute(list(map(int64, [1, *x.shape])), lambda _, *at: x(*at), name="first")
+
+
+def _row(x: te.Tensor, number: tirx.Expr) -> te.Tensor:
+    return te.compute(x.shape[1:], lambda *at: x(number, *at), name="last")

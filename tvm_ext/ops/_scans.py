@@ -9,6 +9,7 @@ from tvm import te, tirx
 
 from .._tirkit import (
     LANES,
+    RUNNING,
     TASKS,
     Buffer,
     Variable,
@@ -39,14 +40,14 @@ def scan(
 ) -> te.Tensor:
     """The running `combine` along an axis of `x`, which at most one other follows.
 
-    Each result is rounded once. Floats are summed in float64, and those of float64 in blocks, so
-    that the error hardly grows with the length.
+    Each result is rounded once. Floats are summed and multiplied in float64, and sums of float64
+    go in blocks, so that the error hardly grows with the length.
     """
     before, (length, *after) = list(x.shape[:axis]), x.shape[axis:]
     outer, inner = size(before), size(after)
-    is_float_sum = combine is operator.add and "float" in dtype_of(x)
-    dtype = "float64" if is_float_sum else working_dtype(dtype_of(x))
-    has_blocks = is_float_sum and dtype_of(x) == dtype
+    is_arithmetic = combine in (operator.add, operator.mul) and "float" in dtype_of(x)
+    dtype = "float64" if is_arithmetic else working_dtype(dtype_of(x))
+    has_blocks = combine is operator.add and dtype_of(x) == "float64"
     start, is_single = tirx.const(neutral, dtype), static(inner) == 1
 
     def body(source: Buffer, results: Buffer, states: Buffer) -> None:
@@ -89,7 +90,11 @@ def scan(
     # TVM cannot allocate an empty buffer.
     scratch = [1] if is_single else [outer + 1, 2, inner + 1]
     outputs = {"totals": (x.shape, dtype_of(x)), "states": (scratch, dtype)}
-    return serial_kernel("scan", body, {"x": x}, outputs)[0]
+    attributes = {}
+    if not after and dtype_of(x) == "float32" and is_arithmetic:
+        how = combine.__name__, "exclusive" * exclusive, "reverse" * reverse
+        attributes[RUNNING] = " ".join(how)
+    return serial_kernel("scan", body, {"x": x}, outputs, attributes)[0]
 
 
 def _widened(value: tirx.Expr, dtype: str) -> tirx.Expr:

@@ -7,6 +7,7 @@ import numpy as np
 from tvm import te, tirx, topi
 
 from .._tirkit import (
+    SORT,
     TASKS,
     Buffer,
     Extent,
@@ -136,9 +137,13 @@ def sorted_order(
                 return equal(given[row, a, j], given[row, b, j])
 
             tie_break = None if static(width) == 1 else by_later_keys
-            side = _merge_sort(firsts, places, row, found.value, tie_break)
+            side, is_plain = Variable(int64(0)), not tie_break and dtype_of(keys) == "int32"
+            with loop(1, SORT if is_plain else None):
+                for buffer in (firsts, places):
+                    T.evaluate(buffer[row, 0, found.value])
+                side.value = _merge_sort(firsts, places, row, found.value, tie_break)
             with loop(count) as i:
-                store(order, [row, i], places[row, side, i])
+                store(order, [row, i], places[row, side.value, i])
 
     # A merge reads one item beyond its runs. TVM cannot allocate an empty buffer.
     scratch = [rows + 1, 2, items + 1]

@@ -49,9 +49,8 @@ def _extremum_and_place(name: str) -> Callable[..., tuple[Any, ...]]:
 def _running(kind: str) -> Callable[..., Term]:
     def running(call: Call, x: Term, dim: int) -> Term:
         x = _summed_as(call, x)
-        return lowering.running(
-            x.astype("float64") if x.is_float else x, kind, dim
-        )  # as PyTorch does
+        # PyTorch keeps its totals in float64, as our sums and products do anyway.
+        return lowering.running(x.astype("float64") if kind == "log" else x, kind, dim)
 
     return running
 

@@ -20,6 +20,7 @@ from ...._tirkit import (
     with_fields,
 )
 from ..._masks import Padding
+from ..._notes import note_unscheduled
 from ..._stages import is_kernel
 from ..._starts import with_starts_apart
 from ...checks import IndexFlag
@@ -109,5 +110,7 @@ def _tree(stmt: tir.Stmt, algebra: Algebra, padding: Padding) -> list[Node] | No
     try:
         return parse(with_starts_apart(stmt), algebra, padding, is_marked(stmt))
     except UnknownNest as cause:
+        if is_marked(stmt):
+            note_unscheduled(stmt, f"its loops have {cause}")
         LOG.info("a loop nest is left to TVM's own lowering, as it has %s", cause)
         return None

@@ -9,6 +9,8 @@ from ...._machine import Machine
 from ...._tirkit import (
     LANES,
     LOOP,
+    RUNNING,
+    SORT,
     TASKS,
     T,
     accesses,
@@ -22,6 +24,8 @@ from ...._tirkit import (
     with_fields,
 )
 from ._cost import either, lanes_for, threads_pay
+from ._running import running_in_vectors
+from ._sorting import sorted_in_vectors
 
 _STEPS_PER_ELEMENT = 8  # what such a kernel is taken to spend on each element of its largest tensor
 
@@ -31,9 +35,14 @@ def schedule_kernel(kernel: s_tir.SBlockRealize, machine: Machine) -> tir.Stmt:
         kind = marked.annotations.get(LOOP)
         if kind == LANES:
             return built(lambda: _in_vectors(marked, lanes_for(marked.body, machine)))
+        if kind == SORT:
+            return sorted_in_vectors(marked, machine)
         return built(lambda: _on_threads(marked)) if kind == TASKS else marked
 
-    return with_fields(kernel, body=tvm_ffi.structural_map(kernel.block.body, (tir.For, visit)))
+    body = tvm_ffi.structural_map(kernel.block.body, (tir.For, visit))
+    if RUNNING in kernel.block.annotations:
+        body = running_in_vectors(kernel.block, body, machine)
+    return with_fields(kernel, body=body)
 
 
 def _iteration(marked: tir.For, i: tirx.Expr) -> None:

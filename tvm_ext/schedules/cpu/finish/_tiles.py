@@ -269,6 +269,9 @@ class TileWriter:
         if values.tail is None and (fold is None or by_row) and has_formula(stores):
             for access in {a.buffer: a for a in accesses(stores)}.values():
                 values.look_ahead(access, by_row)
+        if values.tail is None and self._totals is None and not self.leaf.conditional_loads:
+            for source in self.leaf.gathers:
+                values.look_ahead_by_index(source)
         if fold is None:
             results = [values.vector(store.value) for store in stores]
         else:

@@ -45,7 +45,7 @@ def stage_transposed(
     for source in leaf.loads:
         offset = storage.offset(source.source, source.indices)
         across, down = (algebra.stride(offset, own.symbol) for own in (outer, inner))
-        if across != 1 or not down or down == 1 or any(map(source.same_as, leaf.conditional_loads)):
+        if across != 1 or down in (0, 1) or any(map(source.same_as, leaf.conditional_loads)):
             continue
         lines = [Cell(working_dtype(dtype_of(source)), side) for _ in range(side)]
 

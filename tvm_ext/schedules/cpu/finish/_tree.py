@@ -78,6 +78,11 @@ class Leaf:
         return find([self.stores, self.conditions], tvm.ir.TensorLoad)
 
     @functools.cached_property
+    def gathers(self) -> list[tvm.ir.TensorLoad]:
+        """The loads whose places come from data."""
+        return [load for load in self.loads if find(load.indices, tvm.ir.TensorLoad)]
+
+    @functools.cached_property
     def conditional_loads(self) -> list[tvm.ir.TensorLoad]:
         calls = find(self.stores, tvm.ir.Call)
         return find(

@@ -22,11 +22,13 @@ from ...._tirkit import (
     in_last_axis,
     int64,
     lanes_of,
+    load,
     next_power_of_two,
     prefetch,
     size,
     splat,
     static,
+    structural_key,
     tir,
     vector_type,
     working_dtype,
@@ -47,6 +49,7 @@ from ._storage import Placement
 
 _MAX_PICKED = 4  # whole vectors that are loaded, to pick the lanes of one out of them
 LINE_BYTES, _AHEAD_BYTES = 64, 2048
+_AHEAD_ROWS = 12  # of a gather. From 8 to 24 took about the same time
 
 
 class Values(Expressions):
@@ -202,6 +205,38 @@ class Values(Expressions):
             ahead = offset + (place.shape[-1] if by_row else _AHEAD_BYTES // itemsize)
             for start in range(0, self.width * itemsize, LINE_BYTES):
                 prefetch(place.buffer, self.first(ahead + start // itemsize))
+
+    def look_ahead_by_index(self, source: tvm.ir.TensorLoad) -> None:
+        """Prefetch the row that a later element of its array of indices will choose."""
+        place, offset = (
+            self._storage[source.source],
+            self._storage.offset(source.source, source.indices),
+        )
+        count, itemsize = static(size(place.buffer.shape)), tvm.DataType(place.dtype).itemsize
+        is_cached = count is not None and count * itemsize <= self._machine.cache_bytes
+        if (
+            is_cached
+            or place.scope
+            or self._stride(offset) != 1
+            or self.width * itemsize < LINE_BYTES // 2
+        ):
+            return
+        reads = find(source.indices, tvm.ir.TensorLoad)
+        if len({*map(structural_key, reads)}) != 1 or checked_parts(reads):
+            return
+        indices, at = (
+            self._storage[reads[0].source],
+            self._storage.offset(reads[0].source, reads[0].indices),
+        )
+        rows = [n for n, index in enumerate(source.indices) if find(index, tvm.ir.TensorLoad)]
+        if indices.scope or "int" not in indices.dtype or len(rows) > 1 or self._moves(at):
+            return
+        later = tirx.min(self.first(at) + _AHEAD_ROWS, size(indices.buffer.shape) - 1)
+        others = [int64(0) if n in rows else index for n, index in enumerate(source.indices)]
+        row = int64(load(indices.buffer, later)) * size(place.buffer.shape[rows[0] + 1 :])
+        first = kept(row + self.first(self._storage.offset(source.source, others)))
+        for start in range(0, self.width * itemsize, LINE_BYTES):
+            prefetch(place.buffer, first + start // itemsize)
 
     def store(self, target: tir.BufferStore, value: tirx.Expr, whole: bool = False) -> None:
         """With `whole`, the piece has no lanes beyond its loop's extent."""
