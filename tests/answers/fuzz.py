@@ -12,6 +12,7 @@ from unittest import mock
 import loky
 
 import tvm_ext
+from tests.answers.chains import check_chain
 from tests.answers.programs import Program
 from tests.answers.reductions import check_reductions
 from tests.answers.running import call, guarded, module
@@ -85,7 +86,8 @@ def _outcomes(check, seeds):
 if __name__ == "__main__":
     name, first, end, *cpu = sys.argv[1:]
     target = {"kind": "llvm", "mcpu": cpu[0]} if cpu else "llvm"
-    check = functools.partial({"te": check_te, "relax": check_relax}[name], target=target)
+    checks = {"te": check_te, "chains": check_chain, "relax": check_relax}
+    check = functools.partial(checks[name], target=target)
     counts, wrong = [], 0
     for seed, outcome in _outcomes(check, range(int(first), int(end))):
         if isinstance(outcome, str):

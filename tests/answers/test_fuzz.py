@@ -2,10 +2,17 @@
 
 import pytest
 
-from tests.answers.fuzz import check_relax, check_te
+from tests.answers.fuzz import check_chain, check_relax, check_te
 
 
 @pytest.mark.parametrize("first", range(0, 40, 10))
 @pytest.mark.parametrize("check", [check_te, check_relax])
 def test_random_programs_agree_with_numpy(check, first):
     assert sum(check(seed) for seed in range(first, first + 10)) >= 8
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(15), *(pytest.param(n, marks=pytest.mark.full) for n in range(15, 150))]
+)
+def test_random_chains_agree_with_numpy(seed, caplog):
+    assert check_chain(seed) and "partly" not in caplog.text

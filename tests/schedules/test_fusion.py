@@ -5,15 +5,13 @@ import functools
 import numpy as np
 import pytest
 import tvm
-from tvm import s_tir, te, tirx, topi
+from tvm import relax, s_tir, te, tirx, topi
 
 import tvm_ext
-from tests.answers.running import guarded
+from tests.answers.chains import shifted
+from tests.answers.running import guarded, module
 from tests.schedules.test_spellings import whole, whole_schedules  # noqa: F401
 from tvm_ext.schedules.inline import replay_trace
-
-SEEDS = [*range(10), *(pytest.param(seed, marks=pytest.mark.full) for seed in range(10, 150))]
-SHAPES = [(300000,), (700, 530), (1100, 300), (3, 333, 401), (40, 50, 200)]
 
 
 def run(function, arrays, wanted, is_symbolic=False, target="llvm"):
@@ -28,56 +26,6 @@ def run(function, arrays, wanted, is_symbolic=False, target="llvm"):
     kernel(*map(guarded, arrays), *results)
     for got, want in zip(results, wanted, strict=True):
         np.testing.assert_array_equal(got, want)
-
-
-def shifted(x, axis, gap):
-    if isinstance(x, np.ndarray):
-        x = np.moveaxis(x, axis, 0)
-        return np.moveaxis(x[gap:] - x[:-gap], 0, axis)
-    shape = [n - gap * (a == axis) for a, n in enumerate(x.shape)]
-    return te.compute(shape, lambda *i: x(*i[:axis], i[axis] + gap, *i[axis + 1 :]) - x(*i))
-
-
-def padded(x, axis, gap):
-    if isinstance(x, np.ndarray):
-        return x + shifted(np.pad(x, [(gap * (a == axis), 0) for a in range(x.ndim)]), axis, gap)
-
-    def element(*i):
-        before = x(*i[:axis], i[axis] - gap, *i[axis + 1 :])
-        return 2 * x(*i) - tirx.if_then_else(i[axis] >= gap, before, 0.0)
-
-    return te.compute(x.shape, element)
-
-
-def pooled(x, axis, gap):
-    """The maximum of three, at every `gap`th position."""
-    if isinstance(x, np.ndarray):
-        most = np.lib.stride_tricks.sliding_window_view(x, 3, axis).max(-1)
-        return most.take(range(0, most.shape[axis], gap), axis)
-    tap = te.reduce_axis((0, tirx.const(3, str(x.shape[axis].ty))))
-    shape = [(n - 3) // gap + 1 if a == axis else n for a, n in enumerate(x.shape)]
-    return te.compute(
-        shape, lambda *i: te.max(x(*i[:axis], i[axis] * gap + tap, *i[axis + 1 :]), tap)
-    )
-
-
-def forked(x, axis, gap):
-    y = shifted(x, axis, gap)
-    return padded(y, axis, 1) - padded(y, x.ndim - 1 if axis else axis, 2)
-
-
-@pytest.mark.parametrize("seed", SEEDS)
-def test_any_chain_of_stencils(seed):
-    rng = np.random.default_rng(seed)
-    x = whole(rng, *SHAPES[seed % len(SHAPES)])
-    axes = [axis for axis, extent in enumerate(x.shape) if extent > 3]
-    kinds = [shifted, shifted, padded, pooled, forked]
-    steps = [(rng.choice(kinds), int(rng.choice(axes)), int(rng.integers(1, 3))) for _ in range(4)]
-
-    def chain(x):
-        return [functools.reduce(lambda y, step: step[0](y, *step[1:]), steps, x)]
-
-    run(chain, [x], chain(x), is_symbolic=seed % 3 == 2)
 
 
 def blurred(x):
@@ -240,3 +188,82 @@ def test_results_of_different_ranks_share_a_pass(caplog):
     x = whole(np.random.default_rng(0), 999, 301)
     run(statistics, [x], statistics(x))
     assert "together" in caplog.text
+
+
+def stages_together(caplog):
+    lines = [record.message for record in caplog.records if "together" in record.message]
+    return [line.partition(":")[0].split(", ") for line in lines]
+
+
+def test_a_pool_takes_a_convolution_tile_by_tile(caplog):
+    def network(x, w):
+        y = topi.nn.conv2d_nchw(x, w, 1, 0, 1)
+        return [topi.nn.pool2d(y, (2, 2), (2, 2), (1, 1), (0,) * 4, "max")]
+
+    rng = np.random.default_rng(0)
+    x, w = whole(rng, 2, 3, 194, 226), whole(rng, 16, 3, 3, 3)
+    windows = np.lib.stride_tricks.sliding_window_view(x, (3, 3), (2, 3))
+    y = np.einsum("nchwij,ocij->nohw", windows, w, optimize=True)
+    run(network, [x, w], [y.reshape(2, 16, 96, 2, 112, 2).max((3, 5))])
+    assert ["conv2d_nchw", "pool_max"] in stages_together(caplog)
+
+
+def test_a_product_between_two_others_is_not_stored(caplog):
+    rng = np.random.default_rng(0)
+    arrays = x, a, b = whole(rng, 6144, 16), whole(rng, 16, 256), whole(rng, 256, 32)
+
+    def network(x, a, b):
+        return [topi.matmul(topi.nn.relu(topi.matmul(x, a)), b)]
+
+    run(network, arrays, [np.maximum(x @ a, 0) @ b])
+    assert list(map(len, stages_together(caplog))) == [3]
+
+
+def test_a_result_joins_the_rows_that_read_it(caplog):
+    def residual(x, y):
+        total = x + y
+        return [
+            total,
+            total - (np if isinstance(x, np.ndarray) else topi).max(total, 1, keepdims=True),
+        ]
+
+    arrays = [whole(np.random.default_rng(seed), 700, 500) for seed in range(2)]
+    run(residual, arrays, residual(*arrays))
+    assert list(map(len, stages_together(caplog))) == [3]
+
+
+@pytest.mark.parametrize(
+    "shape, axes", [((2, 600000), (1,)), ((1, 12, 300, 200), (1, 2, 3)), ((2048, 300), (0,))]
+)
+def test_the_variance_of_a_long_row_takes_one_pass(shape, axes, caplog):
+    def variance(x):
+        gaps = x - topi.sum(x, axes, keepdims=True) / count
+        return topi.sum(gaps * gaps, axes) / count
+
+    x = np.random.default_rng(0).normal(1e4, 1, shape).astype("float32")
+    x[..., -1] += 50
+    count = np.prod([shape[axis] for axis in axes]).item()
+    got = tvm_ext.jit(variance)(guarded(x))
+    np.testing.assert_allclose(got, x.astype("float64").var(axes), rtol=2e-5)
+    assert any(all("chunks" in name for name in names) for names in stages_together(caplog))
+
+
+def test_the_softmax_of_a_long_row_sums_in_one_pass(caplog):
+    x = np.random.default_rng(0).normal(0, 30, (5, 2**19)).astype("float32")
+    x[1, :300000], x[2], x[3, 7], x[4, 9] = -np.inf, -np.inf, np.nan, np.inf
+    with np.errstate(invalid="ignore"):
+        weights = np.exp(x.astype("float64") - x.max(1, keepdims=True))
+    want = weights / weights.sum(1, keepdims=True)
+    np.testing.assert_allclose(tvm_ext.jit(topi.nn.softmax)(x), want, rtol=2e-5, atol=1e-30)
+    assert any(all("chunks" in name for name in names) for names in stages_together(caplog))
+
+
+def test_a_graph_is_fused_across_its_reductions():
+    def function(x):
+        y = relax.op.nn.softmax(x * x)
+        return relax.op.max(y / relax.op.sum(y * x, 1, keepdims=True), 1)
+
+    x = np.random.default_rng(0).uniform(1, 2, (50, 300)).astype("float32")
+    model, y = tvm_ext.compile_model(module(function, [x])), np.exp(x * x)
+    np.testing.assert_allclose(model(x), (y / (y * x).sum(1, keepdims=True)).max(1), rtol=1e-5)
+    assert len(model.profile(x)) == 1

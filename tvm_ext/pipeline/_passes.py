@@ -34,7 +34,7 @@ from .codegen import (
     settle_arguments,
     small_buffers_on_stack,
 )
-from .fuse import release_unfusable_groups, sizes_first
+from .fuse import fuse_across_reductions, release_unfusable_groups, sizes_first
 from .layout import (
     channels_last,
     convolve_before_enlarging,
@@ -99,6 +99,7 @@ def _graph_phases(target: Target) -> Phases:
             fold_constant_kernels,
         ],
         "fuse": [
+            *([fuse_across_reductions] if on_cpu else []),
             across_branches(relax.transform.FuseOps()),
             release_unfusable_groups,
             relax.transform.FuseTIR(),

@@ -59,6 +59,12 @@ class _Rewriter:
 
     def _group_from(self, binding: relax.Binding) -> _Group | None:
         anchor, first = anchor_of(binding, self.flow, self.layout.machine), None
+        if (
+            anchor is not None
+            and anchor.prefers_planes
+            and anchor.inputs[0] not in self.layout.native
+        ):
+            return None
         if anchor is None:
             is_call = operator_of(binding.value) and is_image(binding.var, ("float32", *BYTES))
             if not is_call or self.layout.native.isdisjoint(tensors_of(binding.value)):

@@ -47,6 +47,7 @@ class Anchor(NamedTuple):
     groups: int = 1
     phases: int = 0  # of a transposed convolution, whose `window` is that of each
     reads_planes: bool = False
+    prefers_planes: bool = False  # a transpose of its input would cost more than it gains
 
     @property
     def is_pointwise(self) -> bool:
@@ -109,6 +110,7 @@ def _conv2d(call: relax.Call) -> Anchor | None:
         window=window,
         groups=groups,
         reads_planes=layout == "NCHW" and not is_depthwise and groups * shape[1] <= _MAX_PLANES,
+        prefers_planes=layout == "NCHW" and is_depthwise and groups < _MAX_PLANES,
     )
     if nn.takes_winograd(window, groups, str(call.ty.dtype)) and _winograd_pays(
         call, layout, window, shape

@@ -12,6 +12,7 @@ from ._constants import PROLOGUE, after_prologue, prologue_inputs
 from ._default import schedule_stages
 from ._explanation import note_loops, note_nests
 from ._prepare import prepared
+from ._rows import has_only_rows
 from ._runs import run_by_run
 from ._spatial import can_vectorize
 from ._variation import NO_VARIATION, VARIATIONS, Variation, decisions

@@ -46,13 +46,13 @@ def schedule_stages(sch: s_tir.Schedule, machine: Machine, variation: Variation)
     note_inlining(written, sch.mod["main"])
     if variation == NO_VARIATION:
         note_nests(sch.mod["main"], {node.position for node in nodes}, lifted)
-    windows = [node for node in nodes if plan_window(node.stage, setting)]
+    windows = [x for x in nodes if x.stage.spatial[2:] and plan_window(x.stage, setting)]
     blocks = {block for stmt in lifted for block in find(stmt, s_tir.SBlock)}
     nodes = [node for node in nodes if node.stage.block not in blocks]
     nodes, every = without_winograd(sch, nodes, setting), nodes
     for node in (node for node in every if node not in nodes):
         note_rule(node.stage, "a part of Winograd's kernel")
-    groups = fused_groups(nodes, windows, machine, variation)
+    groups = fused_groups(nodes, windows, setting)
     alone = [group.nodes[0] for group in groups if len(group.nodes) == 1]
     scheduler = _Scheduler(sch, setting)
     for group in _readers_first(groups):
@@ -144,7 +144,7 @@ class _Scheduler:
             self._block(partial, None, is_alone=False)
             self._block(group.nodes[-1].block, None, is_alone=True, may_split=False)
         has_product = any(plan_contraction(node.stage, self._setting) for node in group.nodes)
-        is_long = has_product or group.are_siblings or max(group.tile.values()) > 1
+        is_long = has_product or max(group.tile.values()) > 1
         tasks = tasks if is_long else in_runs(self._sch, tasks)
         use_threads(self._sch, tasks, self._variation)
 

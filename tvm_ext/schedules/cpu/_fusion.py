@@ -1,6 +1,6 @@
 """Stages that run together, a region at a time, while that is in the cache.
 
-A group is its stages and a tile of the last one. `_rows.py`, `_stencils.py` and `_siblings.py` each
+A group is its stages and a tile of the last one. `_rows.py`, `_regions.py` and `_siblings.py` each
 find groups of one kind, and the primitives here make the loops of any.
 """
 
@@ -10,48 +10,57 @@ from collections.abc import Collection, Mapping, Sequence
 from tvm import s_tir
 from tvm.s_tir.schedule import LoopRV, SBlockRV
 
-from ..._machine import Machine
 from ..._tirkit import is_constant, static
 from ..._vmath import has_formula
 from .._stages import product
+from ._contraction_plan import Setting
 from ._graph import Group, Node, epilogue_of
 from ._nest import ANY_EXTENT, Nest, Tasks
 from ._reduction import operands, partial_results
+from ._regions import outgrows_cache, region_group
 from ._rows import is_product, row_group
 from ._siblings import with_siblings
 from ._spatial import can_vectorize, in_store_order
-from ._stencils import stencil_group
-from ._variation import Variation, scaled
+from ._variation import scaled
 from .finish import NEXT_ROW, steps
 
 _RUN, _LEAST_TASKS = 8, 128  # single rows in a task, as long as there are that many tasks
 
 
-def fused_groups(
-    nodes: Sequence[Node], apart: Collection[Node], machine: Machine, variation: Variation
-) -> list[Group]:
+def fused_groups(nodes: Sequence[Node], apart: Collection[Node], setting: Setting) -> list[Group]:
     """Every stage in one group. One that shares nothing, or is `apart`, has a group of its own."""
+    machine, variation, constants = setting.machine, setting.variation, setting.constants
     if not variation.group or len(nodes) == 1:
         return [Group([node]) for node in nodes]
 
     def is_tiled(node: Node) -> bool:
         return node in apart or is_product(node, machine)
 
-    def may_join(node: Node) -> bool:
+    def can_be_cut(node: Node) -> bool:
         stage = node.stage
+        return can_vectorize(stage) and in_store_order(stage) == list(stage.spatial)
+
+    def is_plain(node: Node) -> bool:
         is_epilogue = any(epilogue_of(other) is node and is_tiled(other) for other in nodes)
-        is_in_order = in_store_order(stage) == list(stage.spatial)
-        return can_vectorize(stage) and is_in_order and not (is_tiled(node) or is_epilogue)
+        return can_be_cut(node) and not (is_tiled(node) or is_epilogue)
+
+    def may_join(node: Node) -> bool:
+        """A product with constant weights stays apart, as its rule streams them in passes."""
+        return can_be_cut(node) and not (
+            is_tiled(node) and any(x.buffer in constants for x in operands(node.stage))
+        )
 
     free, groups = list(nodes), []
     while free:
         others = free[-1:] if free[-1] in apart else [node for node in free if node not in apart]
-        found = row_group(others, machine), stencil_group(others, machine, may_join)
-        group = max(found, key=lambda own: len(own.nodes))
+        rows, boxes = row_group(others, machine), region_group(others, machine, may_join)
+        has_all_sums = all(node in boxes.nodes for node in rows.nodes if node.stage.reduction)
+        is_tighter = boxes.nodes[1:] and has_all_sums and outgrows_cache(rows, machine)
+        group = boxes if is_tighter or len(boxes.nodes) > len(rows.nodes) else rows
         tile = {axis: scaled(size, variation.group) for axis, size in group.tile.items()}
         groups.append(group._replace(tile=tile))
         free = [node for node in free if node not in group.nodes]
-    return with_siblings(groups[::-1], machine, may_join)
+    return with_siblings(groups[::-1], machine, is_plain)
 
 
 def _in_tiles(sch: s_tir.Schedule, node: Node, tile: Mapping[int, int]) -> list[LoopRV]:

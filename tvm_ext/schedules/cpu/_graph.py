@@ -31,6 +31,7 @@ class Node:
     readers: "list[Node] | None" = None  # None if its result is also needed elsewhere
     producers: int = 0  # how many statements write what it reads
     is_movable: bool = False
+    users: "list[Node] | None" = None  # as `readers`, but its result may be the function's too
 
 
 class Group(NamedTuple):
@@ -65,13 +66,10 @@ def stage_graph(sch: s_tir.Schedule) -> list[Node]:
         node.is_movable = position in movable
         results = [region.source for region in node.stage.block.writes]
         others = sorted({user for buffer in results for user in users[buffer]} - {position})
-        is_private = all(b in temporary and writers[b] == [position] for b in results)
-        if (
-            is_private
-            and all(n in movable for n in (position, *others))
-            and min(others, default=position) >= position
-        ):
-            node.readers = [nodes[other] for other in others]
+        is_only_writer = all(writers[buffer] == [position] for buffer in results)
+        if is_only_writer and movable.issuperset([position, *others]):
+            node.users = [nodes[other] for other in others]
+            node.readers = node.users if temporary.issuperset(results) else None
     return list(nodes.values())
 
 

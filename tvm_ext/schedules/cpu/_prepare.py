@@ -25,12 +25,13 @@ from .._folds import as_fold, plain_stores
 from .._stages import Stage, as_accumulation, as_stage, read_stage, regions, with_bounded_regions
 from ..inline import KEEP
 from ._graph import counts_from_zero, starts_plainly
+from ._one_pass import in_one_pass
 from ._reduction import fold_of, operand_strides
 from ._respelling import with_epilogue_apart, with_masked_range
 
 
 def prepared(func: tir.PrimFunc) -> tir.PrimFunc:
-    """`func` with its stages regular, and with no product that reads one buffer twice."""
+    """`func` with regular stages, long rows in chunks, and no product of a buffer with itself."""
     func = with_bounded_regions(with_root(func))
     stmts, buffers = top_level(func), list(func.body.block.alloc_buffers)
     users = Counter(buffer for stmt in stmts for buffer in {*find(stmt, tirx.Var)})
@@ -41,7 +42,8 @@ def prepared(func: tir.PrimFunc) -> tir.PrimFunc:
     ]
     for rewrite in (_from_zero, _with_plain_start, _with_operands_apart):
         stmts = [made for stmt in stmts for made in rewrite(stmt, buffers)]
-    return func.with_body(with_fields(func.body, body=sequence(stmts), alloc_buffers=buffers))
+    body = with_fields(func.body, body=sequence(stmts), alloc_buffers=buffers)
+    return in_one_pass(func.with_body(body))
 
 
 def _from_zero(nest: tir.Stmt, _: list[Buffer]) -> list[tir.Stmt]:

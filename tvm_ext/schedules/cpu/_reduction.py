@@ -235,6 +235,9 @@ def _along_reduction(nest: Nest, run: Sequence[Axis], lanes: int, machine: Machi
     outer, unrolled = _unrolled(nest, stage.spatial, shared)
     results = math.prod(int(sch.get(loop).extent) for loop in unrolled)
     vectors = max(_ACCUMULATORS // results // len(stage.block.writes), 1)
+    if (fold := fold_of(stage)) and fold.argument is not None:
+        # A step is two comparisons and a selection, one after another.
+        vectors = max(machine.registers // 4 // results, 1)
     length = guess(run) // 2 if static(product(run)) else 2 * lanes
     width = min(lanes * next_power_of_two(vectors), max(next_power_of_two(length + 1) // 2, lanes))
     along, vector = sch.split(

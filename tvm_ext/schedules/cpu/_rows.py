@@ -11,8 +11,8 @@ from collections.abc import Mapping, Sequence
 import tvm
 
 from ..._machine import Machine
-from ..._tirkit import ceil_div, static
-from .._stages import Axis, Stage
+from ..._tirkit import ceil_div, same_extent, static, tir, top_level
+from .._stages import Axis, Stage, as_stage
 from ._contraction_axes import with_groups_apart
 from ._contraction_plan import Contraction, Setting, plan_contraction
 from ._graph import Group, Node, matching_axes
@@ -30,14 +30,69 @@ _FEWEST_ROWS, _MOST_ROWS = 8, 32  # in a partial sum over rows, each of which is
 def row_group(free: Sequence[Node], machine: Machine) -> Group:
     """The last of `free`, with those before it that can run on the same rows."""
     head, axes = free[-1], free[-1].stage.spatial
-    if len(free) == 1 or not any(map(_reduces_rows, free)) or not can_vectorize(head.stage):
+    if (
+        len(free) == 1
+        or not any(_reduces_rows(node.stage) for node in free)
+        or not can_vectorize(head.stage)
+    ):
         return Group([head])
-    best = _grown(free, axes, machine)
+    best = _with_results(_grown(free, axes, machine), free, machine)
     # A row may lie across the first axes, as a channel's values do in a batch of images.
     for first in axes[1:-1] if len(best.nodes) == 1 else ():
         found = _grown(free, [first, *(axis for axis in axes if axis is not first)], machine)
         best = max(best, found, key=lambda group: len(group.nodes))
     return best if best.nodes[1:] else _over_rows(free, machine)
+
+
+def _with_results(group: Group, free: Sequence[Node], machine: Machine) -> Group:
+    """`group`, with the stages among and just before its own whose rows are also needed elsewhere.
+
+    `compute_at` moves no such stage, so they all become siblings.
+    """
+    depth, head = len(group.tile), group.nodes[-1]
+    shared = head.stage.spatial[:depth]
+
+    def has_same_rows(node: Node) -> bool:
+        own = node.stage.spatial[:depth]
+        return (
+            node.users is not None
+            and len(own) == depth == _depth(node.stage, own)
+            and all(same_extent(a.extent, b.extent) for a, b in zip(own, shared, strict=True))
+            and can_vectorize(node.stage)
+            and not is_product(node, machine)
+            and all(
+                _shared_with(node, {user: list(user.stage.spatial[:depth])}) == list(own)
+                for user in node.users
+                if user.position <= head.position
+            )
+        )
+
+    if not depth:  # all that the last stage reads may be such results
+        groups = (
+            Group([head], dict.fromkeys(range(n), 1)) for n in range(len(head.stage.spatial), 0, -1)
+        )
+        found = (_with_results(own, free, machine) for own in groups)
+        return next((own for own in found if own.are_siblings), group)
+    if list(group.tile.items()) != [(number, 1) for number in range(depth)]:
+        return group
+    run: list[Node] = []
+    for node in reversed(free):
+        if node.position != head.position - len(run) or not has_same_rows(node):
+            break
+        run.insert(0, node)
+    while run and run[0] not in group.nodes and not _shares_operand(run[0], run[1:]):
+        run.pop(0)
+    if not {*group.nodes} < {*run} or not any(node.stage.reduction for node in run):
+        return group
+    row = max(_inside(node.stage, node.stage.spatial[:depth]) for node in run)
+    is_large = row * guess(shared) * 4 > machine.cache_bytes // 2
+    fits = row >= _LEAST_ROW and is_large and guess(shared) >= 2 * machine.cores
+    return Group(run, group.tile, are_siblings=True) if fits else group
+
+
+def _shares_operand(node: Node, others: Sequence[Node]) -> bool:
+    used = {access.buffer for other in others for access in other.stage.accesses}
+    return any(access.buffer in used for access in node.stage.accesses)
 
 
 def _over_rows(free: Sequence[Node], machine: Machine) -> Group:
@@ -51,6 +106,7 @@ def _over_rows(free: Sequence[Node], machine: Machine) -> Group:
             own = _shared_with(node, {reader: axes[reader] for reader in node.readers})
             if (
                 own
+                and len(node.stage.spatial) == 1
                 and _depth(node.stage, own)
                 and can_vectorize(node.stage)
                 and not _plan(node, machine)
@@ -96,12 +152,21 @@ def _plan(node: Node, machine: Machine) -> Contraction | None:
 def is_product(node: Node, machine: Machine) -> bool:
     if not node.stage.reduction:
         return False
-    return not _reduces_rows(node) or _plan(node, machine) is not None
+    return not _reduces_rows(node.stage) or _plan(node, machine) is not None
 
 
-def _reduces_rows(node: Node) -> bool:
+def has_only_rows(func: tir.PrimFunc) -> bool:
+    """Whether it is made of stages, some of which reduce, and none of which is a product."""
+    stages = list(map(as_stage, top_level(func)))
+    reductions = [stage for stage in stages if stage and stage.reduction]
+    counts = (len({access.buffer for access in operands(stage)}) for stage in reductions)
+    is_made_of_rows = max(counts, default=3) < 3 and all(map(_reduces_rows, reductions))
+    return None not in stages and is_made_of_rows
+
+
+def _reduces_rows(stage: Stage) -> bool:
     """A quick test, which spares a lone product the planning."""
-    stage = with_groups_apart(node.stage) if node.stage.reduction else node.stage
+    stage = with_groups_apart(stage) if stage.reduction else stage
     if not stage.reduction or len(stage.operands) != 2 or len(stage.spatial) < 2:
         return bool(stage.reduction)
     strides = [operand_strides(stage, axis) for axis in stage.spatial]

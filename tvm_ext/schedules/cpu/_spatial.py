@@ -1,6 +1,5 @@
 """Stages with no reduction: elementwise, broadcast, transposing and other injective computes."""
 
-import itertools
 import math
 from collections.abc import Sequence
 
@@ -11,6 +10,7 @@ from ..._machine import Machine
 from ..._tirkit import ceil_div, dtype_of, find, is_choice, next_power_of_two, static, uses
 from ..._vmath import has_formula
 from .._folds import plain_stores
+from .._notes import note_rule
 from .._stages import Axis, Stage, product
 from ._nest import SHORT, Nest, Tasks, guess, vectorize
 from .finish import MAX_SIDE, PIECES, TRANSPOSE, cuts_of, is_understood, lanes_for
@@ -19,6 +19,7 @@ from .finish import MAX_SIDE, PIECES, TRANSPOSE, cuts_of, is_understood, lanes_f
 _CHUNK = 4096
 _MAX_PIECES = 256
 _SQUARES = 4  # along each side of a block, whose rows then stay in the cache and the TLB
+_LONG_SIDE = 64
 
 
 def can_vectorize(stage: Stage) -> bool:
@@ -41,7 +42,9 @@ def _is_short(axis: Axis) -> bool:
 
 
 def schedule_spatial(nest: Nest, machine: Machine) -> Tasks:
-    nest = nest.with_periods_apart(SHORT)
+    axes = in_store_order(nest.stage) if nest.stage.spatial else []
+    if not (axes and _transposed_run(nest.stage, axes[:-1], axes[-1:])):
+        nest = nest.with_periods_apart(SHORT)
     stage = nest.stage
     if not stage.spatial:
         return nest.tasks([])
@@ -55,7 +58,9 @@ def schedule_spatial(nest: Nest, machine: Machine) -> Tasks:
         nest.sch.annotate(nest[axes[-1]], PIECES, lanes)
         return nest.tasks(nest.handles(axes[:-1]))
     if across := _transposed_run(stage, outer, run):
-        return _in_squares(nest, [axis for axis in outer if axis not in across], across, run, lanes)
+        return _in_squares(
+            nest, [axis for axis in outer if axis not in across], across, run, machine
+        )
     # Loading lane by lane is worth it if much arithmetic follows.
     gathers = (
         stage.strides(axes[-1])[0] == 1 and not _is_short(axes[-1]) and has_formula(stage.body)
@@ -137,23 +142,32 @@ def _transposed_run(stage: Stage, outer: list[Axis], run: Sequence[Axis]) -> Seq
     stored, *along_run = stage.strides(run[-1])
     for position, axis in enumerate(outer):
         pairs = zip(stage.strides(axis)[1:], along_run, strict=True)
-        if stored == 1 and any(a == 1 and b not in (0, 1, None) for a, b in pairs):
+        if stored == 1 and any(a == 1 and b not in (0, 1) for a, b in pairs):
             across = stage.run(outer[: position + 1])
             return across if min(guess(across), guess(run)) > 4 else ()
     return ()
 
 
 def _in_squares(
-    nest: Nest, outer: list[Axis], across: Sequence[Axis], run: Sequence[Axis], lanes: int
+    nest: Nest, outer: list[Axis], across: Sequence[Axis], run: Sequence[Axis], machine: Machine
 ) -> Tasks:
-    sch = nest.sch
+    sch, lanes = nest.sch, lanes_for(nest.stage.body, machine)
+    note_rule(nest.stage, "a transpose", log=False)
     side = min(lanes, MAX_SIDE, next_power_of_two(min(guess(across), guess(run))))
     nest.reorder(*nest.handles([*outer, *across, *run]))
-    rows, columns = (
-        sch.split(nest.fuse(axes), [None, min(_SQUARES, ceil_div(guess(axes), side)), side])
-        for axes in (across, run)
+    # Beyond the cache, a block is long on the longer side, so that few lines are streamed at once.
+    is_large = 4 * guess([*outer, *across, *run]) > 4 * machine.cache_bytes
+    is_tall = is_large and guess(across) > guess(run)
+    counts = (
+        (_LONG_SIDE if is_tall else _SQUARES),
+        (_LONG_SIDE if is_large and not is_tall else _SQUARES),
     )
-    sch.reorder(*itertools.chain(*zip(rows, columns, strict=True)))
+    rows, columns = (
+        sch.split(nest.fuse(axes), [None, min(count, ceil_div(guess(axes), side)), side])
+        for axes, count in zip((across, run), counts, strict=True)
+    )
+    within = [columns[1], rows[1]] if is_tall else [rows[1], columns[1]]
+    sch.reorder(rows[0], columns[0], *within, rows[2], columns[2])
     vectorize(sch, columns[-1])
     sch.annotate(rows[-1], TRANSPOSE, 1)
     return nest.tasks([*nest.handles(outer), rows[0], columns[0]])

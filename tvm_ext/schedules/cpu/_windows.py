@@ -39,6 +39,7 @@ from .finish import lanes_for
 _RUNS = (8, 7, 6, 5, 4)
 _SEARCHED_RUNS = (2, 3, 4, 6, 8, 10, 12, 14)
 _MAX_TAPS = 16  # in a line that is unrolled
+_MAX_SIDE = 256  # a longer one is a share of a tall sum, whose rows are best streamed
 _FEWEST_CHANNELS = 4
 _MAX_SPREAD = 4  # vectors of the input that the groups in one vector of the output may read
 
@@ -103,6 +104,8 @@ def plan_window(stage: Stage, setting: Setting) -> Window | None:
     if not has_groups and not any(uses(sliding, axis.var) for axis in stage.reduction):
         return None
     along = [index for index in sliding if uses(index, row.var)]
+    if any(uses(along, axis.var) and guess([axis]) > _MAX_SIDE for axis in stage.reduction):
+        return None
     taps = [a for a in stage.reduction if uses(along, a.var) and guess([a]) <= _MAX_TAPS]
     return Window(channel, row, taps[-1:], width, weights)
 
