@@ -5,7 +5,7 @@ from ._models import complete_inputs, measure_model
 from ._operators import measure
 from ._paddle import start_paddle
 from ._profile import peak_rate
-from ._programs import PROGRAMS, measure_program
+from ._program_race import PROGRAMS, measure_program
 from ._workloads import WORKLOADS
 
 __all__: list[str] = []

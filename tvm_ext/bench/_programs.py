@@ -1,23 +1,13 @@
-"""Ordinary TE and TOPI programs, timed through `jit` beside NumPy and PyTorch."""
+"""Ordinary TE and TOPI programs, of one operator each."""
 
 import functools
-import importlib
-import importlib.util
 import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import tvm
 from tvm import te, topi
-
-from ..runtime import jit, time_round
-from ..testing import CheckError
-from ._operators import Result, alternate
-from .portable.peers import IN_TORCH
-
-_TOLERANCE = 2e-5  # of the largest result
 
 
 class Program(NamedTuple):
@@ -28,6 +18,9 @@ class Program(NamedTuple):
     in_numpy: Callable[..., np.ndarray]
     numpy_is_a_peer: bool = True  # and not only the reference
     dtype: str = "float32"
+    # Of `numpy`, `torch` or `jax.numpy`, and then the arrays.
+    formula: Callable[..., Any] | None = None
+    draw: Callable[[list[np.ndarray]], list[np.ndarray]] = list  # the inputs, from normal ones
 
     def scaled(self, scale: int) -> list[list[int]]:
         return [[-n * scale if n < 0 else n for n in shape] for shape in self.shapes]
@@ -117,25 +110,3 @@ PROGRAMS = {
     "transpose": Program([[-2048, 2048]], topi.transpose, lambda x: x.T.copy()),
     "sum": _function("sum", 2**24),
 }
-
-
-def measure_program(name: str, scale: int, rounds: int) -> Result:
-    program, rng = PROGRAMS[name], np.random.default_rng(0)
-    arrays = [rng.normal(0.1, 1, shape).astype(program.dtype) for shape in program.scaled(scale)]
-    calls = {"tvm_ext": functools.partial(jit(program.compute), *arrays)}
-    want = program.in_numpy(*(x.astype("float64") for x in arrays))
-    error = np.abs(calls["tvm_ext"]() - want).max() / np.abs(want).max()
-    if not error < _TOLERANCE:
-        raise CheckError(f"{name} gave a wrong answer: it is off by {error:.1e} of the largest")
-    if program.numpy_is_a_peer:
-        calls["NumPy"] = functools.partial(program.in_numpy, *arrays)
-    absent: dict[str, float | str] = {"PyTorch": "not installed"}
-    if importlib.util.find_spec("torch"):
-        torch, absent = importlib.import_module("torch"), {}
-        torch.set_num_threads(tvm.runtime.num_threads())
-        calls["PyTorch"] = functools.partial(IN_TORCH[name], torch, *map(torch.from_numpy, arrays))
-    turns: dict[str, Callable[[], float]] = {
-        who: functools.partial(time_round, call) for who, call in calls.items()
-    }
-    seconds = alternate(turns, rounds)
-    return Result(seconds.pop("tvm_ext"), None, {**seconds, **absent})
