@@ -43,7 +43,6 @@ VISION = (
 )
 GRADIENTS = (
     "bpr_loss_gradient",
-    "cbrt_gradient",
     "deformable_conv_gradient",
     "grid_sample_gradient",
     "roi_align_gradient",

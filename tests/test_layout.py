@@ -30,6 +30,7 @@ ORDER = [
 ]
 ORDER += [
     "_te",
+    "autodiff",
     "graph",
     "relax",
     "records",

@@ -10,6 +10,7 @@ from . import _tvm
 from . import _register, collectives, errors, ops, relax, schedules
 from ._explain import explain
 from ._user_operators import register_operator
+from .autodiff import grad, gradient
 from .errors import Error
 from .pipeline import get_pipeline
 from .runtime import build, jit
@@ -34,6 +35,8 @@ __all__ = [
     "explain",
     "from_paddle",
     "get_pipeline",
+    "grad",
+    "gradient",
     "jit",
     "load_model",
     "ops",

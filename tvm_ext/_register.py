@@ -15,10 +15,10 @@ import _tvm_ext_backend as backend
 
 from . import collectives, errors, pipeline
 from ._te import any_scan, create_prim_func
-from ._tirkit import TE_FUNCTIONS
+from ._tirkit import RELAX_PASSES, TE_FUNCTIONS
 from ._vmath import INTRINSICS
 from .ops import NEXT_KEY, OPERATORS, next_key
-from .relax import RELAX_OPERATORS, gradient_rule
+from .relax import RELAX_OPERATORS, gradient_rule, with_derived_gradients
 from .schedules import inline
 from .schedules.gpu import exact_doubles
 
@@ -46,14 +46,15 @@ ROLES: dict[str, Callable[[str], Any]] = {
     "pipeline": functools.partial(getattr, pipeline),
 }
 
-# TVM's functions that can be silently wrong: the owner, the name, and a function from TVM's
-# function to ours. Ours must give TVM's own result wherever that is right.
+# TVM's functions that can be silently wrong, or stop short: the owner, the name, and a function
+# from TVM's function to ours. Ours must give TVM's own result wherever that is right.
 IN_FRONT: list[tuple[Any, str, Callable[[Any], Callable[..., Any]]]] = [
     (s_tir.Schedule, "reverse_compute_inline", inline.safe_reverse_compute_inline),
     *((s_tir.Schedule, name, inline.checking) for name in inline.CHECKS),
     # Behind `te.create_prim_func`, which Relax's `emit_te` and others have imported by name.
     (TE_FUNCTIONS, "CreatePrimFunc", lambda _: create_prim_func),
     (TE_FUNCTIONS, "ScanOp", lambda stock: any_scan(stock, create_prim_func)),
+    (RELAX_PASSES, "Gradient", with_derived_gradients),
 ]
 
 

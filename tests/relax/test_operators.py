@@ -152,5 +152,5 @@ def test_a_gradient_passes_by_a_constant_and_stops_at_an_operator_that_has_none(
         return relax.op.multiply(x, tvm_ext.relax.fill_constant((), "float64", 3))
 
     assert gradient(loss, np.ones(2), symbolic=False).tolist() == [3, 3]
-    with pytest.raises(tvm_ext.Error, match="iou_similarity has no gradient"):
-        gradient(lambda x: tvm_ext.relax.iou_similarity(x, x), np.ones((2, 4)), symbolic=False)
+    with pytest.raises(tvm_ext.Error, match="'bipartite_match' has no gradient"):
+        gradient(lambda x: tvm_ext.relax.bipartite_match(x)[1], np.ones((2, 4)), symbolic=False)

@@ -111,6 +111,7 @@ from ._nodes import (
 )
 from ._polynomial import Poly
 from ._private import (
+    RELAX_PASSES,
     TE_FUNCTIONS,
     complete_rpc_config,
     expression_of,
@@ -142,3 +143,7 @@ from ._vectors import (
     wrapping,
 )
 from .tir import T
+
+# isort: split
+
+from . import solver  # last, as it is written with the names above

@@ -9,6 +9,7 @@ from tvm import relax, s_tir, te
 from tvm.target import Target
 
 TE_FUNCTIONS = te._ffi_api  # where `te.create_prim_func` looks up the function behind it
+RELAX_PASSES = relax.transform._ffi_api  # and `relax.transform.Gradient`
 
 
 def with_type(expr: relax.Expr, kind: tvm.ir.Type) -> relax.Expr:

@@ -37,7 +37,7 @@ from ._roi_align import Alignment, align_rois, roi_align_channels_last, spread_r
 from ._roi_pool import psroi_pool, roi_pool
 from ._scans import scan, true_places
 from ._sorting import ranking, search_sorted, sort_keys, sorted_order
-from ._table import CALLS, OPERATORS, Call, operator
+from ._table import CALLS, OPERATORS, Call, call_with_gradient, operator
 
 for _module in pkgutil.iter_modules(__path__):
     importlib.import_module(f"{__name__}.{_module.name}")

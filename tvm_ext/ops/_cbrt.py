@@ -49,11 +49,7 @@ def _cbrt(f: Formula, x: tirx.Var) -> tirx.Expr:
     return tirx.Select(tirx.isnan(root), x, root)
 
 
-def _gradient(dy: te.Tensor, y: te.Tensor, _x: te.Tensor) -> te.Tensor:
-    return te.compute(y.shape, lambda *i: dy[i] / (y[i] * y[i] * 3), name="cbrt_gradient")
-
-
-@operator(ALL_DTYPES, gradient=_gradient)
+@operator(ALL_DTYPES)
 def cbrt(x: te.Tensor) -> te.Tensor:
     """The real cube root of each element, to within 1 ulp, and exact for an exact cube.
 

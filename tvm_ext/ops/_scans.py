@@ -90,7 +90,9 @@ def scan(
     # TVM cannot allocate an empty buffer.
     scratch = [1] if is_single else [outer + 1, 2, inner + 1]
     outputs = {"totals": (x.shape, dtype_of(x)), "states": (scratch, dtype)}
-    attributes = {}
+    # Its gradient reads these.
+    attributes: dict[str, Any] = {"exclusive": exclusive, "reverse": reverse, "axis": axis}
+    attributes["combine"] = combine.__name__ if is_arithmetic else "other"
     if not after and dtype_of(x) == "float32" and is_arithmetic:
         how = combine.__name__, "exclusive" * exclusive, "reverse" * reverse
         attributes[RUNNING] = " ".join(how)

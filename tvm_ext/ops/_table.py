@@ -7,6 +7,8 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 from tvm import te
 
+from .._lock import TRACING
+
 Compute = TypeVar("Compute", bound=Callable[..., Any])
 
 
@@ -32,6 +34,24 @@ OPERATORS: dict[str, Operator] = {}
 # While this is set, it gets each call of an operator. Ours mean the same on symbolic shapes as on
 # static ones, though built differently, so `jit` compares their calls and not their stages.
 CALLS: ContextVar[list[Call]] = ContextVar("calls")
+# The latest calls of operators that bring their own gradient, by the operations of their results.
+# TE has no place for them on a tensor, and no weak references, so their number is bounded.
+_WITH_GRADIENT: dict[Any, Call] = {}
+_MAX_WITH_GRADIENT = 4096
+
+
+def call_with_gradient(op: Any) -> Call | None:
+    """The call that `op` gives a result of, if its operator brings its own gradient."""
+    return _WITH_GRADIENT.get(op)
+
+
+def _remember(call: Call) -> None:
+    args, kwargs = call.arguments
+    given = {x.op for x in (*args, *kwargs.values()) if isinstance(x, te.Tensor)}
+    with TRACING:
+        _WITH_GRADIENT.update({x.op: call for x in call.results if x.op not in given})
+        while len(_WITH_GRADIENT) > _MAX_WITH_GRADIENT:
+            del _WITH_GRADIENT[next(iter(_WITH_GRADIENT))]
 
 
 def operator(
@@ -49,10 +69,12 @@ def operator(
         @functools.wraps(compute)
         def noted(*args: Any, **kwargs: Any) -> Any:
             result = compute(*args, **kwargs)
-            if (calls := CALLS.get(None)) is not None:
-                results = result if isinstance(result, Sequence) else [result]
-                results = [x for x in results if isinstance(x, te.Tensor)]
-                calls.append(Call(compute.__name__, (args, kwargs), results))
+            results = result if isinstance(result, Sequence) else [result]
+            results = [x for x in results if isinstance(x, te.Tensor)]
+            call = Call(compute.__name__, (args, kwargs), results)
+            CALLS.get([]).append(call)
+            if gradient is not None or self_adjoint:
+                _remember(call)
             return result
 
         entry = Operator(noted, dtypes, vision, gradient, differentiable, collective, self_adjoint)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from ._collectives import CollectivesToCCL, IsolateCollectives
+from ._gradients import with_derived_gradients
 from ._table import BACKWARD, FORWARD, RELAX_OPERATORS, RESIZE_IMAGE, enter_operator, gradient_rule
 
 __all__ = ["CollectivesToCCL", "IsolateCollectives"]

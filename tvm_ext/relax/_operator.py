@@ -10,8 +10,10 @@ import tvm
 from tvm import relax, te
 
 from .._tirkit import expression_of
+from ..autodiff import gradients
 from ..errors import InvalidTypeError, InvalidValueError
 from ..ops import Arguments, plain
+from ._gradients import fields, needs_gradient, no_gradient
 
 
 class RelaxOperator:
@@ -121,6 +123,30 @@ class RelaxOperator:
             return self.compute(**dict(zip(operands, values, strict=True)), **constants)
 
         return builder.call_te(compute, *operands.values(), primfunc_name_hint=self.name)
+
+    def derived_gradients(
+        self, builder: relax.BlockBuilder, call: relax.Call, dy: relax.Var
+    ) -> list[relax.Expr]:
+        """The gradient of each operand, from the compute's stages and the result's gradient."""
+        operands = dict(zip(self.operand_names(call), call.args, strict=False))
+        wanted, constants = (
+            [name for name, x in operands.items() if needs_gradient(x)],
+            attributes_of(call),
+        )
+        given = self._arguments(call, lambda operand: operand)
+
+        def backward(heads: list[te.Tensor], *values: Any) -> list[te.Tensor]:
+            arguments = dict(zip(operands, values, strict=True))
+            made = self.compute(**arguments, **constants)
+            results = [made] if isinstance(made, te.Tensor) else made
+            return gradients(results, heads, [arguments[name] for name in wanted])
+
+        found = {}
+        if wanted:
+            values, name = map(given.get, operands), f"{self.name}_gradient"
+            made = builder.call_te(backward, fields(builder, dy), *values, primfunc_name_hint=name)
+            found = dict(zip(wanted, fields(builder, made), strict=True))
+        return [found.get(name, no_gradient(x)) for name, x in operands.items()]
 
 
 def attributes_of(call: relax.Call) -> dict[str, Any]:

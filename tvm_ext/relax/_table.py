@@ -5,7 +5,6 @@ from typing import Any
 
 from tvm import relax
 
-from ..errors import UnsupportedError
 from ..ops import OPERATORS, resize_image
 from ._collectives import CollectiveOperator
 from ._operator import RelaxOperator, attributes_of
@@ -50,9 +49,6 @@ def gradient_rule(name: str) -> Callable[..., list[relax.Expr]]:
                 made = builder.emit(made)
             found = {key: made[i] if len(wanted) > 1 else made for i, key in enumerate(wanted)}
             return [found.get(key, relax.op.grad.no_grad(x)) for key, x in operands.items()]
-        reads_values = any(isinstance(x.ty, relax.TensorType) for x in call.args)
-        if reads_values and name != "prior_box":  # which reads only shapes
-            raise UnsupportedError(f"{name} has no gradient: pass its result in as an argument")
-        return list(map(relax.op.grad.no_grad, call.args))
+        return FORWARD[name].derived_gradients(builder, call, dy)
 
     return rule

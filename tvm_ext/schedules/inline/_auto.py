@@ -12,10 +12,10 @@ from tvm.ir import Expr, Var
 from tvm.s_tir.schedule import SBlockRV
 
 from ..._tirkit import OPERATOR, is_choice, static, substitute, tir
+from ..._tirkit.solver import collect, reads_memory, same, variables
 from . import _state
 from ._consumer import always_loads
 from ._errors import InlineError
-from ._expr import collect, reads_memory, same, variables
 from ._lowering import is_miscompiled
 from ._nest import axes, is_injective
 from ._primitive import Step, commit, prepare

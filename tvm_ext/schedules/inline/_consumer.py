@@ -5,8 +5,8 @@ from tvm import ir, tirx
 from tvm.ir import Expr, Var
 
 from ..._tirkit import callee_of, conjuncts, tir
+from ..._tirkit.solver import collect, mentions, reads_memory
 from ._errors import Illegal
-from ._expr import collect, mentions, reads_memory
 from ._nest import Nest, axes, is_injective, visible
 from ._tree import Node, Tree
 

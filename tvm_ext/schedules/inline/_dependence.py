@@ -5,10 +5,9 @@ from collections.abc import Callable
 from tvm.ir import Expr, Var
 
 from ..._tirkit import tir
+from ..._tirkit.solver import Domain, same, variables
 from ._consumer import Consumer
-from ._domain import Domain
 from ._errors import Illegal
-from ._expr import same, variables
 from ._nest import visible
 from ._producer import Producer
 from ._tree import Access, Node, Tree

@@ -15,9 +15,9 @@ from tvm.ir import Var
 from tvm.s_tir.schedule import Instruction, LoopRV, SBlockRV
 
 from ..._tirkit import static, substitute, tir
+from ..._tirkit.solver import variables
 from . import _state
 from ._errors import Illegal, InlineError
-from ._expr import variables
 from ._nest import Nest, is_injective
 from ._tree import Node, Tree
 

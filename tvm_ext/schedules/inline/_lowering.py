@@ -9,9 +9,8 @@ from collections.abc import Iterable
 from tvm import sym, tirx
 from tvm.ir import Expr
 
-from ._domain import Domain
+from ..._tirkit.solver import Domain, collect, equal, reads_memory
 from ._errors import Illegal
-from ._expr import collect, equal, reads_memory
 from ._nest import Nest
 from ._tree import Node
 

@@ -6,12 +6,9 @@ from tvm import ir, sym, tirx
 from tvm.ir import Expr, Var
 
 from ..._tirkit import conjuncts, static, substitute, tir
-from ._domain import Domain
-from ._equations import NotAffine
+from ..._tirkit.solver import Domain, Inverse, NotAffine, collect, invert, mentions
 from ._errors import Illegal
-from ._expr import collect, mentions
 from ._fence import is_fence
-from ._inverse import Inverse, invert
 from ._tree import Node
 
 

@@ -9,13 +9,19 @@ from tvm import ir
 from tvm.ir import Expr, Var
 
 from ..._tirkit import static, substitute, tir
+from ..._tirkit.solver import (
+    Domain,
+    Inverse,
+    NotAffine,
+    conjunction,
+    invert,
+    mentions,
+    reads_memory,
+    same,
+)
 from ._consumer import Consumer
 from ._dependence import Covered, check_dependences, updates_in_place
-from ._domain import Domain
-from ._equations import NotAffine
 from ._errors import Illegal
-from ._expr import conjunction, mentions, reads_memory, same
-from ._inverse import Inverse, invert
 from ._nest import Nest, visible
 from ._producer import Producer
 from ._tree import Node, Tree

@@ -3,10 +3,8 @@
 from tvm.ir import Expr, Var
 
 from ..._tirkit import conjuncts, static, tir
-from ._domain import Domain
-from ._equations import NotAffine
+from ..._tirkit.solver import Domain, NotAffine, mentions, same, variables
 from ._errors import Illegal
-from ._expr import mentions, same, variables
 from ._nest import Nest, axes, is_injective, placeholders, visible
 from ._tree import Access, Node, Tree
 

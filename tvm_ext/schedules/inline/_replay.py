@@ -8,9 +8,9 @@ from tvm.ir import Var
 from tvm.s_tir.schedule import Instruction, InstructionKind, LoopRV, SBlockRV, Trace
 
 from ..._tirkit import substitute
+from ..._tirkit.solver import collect
 from ...errors import InvalidValueError, UnsupportedError
 from ._errors import InlineError
-from ._expr import collect
 from ._later import check_instruction
 from ._primitive import checked_reverse_compute_inline
 from ._record import KEY, STOCK, VERSION, is_record, mark, needs_our_replay

@@ -8,12 +8,19 @@ from tvm import ir, s_tir, tirx
 from tvm.ir import Expr, Var
 
 from ..._tirkit import cast, conjuncts, dtype_of, sequence, static, substitute, tir, with_fields
-from ._domain import Domain
-from ._equations import NotAffine
+from ..._tirkit.solver import (
+    Domain,
+    NotAffine,
+    collect,
+    conjunction,
+    invert,
+    mentions,
+    replace_loads,
+    same,
+    with_fresh_lets,
+)
 from ._errors import Illegal
-from ._expr import collect, conjunction, mentions, replace_loads, same, with_fresh_lets
 from ._fence import fence
-from ._inverse import invert
 from ._lowering import is_miscompiled
 from ._nest import axes, placeholders
 from ._plan import Plan

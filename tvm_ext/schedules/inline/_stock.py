@@ -6,11 +6,8 @@ from tvm import ir, s_tir, sym
 from tvm.ir import Expr, Var
 
 from ..._tirkit import static, substitute, tir
-from ._domain import Domain
-from ._equations import NotAffine
+from ..._tirkit.solver import Domain, NotAffine, invert, variables
 from ._errors import Illegal
-from ._expr import variables
-from ._inverse import invert
 from ._nest import Nest
 from ._plan import Plan
 from ._state import handle_of

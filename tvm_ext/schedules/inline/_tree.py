@@ -16,7 +16,7 @@ from tvm import ir, s_tir, tirx
 from tvm.ir import Expr, Var
 
 from ..._tirkit import sequence, tir, with_fields
-from ._expr import variables
+from ..._tirkit.solver import variables
 
 Edit = Callable[[tir.Stmt], tir.Stmt | None]
 

@@ -10,7 +10,7 @@ import numpy as np
 from tvm import ir, sym, tirx
 from tvm.ir import Expr, Var
 
-from ..._tirkit import INDEX_DTYPES, conjuncts, static, substitute
+from .. import INDEX_DTYPES, conjuncts, static, substitute
 from ._equations import Equations, NotAffine
 from ._expr import conjunction, equal, mentions, variables
 

@@ -8,7 +8,7 @@ import tvm_ffi
 from tvm import ir, tirx
 from tvm.ir import Expr, Var
 
-from ..._tirkit import cast, dtype_of, substitute
+from .. import cast, dtype_of, substitute
 
 
 def collect(node: Any, kind: Any) -> list[Any]:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from tvm import ir, tirx
 from tvm.ir import Expr, Var
 
-from ..._tirkit import INDEX_DTYPES, Poly, cast, dtype_of, static
+from .. import INDEX_DTYPES, Poly, cast, dtype_of, static
 from ._expr import mentions, reads_memory
 
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from tvm import ir, tirx
 from tvm.ir import Expr, Var
 
-from ..._tirkit import Poly, dtype_of
+from .. import Poly, dtype_of
 from ._equations import Equations
 from ._expr import equal
 
