@@ -84,7 +84,7 @@ def test_a_call_with_no_rule_gets_the_gradient_of_its_kernel(name):
     assert_gradients(function, shapes, shapes)
 
 
-@pytest.mark.parametrize("name", ["layer_norm", "emit_te"])
+@pytest.mark.parametrize("name", ["layer_norm", "self-attention"])
 def test_a_symbolic_batch(name):
     function, shapes = CASES[name]
     assert_gradients(function, [(te.var("n", "int64"), *shapes[0][1:]), *shapes[1:]], shapes)

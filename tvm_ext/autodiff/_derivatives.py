@@ -6,13 +6,12 @@ from typing import NamedTuple
 
 import tvm
 from tvm import te, tirx
+from tvm.ir import Expr
 from tvm.ir.prim import expr_deep_equal
 
 from .._tirkit import callee_of, cast, dtype_of, find, is_choice, parts_of, substitute, tensor_read
 from .._vmath import real
 from ._stages import NoGradient, is_float, is_zero, reads
-
-Expr = tirx.Expr
 
 
 class Flow(NamedTuple):

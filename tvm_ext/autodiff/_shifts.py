@@ -70,8 +70,8 @@ def _of(x: tirx.Expr, changes: dict[TensorKey, _Change]) -> _Change | None:
     if (tensor := tensor_read(x)) is not None:
         if any(key_of(other) in changes for other in reads(x.args[1:])):
             raise _Unknown
-        change, here = changes[key_of(tensor)], zip(box_of(tensor.op.axis), x.args[1:], strict=True)
-        return change._replace(row=substitute(list(change.row), dict(here)))
+        own, here = changes[key_of(tensor)], zip(box_of(tensor.op.axis), x.args[1:], strict=True)
+        return own._replace(row=substitute(list(own.row), dict(here)))
     if isinstance(x, tirx.Cast) and "float" in str(x.ty.dtype):
         return _of(x.value, changes)
     if isinstance(x, tirx.Add | tirx.Sub | tirx.Mul | tirx.Div):

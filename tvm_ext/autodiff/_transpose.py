@@ -11,11 +11,12 @@ a gather: each element of the gradient sums over the `i` that read it.
 import functools
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import tvm
 import tvm_ffi
 from tvm import te, tirx
+from tvm.ir import Expr
 from tvm.ir.prim import expr_deep_equal
 
 from .._tirkit import (
@@ -34,8 +35,6 @@ from .._vmath import real
 from ._derivatives import Flow
 from ._scatter import scattered
 from ._stages import Box, Element, ends, is_zero, reads, rectangular, stage, summed
-
-Expr = tirx.Expr
 
 
 class Share(NamedTuple):
@@ -270,7 +269,7 @@ def _is_own_sum(x: te.Tensor) -> bool:
     return is_plain and static(given.condition) == 1 and combines_by(given, tirx.Add)
 
 
-def combines_by(reduction: tirx.Reduce, kind: type) -> bool:
+def combines_by(reduction: tirx.Reduce, kind: Any) -> bool:
     """Whether each result of a reduction is its own terms, joined by the binary node `kind`."""
     combiner = reduction.combiner
     return all(
