@@ -96,7 +96,7 @@ def test_the_other_byte_order():
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int64"])
 def test_dlpack_producers(dtype):
     x = np.arange(6).reshape(2, 3).astype(dtype)
-    assert_same_bits(double(tvm.runtime.tensor(x)), x + x)
+    assert_same_bits(double(tvm.runtime.tensor(x)).numpy(), x + x)
     assert_same_bits(double(Producer(tvm.runtime.tensor(x))), x + x)
     if dtype != "bfloat16":
         assert_same_bits(double(Producer(read_only(x).T)), (x + x).T)
@@ -202,7 +202,7 @@ class OnAGpu(Producer):
         (lambda: double(x=np.array(["a"])), "x has dtype <U1"),
         (lambda: double(np.ma.ones(2)), "x is a masked array"),
         (lambda: double(OnAGpu(np.ones(2))), "x is not in CPU memory"),
-        (lambda: double(te.placeholder((2,))), r"x is a te\.Tensor"),
+        (lambda: jit(topi.add)(te.placeholder((2,)), np.ones(2)), r"lhs is a te\.Tensor"),
         (lambda: double({1}), "x must be an array or hashable"),
         (lambda: double(np.ones(2), np.ones(2)), "too many positional"),
         (lambda: double(2), r"must return a te\.Tensor"),

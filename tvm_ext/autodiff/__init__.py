@@ -12,5 +12,5 @@
 """
 
 from ._backward import backward
-from ._interface import distinct, grad, gradient, gradients
+from ._interface import distinct, grad, gradient, gradients, mapped
 from ._lifting import tensors_of

@@ -72,13 +72,13 @@ def gradient(
     return gradients([output], [head], listed)
 
 
-def _mapped(change: Callable[[Any], Any], value: Any) -> Any:
+def mapped(change: Callable[[Any], Any], value: Any) -> Any:
     """`value`, with `change` of each item that its lists, tuples and dicts hold."""
     if isinstance(value, dict):
-        return {key: _mapped(change, item) for key, item in value.items()}
+        return {key: mapped(change, item) for key, item in value.items()}
     if not isinstance(value, list | tuple):
         return change(value)
-    items = [_mapped(change, item) for item in value]
+    items = [mapped(change, item) for item in value]
     return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
 
 
@@ -111,12 +111,12 @@ def grad(function: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Call
             return inputs[-1]
 
         for number in dict.fromkeys(number % len(args) for number in numbers):
-            given[number] = _mapped(functools.partial(own, number), args[number])
+            given[number] = mapped(functools.partial(own, number), args[number])
         output, name = function(*given, **kwargs), "the result of function"
         _check_float(name, output)
         made = gradients([output], [_one(name, output, "sum it")], inputs)
         found = dict(zip(map(key_of, inputs), made, strict=True))
-        results = tuple(_mapped(lambda x: found[key_of(x)], given[number]) for number in numbers)
+        results = tuple(mapped(lambda x: found[key_of(x)], given[number]) for number in numbers)
         return results if is_several else results[0]
 
     return differentiated

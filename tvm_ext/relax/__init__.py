@@ -4,8 +4,7 @@ Each takes Relax expressions for its tensors and returns a call to emit. Given a
 `relax.frontend.nn`, it returns one.
 """
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ._collectives import CollectivesToCCL, IsolateCollectives
 from ._gradients import with_derived_gradients
@@ -16,5 +15,5 @@ __all__ += sorted(FORWARD)
 globals().update({name: operator.builder() for name, operator in FORWARD.items()})
 
 if TYPE_CHECKING:
-
-    def __getattr__(name: str) -> Callable[..., Any]: ...
+    # mypy crashes on the annotations of this function within a cycle of imports.
+    def __getattr__(name): ...  # type: ignore[no-untyped-def]

@@ -16,9 +16,10 @@ from ._cuda import (
 )
 from ._device_arrays import DeviceArray, DeviceResult, accept, on_device
 from ._devices import gpu_for
-from ._jit import jit
+from ._jit import bound_call, jit
 from ._library import LibraryError, as_object_file, can_link, in_memory, link, load_library
 from ._memory import trim_heap
+from ._results import to_torch
 from ._shapes import Pattern
 from ._timing import time_round
 from ._trace import ArrayType, Trace, signature_of, trace

@@ -54,7 +54,10 @@ def agree(symbolic: Trace, exact: Trace, shapes: Shapes) -> bool:
 
 def _same(a: Any, b: Any) -> bool:
     if isinstance(a, tvm_ffi.Object) and isinstance(b, tvm_ffi.Object):
-        return bool(tvm_ffi.structural_equal(a, b))
+        try:
+            return bool(tvm_ffi.structural_equal(a, b))
+        except TypeError:  # TVM cannot look into two tensors that are not the very same
+            return False
     return type(a) is type(b) and repr(a) == repr(b)
 
 

@@ -7,11 +7,16 @@ from typing import Any
 import numpy as np
 from tvm import te
 
+from ..autodiff import mapped
 from ..errors import InvalidTypeError, InvalidValueError
 from ._arrays import is_array, to_numpy
 from ._state import PLAIN, attributes_key, float_bits
 
 all_ints = frozenset({int}).issuperset  # takes types
+
+
+class TensorArgumentError(InvalidTypeError):
+    """A `te.Tensor` stands where an array is needed."""
 
 
 def describe(
@@ -38,7 +43,7 @@ def describe(
     if isinstance(value, dict):
         return kind, *[(key, describe(name, item, arrays, accept)) for key, item in value.items()]
     if isinstance(value, te.Tensor):
-        raise InvalidTypeError(f"{name} is a te.Tensor, but a compiled function takes arrays")
+        raise TensorArgumentError(f"{name} is a te.Tensor, but this call takes arrays")
     if not isinstance(value, Hashable):
         raise InvalidTypeError(f"{name} must be an array or hashable, not {kind.__name__}")
     return kind, value, attributes_key(value)
@@ -46,12 +51,7 @@ def describe(
 
 def replace_arrays(value: Any, replacements: Iterator[Any]) -> Any:
     """`value` with the next of `replacements` for each array, in the order of `describe`."""
-    if isinstance(value, list | tuple):
-        items = [replace_arrays(item, replacements) for item in value]
-        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
-    if isinstance(value, dict):
-        return {key: replace_arrays(item, replacements) for key, item in value.items()}
-    return next(replacements) if is_array(value) else value
+    return mapped(lambda item: next(replacements) if is_array(item) else item, value)
 
 
 @functools.lru_cache(256)

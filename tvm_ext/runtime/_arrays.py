@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Iterable
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tvm
@@ -14,6 +14,7 @@ from ..errors import InvalidTypeError, InvalidValueError
 
 DTYPE_NAMES = {np.dtype(name): name for name in ALL_DTYPES}
 _BFLOAT16 = np.dtype("bfloat16")
+_LIBRARIES = {"torch": "torch", "jax": "jax", "jaxlib": "jax", "tvm": "tvm", "tvm_ffi": "tvm"}
 HOST_DEVICES = (1, 3)  # DLPack's numbers for CPU memory and for pinned CPU memory
 
 
@@ -27,10 +28,47 @@ def _is_array_type(kind: type) -> bool:
     return exports and not issubclass(kind, np.generic)
 
 
+def arrays_in(value: Any, depth: int = -1) -> list[Any]:
+    """`value` if it is an array, or those in its lists, tuples and dicts, to a `depth` if given."""
+    if isinstance(value, list | tuple | dict) and depth:
+        items = value.values() if isinstance(value, dict) else value
+        return [array for item in items for array in arrays_in(item, depth - 1)]
+    return [value] if is_array(value) else []
+
+
+def library_of(value: Any) -> str:
+    """The name of PyTorch's, JAX's or TVM's package for an array of theirs, and else nothing."""
+    return _library_of(type(value))  # type: ignore[arg-type]
+
+
+@functools.lru_cache(256)
+def _library_of(kind: type) -> str:
+    packages = (base.__module__.partition(".")[0] for base in kind.__mro__)
+    return next((_LIBRARIES[name] for name in packages if name in _LIBRARIES), "")
+
+
+class Typed(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+
+def type_of(name: str, value: Any) -> Typed:
+    """That of an array, which may be a tensor that PyTorch is tracing with."""
+    if library_of(value) != "torch":
+        array = to_numpy(name, value)
+        return Typed(array.shape, array.dtype)
+    if (dtype := str(value.dtype).removeprefix("torch.")) not in ALL_DTYPES:
+        raise InvalidTypeError(f"{name} has dtype {dtype}, which TVM does not compute in")
+    shape = tuple(n if isinstance(n, int) else n.node.hint for n in value.shape)
+    if None in shape:
+        raise InvalidValueError(f"{name} has a size that depends on data, which cannot be traced")
+    return Typed(shape, np.dtype(dtype))
+
+
 def to_numpy(name: str, value: Any) -> np.ndarray:
     """`value` as a C-contiguous array of a dtype that kernels have, copied only if need be."""
     if type(value) is not np.ndarray:
-        value = _import(name, value)
+        value = viewed(name, value)
     if value.dtype not in DTYPE_NAMES:
         native = value.dtype.newbyteorder("=")
         if native not in DTYPE_NAMES:
@@ -53,7 +91,8 @@ def resolved(value: Any) -> Any:
     return value
 
 
-def _import(name: str, value: Any) -> np.ndarray:
+def viewed(name: str, value: Any) -> np.ndarray:
+    """`value` as a NumPy array of any layout."""
     if isinstance(value, np.ma.MaskedArray):
         raise InvalidTypeError(f"{name} is a masked array, and a kernel would ignore its mask")
     if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__"):
@@ -96,6 +135,11 @@ def taking_numpy(
     if all(0 not in shape and dtype != _BFLOAT16 for shape, dtype in types):
         return kernel
     return lambda *arrays: kernel(*map(_to_tensor, arrays))
+
+
+def as_tvm_tensor(array: np.ndarray) -> Any:
+    made = _to_tensor(array)
+    return tvm.runtime.from_dlpack(array) if made is array else made
 
 
 def _to_tensor(array: np.ndarray) -> Any:

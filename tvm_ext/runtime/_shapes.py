@@ -1,10 +1,13 @@
 """When to compile for exact shapes, and when to leave axes symbolic."""
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from tvm import tirx
 
 from .._tirkit import simplify, substitute
+from ..errors import UnsupportedError
 
 Shapes = tuple[tuple[int, ...], ...]
 
@@ -12,6 +15,13 @@ Shapes = tuple[tuple[int, ...], ...]
 _EXACT_COMPILES = 3
 # TOPI broadcasts, squeezes and skips by these extents, so they are never symbolic.
 _SPECIAL_EXTENTS = (0, 1)
+_OPERATORS = {
+    tirx.Add: operator.add,
+    tirx.Sub: operator.sub,
+    tirx.Mul: operator.mul,
+    tirx.FloorDiv: operator.floordiv,
+    tirx.FloorMod: operator.mod,
+}
 
 
 class Pattern:
@@ -92,3 +102,17 @@ class History:
         }
         fixed = {extents[place] for place in extents.keys() - self._varied}.union(_SPECIAL_EXTENTS)
         return Pattern(shapes, {place for place in self._varied if extents[place] not in fixed})
+
+
+def evaluated_with(
+    dim: tirx.Expr, values: Mapping[tirx.Var, Any], least: Any, greatest: Any
+) -> Any:
+    """An extent in Python's arithmetic on `values`, which may be another library's symbols."""
+    if isinstance(dim, tirx.IntImm | tirx.Var):
+        return values[dim] if isinstance(dim, tirx.Var) else dim.value
+    if isinstance(dim, tirx.Cast):
+        return evaluated_with(dim.value, values, least, greatest)
+    function = {**_OPERATORS, tirx.Min: least, tirx.Max: greatest}.get(type(dim))
+    if function is None:
+        raise UnsupportedError(f"the extent {dim} of a result cannot be dynamic")
+    return function(*(evaluated_with(x, values, least, greatest) for x in (dim.a, dim.b)))

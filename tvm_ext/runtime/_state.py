@@ -13,10 +13,13 @@ from typing import Any
 
 import numpy as np
 
+from ..autodiff import mapped
+from ._arrays import arrays_in, is_array
+
 float_bits = struct.Struct("d").pack
 PLAIN = frozenset({type(None), bool, int, str, bytes})  # equal values of these have equal bits
 _LIBRARIES = sys.stdlib_module_names | {"numpy", "tvm", "tvm_ext", "tvm_ffi"}
-_MAX_DEPTH = 8  # of nested containers, which also ends a cycle
+MAX_DEPTH = 8  # of nested containers, which also ends a cycle
 _MAX_STATES = 32  # that one function remembers
 
 
@@ -35,8 +38,13 @@ class _Identity:
         return isinstance(other, _Identity) and other.value is self.value
 
 
-def _is_library(module: Any) -> bool:
+def is_library(module: Any) -> bool:
     return str(module).partition(".")[0] in _LIBRARIES
+
+
+def wrapped_by_jit(value: Any) -> Any:
+    """The function that `jit` was given, if `value` is what it made."""
+    return value.__wrapped__ if type(value).__module__ == f"{__package__}._jit" else None
 
 
 def _variable_key(value: Any) -> Hashable:
@@ -54,7 +62,7 @@ def _variable_key(value: Any) -> Hashable:
 def _attribute_key(value: Any, depth: int) -> Hashable:
     """A key for an attribute: containers by their contents, and values by their own attributes."""
     kind: Any = type(value)
-    if kind in PLAIN or kind is float or depth > _MAX_DEPTH:
+    if kind in PLAIN or kind is float or depth > MAX_DEPTH:
         return _variable_key(value)
     if isinstance(value, list | tuple | set | frozenset):
         return kind, *[_attribute_key(item, depth + 1) for item in value]
@@ -73,7 +81,7 @@ def _class_attributes(kind: type) -> tuple[str, ...]:
     return tuple(
         name
         for base in kind.__mro__
-        if not _is_library(base.__module__)
+        if not is_library(base.__module__)
         for name, value in vars(base).items()
         if not name.startswith("__")
         and (isinstance(value, MemberDescriptorType) or not hasattr(type(value), "__get__"))
@@ -88,7 +96,7 @@ def attributes_key(value: Any, depth: int = 0) -> Hashable:
     if isinstance(value, enum.Enum):
         return None
     if isinstance(value, ModuleType):
-        own = {} if _is_library(value.__name__) else vars(value)
+        own = {} if is_library(value.__name__) else vars(value)
         return tuple((name, _variable_key(item)) for name, item in own.items())
     is_class = isinstance(value, type)
     own = {} if is_class else getattr(value, "__dict__", {})
@@ -100,16 +108,22 @@ def attributes_key(value: Any, depth: int = 0) -> Hashable:
     return tuple(key)
 
 
+def _key_without_arrays(value: Any) -> Hashable:
+    if not arrays_in(value, MAX_DEPTH):
+        return _variable_key(value)
+    return _attribute_key(mapped(lambda item: np.ndarray if is_array(item) else item, value), 0)
+
+
 def _argument_key(value: Any) -> Hashable:
     return _attribute_key(value, 0), attributes_key(value, 1)
 
 
 @functools.lru_cache(1024)
-def _global_names(code: CodeType) -> frozenset[str]:
+def global_names(code: CodeType) -> frozenset[str]:
     """The globals that a function names, in its lambdas and comprehensions too."""
     loads = ("LOAD_GLOBAL", "LOAD_NAME")
     own = frozenset(step.argval for step in dis.get_instructions(code) if step.opname in loads)
-    return own.union(*(_global_names(c) for c in code.co_consts if isinstance(c, CodeType)))
+    return own.union(*(global_names(c) for c in code.co_consts if isinstance(c, CodeType)))
 
 
 def _attribute(owner: Any, name: str) -> Any:
@@ -122,7 +136,8 @@ def _attribute(owner: Any, name: str) -> Any:
 class _Snapshot:
     """The variables of a callable and of the user's functions that it names, as they are now."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], takes_arrays: bool = False) -> None:
+        """With `takes_arrays`, the arrays in its variables are arguments, and no part of `key`."""
         # Flat lists, so that one `map` reads each kind without running any Python.
         self._owners: list[Any] = []
         self._attributes: list[str] = []
@@ -136,7 +151,11 @@ class _Snapshot:
             *map(dict.get, self._namespaces, self._names),
         ]
         self._argument_keys = [*map(_argument_key, self._arguments)]
-        self.key = (*map(_variable_key, self._values), *self._argument_keys)
+        key_of = _key_without_arrays if takes_arrays else _variable_key
+        self.key = (*map(key_of, self._values), *self._argument_keys)
+
+    def arrays(self) -> list[Any]:
+        return arrays_in(self._values, MAX_DEPTH)
 
     def is_current(self) -> bool:
         try:
@@ -164,7 +183,7 @@ class _Snapshot:
             self._arguments.append(function.keywords)
             for value in (*function.args, *function.keywords.values()):
                 self._add_argument(value)
-        elif not _is_library(type(function).__module__):
+        elif not is_library(type(function).__module__):
             self._visit(type(function).__call__)
             self._arguments.append(function)
         elif hasattr(function, "__wrapped__"):
@@ -174,14 +193,14 @@ class _Snapshot:
         for cell in function.__closure__ or ():
             self._watch(cell, "cell_contents")
             self._follow(_attribute(cell, "cell_contents"))
-        if _is_library(function.__globals__.get("__name__")):
+        if is_library(function.__globals__.get("__name__")):
             return
         for attribute in ("__code__", "__defaults__", "__kwdefaults__"):
             self._watch(function, attribute)
         keywords = function.__kwdefaults__ or {}
         for value in (*(function.__defaults__ or ()), *keywords.values()):
             self._add_argument(value)
-        names = sorted(_global_names(function.__code__))
+        names = sorted(global_names(function.__code__))
         for namespace, keys in ((keywords, keywords), (function.__globals__, names)):
             self._namespaces += [namespace] * len(keys)
             self._names += keys
@@ -193,7 +212,7 @@ class _Snapshot:
         self._attributes.append(attribute)
 
     def _follow(self, value: Any) -> None:
-        if isinstance(value, FunctionType):
+        if isinstance(value := wrapped_by_jit(value) or value, FunctionType):
             self._visit(value)
 
     def _add_argument(self, value: Any) -> None:
@@ -206,8 +225,8 @@ class _Snapshot:
 class FunctionState:
     """Gives each state of a function's variables a token, for the keys of a cache."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
+    def __init__(self, function: Callable[..., Any], takes_arrays: bool = False) -> None:
+        self._function, self.takes_arrays = function, takes_arrays
         self._tokens: dict[Hashable, object] = {}
         self._latest: tuple[_Snapshot, object] | None = None
 
@@ -215,9 +234,15 @@ class FunctionState:
         latest = self._latest
         return latest[1] if latest is not None and latest[0].is_current() else self._read(object())
 
+    def arrays(self) -> list[Any]:
+        """The arrays that the variables hold, also inside lists and dicts."""
+        self.token()
+        assert self._latest is not None
+        return self._latest[0].arrays()
+
     def _read(self, new: object) -> object:
         """The token of the present state, which is `new` if that state is."""
-        snapshot = _Snapshot(self._function)
+        snapshot = _Snapshot(self._function, self.takes_arrays)
         token = self._tokens.setdefault(snapshot.key, new)
         for oldest in list(self._tokens)[:-_MAX_STATES]:
             self._tokens.pop(oldest, None)

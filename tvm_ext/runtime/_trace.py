@@ -4,27 +4,29 @@ import contextlib
 import contextvars
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from tvm import te
 
 from .._lock import TRACING
 from .._refusals import refusing
-from .._tirkit import ALL_DTYPES, dtype_of, key_of
+from .._tirkit import ALL_DTYPES, dtype_of
+from ..autodiff import distinct, mapped
 from ..errors import InvalidTypeError
 from ..ops import CALLS, Call
 from ._arguments import replace_arrays
 from ._shapes import Pattern, Shapes, evaluate
 
 ArrayType = tuple[tuple[int, ...], np.dtype]
+Structure: TypeAlias = Any  # a result's number, or tuples, lists and dicts of those
 
 
 class Trace(NamedTuple):
     pattern: Pattern
     inputs: list[te.Tensor]
     outputs: list[te.Tensor]
-    several: bool
+    structure: Structure
     calls: list[Call]  # of our operators
 
     def output_types(self, shapes: Shapes, special: bool = False) -> list[ArrayType] | None:
@@ -70,19 +72,25 @@ def trace(
     context.run(CALLS.set, calls)
     with TRACING, refusing(getattr(function, "__name__", "function"), inputs):
         result = context.run(function, *args, **kwargs)
-    several = isinstance(result, Sequence) and len(result) > 0
+    return Trace(pattern, inputs, *flattened(result, inputs), calls)
+
+
+def flattened(result: Any, inputs: Sequence[te.Tensor]) -> tuple[list[te.Tensor], Structure]:
+    """The tensors in a function's result, each fit to be a kernel's argument, and their places."""
     outputs: list[te.Tensor] = []
-    for output in result if several else [result]:
+
+    def number(output: Any) -> Structure:
+        if isinstance(output, Sequence) and not isinstance(output, str | bytes) and len(output):
+            return mapped(number, tuple(output))  # such as an array of TVM's
         if not isinstance(output, te.Tensor):
             kind = type(output).__name__
             raise InvalidTypeError(f"function must return a te.Tensor or several, not {kind}")
         if dtype_of(output) not in ALL_DTYPES:
             raise InvalidTypeError(f"function returns {dtype_of(output)}, which NumPy lacks")
-        # A tensor can be only one of a kernel's arguments.
-        repeated = key_of(output) in {key_of(other) for other in inputs + outputs}
-        outputs.append(_copy(output) if repeated else output)
-    return Trace(pattern, inputs, outputs, several, calls)
+        outputs.append(output)
+        return len(outputs) - 1
 
-
-def _copy(x: te.Tensor) -> te.Tensor:
-    return te.compute(x.shape, lambda *i: x[i], name="copy")
+    structure = mapped(number, tuple(result) if isinstance(result, list) else result)
+    if not outputs:
+        raise InvalidTypeError(f"function must return a te.Tensor or several, not {result!r}")
+    return distinct(outputs, inputs), structure

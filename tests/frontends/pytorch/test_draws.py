@@ -24,7 +24,8 @@ QUICK = """div.Tensor_mode ge.Scalar index_put scatter_reduce.two max.dim convol
 IN_PROGRAMS = {
     *("higher_order.cond", "higher_order.while_loop", "torchvision.roi_align"),
     *("_assert_scalar", "_assert_async.msg", "_assert_tensor_metadata"),
-    *("sym_size.int", "_local_scalar_dense"),
+    *("sym_size.int", "_local_scalar_dense", "tvm_ext.jit"),
+    *("convolution_backward", "_scaled_dot_product_flash_attention_for_cpu"),  # in test_backend.py
 }
 
 

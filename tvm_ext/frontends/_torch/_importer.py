@@ -23,7 +23,7 @@ from ._sizes import Sizes, calculated
 from ._table import Call, arguments_of, converter_of, dtype_name, example_of, operator_name
 
 
-def _array(x: torch.Tensor) -> np.ndarray:
+def array_of(x: torch.Tensor) -> np.ndarray:
     x, dtype = x.detach().resolve_neg().contiguous(), dtype_name(x.dtype)
     return (x.view(torch.int16) if dtype == "bfloat16" else x).numpy().view(dtype)
 
@@ -33,17 +33,19 @@ def _is_empty(example: Any) -> bool:
     return is_static and 0 in example.shape
 
 
-class _Graph:
+class Graph:
     """Converts one graph, or the graph of a branch or of a loop's body."""
 
     def __init__(self, sizes: Sizes) -> None:
         self._ctx, self._sizes = sizes.ctx, sizes
         self._values: dict[torch.fx.Node, Any] = {}
+        self.node: torch.fx.Node | None = None  # the one that is being converted
 
     def run(self, module: torch.fx.GraphModule, inputs: Sequence[Any]) -> list[Any]:
         *nodes, output = module.graph.nodes
         given = iter(inputs)
         for node in nodes:
+            self.node = node
             if node.op == "call_function":
                 raise_if_interrupted()
                 with self._ctx.naming(f"node {node.name!r} ({operator_name(node.target)})"):
@@ -51,9 +53,10 @@ class _Graph:
             elif node.op == "get_attr":
                 found = operator.attrgetter(node.target)(module)
                 is_tensor = isinstance(found, torch.Tensor)
-                self._values[node] = _constant(self._ctx, found) if is_tensor else found
+                self._values[node] = constant_of(self._ctx, found) if is_tensor else found
             else:
                 self._values[node] = self._held(next(given), node.meta.get("val"))
+        self.node = None
         results = self._given(output.args[0])
         return list(results) if isinstance(results, tuple | list) else [results]
 
@@ -77,7 +80,7 @@ class _Graph:
             return calculated(self._ctx, operator_name(node.target), self._given(node.args))
 
         def run(module: torch.fx.GraphModule, inputs: Sequence[Any]) -> list[Any]:
-            return _Graph(self._sizes.nested()).run(module, inputs)
+            return Graph(self._sizes.nested()).run(module, inputs)
 
         return converter(Call(self._ctx, node, self._sizes, run), self._given(arguments_of(node)))
 
@@ -96,8 +99,8 @@ class _Graph:
         return self._sizes.held(lowering.within_limits(value), example, "the result")
 
 
-def _constant(ctx: Context, x: torch.Tensor) -> Term:
-    return tensor(ctx, _array(x), dtype_name(x.dtype))
+def constant_of(ctx: Context, x: torch.Tensor) -> Term:
+    return tensor(ctx, array_of(x), dtype_name(x.dtype))
 
 
 def _only_rules_out_0_and_1(guard: sympy.Basic) -> bool:
@@ -150,7 +153,7 @@ def _weights_of(program: ExportedProgram) -> dict[str, torch.Tensor]:
 def effects_of(program: ExportedProgram, inputs: Mapping[str, Input]) -> Effects:
     """`program` is as `decomposed` gives it."""
     (written, buffers), weights = _writes_of(program), _weights_of(program)
-    state = {name: _array(weights[name]).copy() for name in buffers}
+    state = {name: array_of(weights[name]).copy() for name in buffers}
     return Effects([name for number, name in enumerate(inputs) if number in written], state)
 
 
@@ -185,9 +188,9 @@ def import_program(
             elif spec.target in kept or not node.users:
                 values.append(kept.get(spec.target))
             else:
-                values.append(_constant(ctx, weights[spec.target]))
+                values.append(constant_of(ctx, weights[spec.target]))
         _require_guards(sizes, program)
-        results = _Graph(sizes).run(program.graph_module, values)
+        results = Graph(sizes).run(program.graph_module, values)
         pairs = zip(results, signature.output_specs, strict=True)
         outputs = [x for x, spec in pairs if spec.kind is OutputKind.USER_OUTPUT]
         before = dict(zip(inputs, terms, strict=False))

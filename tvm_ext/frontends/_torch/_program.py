@@ -95,7 +95,7 @@ def operators_of(program: ExportedProgram) -> Counter[str]:
 
 def _declined(program: ExportedProgram) -> set[Any]:
     """The operators that have a call which no converter takes."""
-    return {node.target for node in calls_of(program) if _lacking(node)}
+    return {node.target for node in calls_of(program) if lacking_in(node)}
 
 
 def _decompositions(program: ExportedProgram) -> dict[Any, Callable[..., Any]]:
@@ -133,7 +133,7 @@ def decomposed(program: ExportedProgram, inputs: Mapping[str, Input]) -> Exporte
         return program
 
 
-def _lacking(node: torch.fx.Node) -> list[str]:
+def lacking_in(node: torch.fx.Node) -> list[str]:
     """What no converter takes of a call."""
     name = operator_name(node.target)
     if (converter := converter_of(node.target)) is None:
@@ -147,4 +147,4 @@ def _lacking(node: torch.fx.Node) -> list[str]:
 
 def unsupported(program: ExportedProgram) -> Counter[str]:
     """How often `program` uses each operator, or argument of one, that has no converter."""
-    return Counter(what for node in calls_of(program) for what in _lacking(node))
+    return Counter(what for node in calls_of(program) for what in lacking_in(node))

@@ -12,6 +12,7 @@ from typing import Any
 
 import sympy
 import torch
+import tvm
 from tvm import relax, tirx
 
 from ..._tirkit import (
@@ -123,6 +124,14 @@ def as_number(x: Term) -> Any:
     return found > 0 if x.dtype == "bool" else found
 
 
+def as_term(ctx: Context, value: Any, dtype: str) -> Term:
+    """A number, a size or a tensor, as a tensor of `dtype`."""
+    if isinstance(value, Term):
+        return value.astype(dtype)
+    is_condition = tvm.ir.is_prim_expr(value) and dtype_of(value) == "bool"
+    return number(ctx, select(value, 1, 0) if is_condition else value, dtype)
+
+
 def calculated(ctx: Context, name: str, operands: Sequence[Any]) -> Any:
     """The result of one of `SIZE_OPERATORS`."""
     operands = operands[:1] if name == "round" else operands  # its digits are None
@@ -189,13 +198,16 @@ class Sizes:
             return int(size)
         return self._known.get(size.node.expr, found)
 
+    def learn(self, size: int | torch.SymInt, found: Extent) -> None:
+        if not isinstance(size, int):
+            self._known.setdefault(size.node.expr, found)
+
     def held(self, x: Term, example: torch.Tensor, name: str) -> Term:
         """`x`, with the usual extents for the shape of `example`."""
         if x.rank != example.dim():
             raise UnsupportedError(f"{name} has rank {x.rank}, and in PyTorch {example.dim()}")
         for size, found in zip(example.shape, x.shape, strict=True):
-            if not isinstance(size, int):
-                self._known.setdefault(size.node.expr, found)
+            self.learn(size, found)
         return x.require(list(map(self.usual, example.shape, x.shape)), name)
 
     def solve(self) -> None:

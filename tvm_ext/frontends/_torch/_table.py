@@ -14,11 +14,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import torch
-import tvm
 
-from ..._tirkit import NARROW_FLOATS, dtype_of, select
-from ...lowering import Context, Term, check_dtype, number, widened
+from ..._tirkit import NARROW_FLOATS
+from ...lowering import Context, Term, check_dtype, widened
 from ._registry import USER_CONVERTERS, with_overload
+from ._sizes import as_term
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -79,10 +79,7 @@ class Call(NamedTuple):
 
     def scalar(self, value: Any, dtype: str) -> Term:
         """A number, a size or a tensor, as a tensor of `dtype`."""
-        if isinstance(value, Term):
-            return value.astype(dtype)
-        is_condition = tvm.ir.is_prim_expr(value) and dtype_of(value) == "bool"
-        return number(self.ctx, select(value, 1, 0) if is_condition else value, dtype)
+        return as_term(self.ctx, value, dtype)
 
 
 def each_term(change: Callable[[Term], Any], value: Any) -> Any:

@@ -12,6 +12,7 @@ from . import (
     images,
     indexing,
     layers,
+    own,
     reductions,
     shapes,
     sorting,

@@ -4,9 +4,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from tvm import te
 
 from .... import lowering, ops
-from ...._tirkit import Extent, same_extent
+from ...._tirkit import Extent, int64, same_extent
+from ....autodiff import gradients
 from ....errors import UnsupportedError
 from ....lowering import Cell, Term, full, sqrt
 from .._table import enter_all, formula, movement
@@ -79,6 +81,47 @@ def convolution(
     else:
         y = lowering.convolution(x, weight, stride, pairs, dilation, groups)
     return lowering.affine(y, None, bias, 1)
+
+
+@formula("convolution_backward")
+def convolution_backward(
+    dy: Term,
+    x: Term,
+    weight: Term,
+    bias_sizes: Any,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    transposed: bool,
+    output_padding: Sequence[int],
+    groups: int,
+    output_mask: Sequence[bool],
+) -> tuple[Callable[[], Term], ...]:
+    """A transposed convolution is the gradient of a plain one, so `x` and `dy` change roles."""
+    lowering.filter_shape(weight, weight.rank - 2)
+    image, head = (z.moved(1, -1) for z in ((dy, x) if transposed else (x, dy)))
+
+    def convolve(image: te.Tensor, weight: te.Tensor) -> te.Tensor:
+        return ops.nn.convolution(
+            image, weight, list(stride), list(padding), list(dilation), groups
+        )
+
+    def pixels(head: te.Tensor, weight: te.Tensor, shape: Sequence[Extent]) -> te.Tensor:
+        image = te.placeholder(list(map(int64, shape)), head.dtype)
+        return gradients([convolve(image, weight)], [head], [image])[0]
+
+    def filters(head: te.Tensor, image: te.Tensor) -> te.Tensor:
+        own = te.placeholder(list(map(int64, weight.shape)), head.dtype)
+        return gradients([convolve(image, own)], [head], [own])[0]
+
+    def of_x() -> Term:
+        if transposed:
+            return convolution(dy, weight, None, stride, padding, dilation, False, [0], groups)
+        return head.compute(pixels, weight, image.shape).moved(-1, 1)
+
+    if transposed and max(output_padding) >= min(stride):
+        raise UnsupportedError("its output padding is not less than its stride")
+    return of_x, lambda: head.compute(filters, image), lambda: dy.sum([0, *range(2, dy.rank)])
 
 
 def _statistics(
@@ -186,6 +229,18 @@ def attention(
             lowering.repeat_interleave(x, query.shape[-3] // x.shape[-3], -3) for x in (key, value)
         )
     return lowering.attention(query, key, value, mask, scale, is_causal)
+
+
+@formula("_scaled_dot_product_flash_attention_for_cpu")
+def cpu_attention(
+    query: Term, key: Term, value: Term, *, is_causal: bool, attn_mask: Term | None, scale: Any
+) -> tuple[Term]:
+    """What `torch.compile` has for an attention. Our gradient needs no second result."""
+    mask = None if attn_mask is None else attn_mask.astype(query.dtype)
+    is_grouped = not same_extent(query.shape[-3], key.shape[-3])
+    return (
+        attention(query, key, value, mask, is_causal=is_causal, scale=scale, enable_gqa=is_grouped),
+    )
 
 
 def _recurrent(mode: str) -> Callable[..., list[Term]]:
