@@ -27,9 +27,11 @@ nav:
       - tutorials/workflow.md
       - tutorials/experiment.md
       - tutorials/check.md
+      - tutorials/train.md
   - Operators and schedules:
       - operators.md
       - building.md
+      - gradients.md
       - cpu.md
       - arithmetic.md
       - scheduling.md

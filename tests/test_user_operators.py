@@ -38,10 +38,12 @@ def cube(x, gain=1.0):  # as when a notebook's cell is run again
 tvm_ext.register_operator(OpSpec(cube, lambda x: x**3 + 1, [(3, 5)]))
 assert run(tvm.compile(mod, "llvm"), x) == [75]
 assert tvm_ext.jit(topi.cube)(x).tolist() == [2, 9, 28]
-with pytest.raises(tvm_ext.Error, match="cube has no gradient"):
-    relax.transform.Gradient("main")(mod)
+derived = relax.transform.Gradient("main")(mod)
+assert "R.tvm_ext.cube_gradient" not in derived.script()
+_, (slopes,) = relax.VirtualMachine(tvm_ext.build(derived), tvm.cpu())["main_adjoint"](x)
+assert slopes.numpy().tolist() == [6, 24, 54]
 tvm_ext.register_operator(OpSpec(cube, lambda x: x**3 + 1, [(3, 5)], gradient=gradient))
-assert "cube_gradient" in relax.transform.Gradient("main")(mod).script()
+assert "R.tvm_ext.cube_gradient" in relax.transform.Gradient("main")(mod).script()
 """
 
 

@@ -22,9 +22,10 @@ def register_operator(spec: "OpSpec") -> Callable[..., Any]:
     """Enter `spec.compute` under its function's name, for the rest of this process.
 
     It becomes `topi.NAME`, `tvm_ext.ops.NAME` and `tvm_ext.relax.NAME`, which is returned. Calls
-    print and parse as `R.tvm_ext.NAME`, and `spec` is its row in `tvm_ext.testing.SPECS`. With
-    `spec.gradient`, it has a derivative by each argument that has no default. Registering a name
-    again replaces your earlier operator, though not in kernels that are compiled already.
+    print and parse as `R.tvm_ext.NAME`, and `spec` is its row in `tvm_ext.testing.SPECS`. Its
+    gradient is derived from the compute, unless `spec.gradient` gives one for each argument that
+    has no default. Registering a name again replaces your earlier operator, though not in kernels
+    that are compiled already.
     """
     from .testing import SPECS, OpSpec
 

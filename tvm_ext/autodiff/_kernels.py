@@ -8,7 +8,7 @@ from tvm import te, tirx
 
 from .._tirkit import OPERATOR, dtype_of, outputs_of
 from .._vmath import real
-from ..ops import CHECK, OPERATORS, Call, scan
+from ..ops import CHECK, Call, scan
 from ._derivatives import Chain, Flow
 from ._folds import scanned
 from ._scatter import SCATTER, Scatter
@@ -19,14 +19,14 @@ from ._transpose import Share, shares
 def operands_of(call: Call) -> dict[str, te.Tensor]:
     """The tensors that a call of an operator was given, by the names of its parameters."""
     args, kwargs = call.arguments
-    given = inspect.signature(OPERATORS[call.name].compute).bind(*args, **kwargs).arguments
+    given = inspect.signature(call.operator.compute).bind(*args, **kwargs).arguments
     return {name: x for name, x in given.items() if isinstance(x, te.Tensor)}
 
 
 def through_call(
     call: Call, heads: Sequence[te.Tensor | None], is_active: Callable[[te.Tensor], bool]
 ) -> list[Share]:
-    entry, operands, (args, kwargs) = OPERATORS[call.name], operands_of(call), call.arguments
+    entry, operands, (args, kwargs) = call.operator, operands_of(call), call.arguments
     signature = inspect.signature(entry.compute)
     given = signature.bind(*args, **kwargs).arguments
     filled = [

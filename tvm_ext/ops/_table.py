@@ -28,6 +28,7 @@ class Call(NamedTuple):
     name: str
     arguments: Any
     results: list[te.Tensor]
+    operator: Operator  # as it was then: a user may register a name again
 
 
 OPERATORS: dict[str, Operator] = {}
@@ -71,7 +72,7 @@ def operator(
             result = compute(*args, **kwargs)
             results = result if isinstance(result, Sequence) else [result]
             results = [x for x in results if isinstance(x, te.Tensor)]
-            call = Call(compute.__name__, (args, kwargs), results)
+            call = Call(compute.__name__, (args, kwargs), results, entry)
             CALLS.get([]).append(call)
             if gradient is not None or self_adjoint:
                 _remember(call)

@@ -2,11 +2,13 @@
 
 import copy
 import logging
+import re
 
 import pytest
 from tvm import topi
 
 import tvm_ext
+from tests.helpers import ROOT
 from tvm_ext.model import _model
 
 torch = pytest.importorskip("torch", reason="needs PyTorch: pip install '.[torch]'")
@@ -165,3 +167,8 @@ def test_a_jit_function_is_compiled_with_its_neighbours(caplog):
 def test_bad_options(options, message):
     with pytest.raises(Exception, match=message):
         compiled(lambda x: x + 1, **options)(torch.ones(1))
+
+
+def test_the_tutorial_runs():
+    page = (ROOT / "docs" / "tutorials" / "train.md").read_text("utf-8")
+    exec("\n".join(re.findall(r"```py(?:thon)?\n(.*?)```", page, re.DOTALL)), {"__name__": "page"})
