@@ -171,4 +171,4 @@ def test_bad_options(options, message):
 
 def test_the_tutorial_runs():
     page = (ROOT / "docs" / "tutorials" / "train.md").read_text("utf-8")
-    exec("\n".join(re.findall(r"```py(?:thon)?\n(.*?)```", page, re.DOTALL)), {"__name__": "page"})
+    exec("\n".join(re.findall(r"```py(?:thon)?\n(.*?)```", page, re.DOTALL)), {"__name__": __name__})
