@@ -3,6 +3,7 @@
 import copy
 import logging
 import re
+import runpy
 
 import pytest
 from tvm import topi
@@ -169,6 +170,8 @@ def test_bad_options(options, message):
         compiled(lambda x: x + 1, **options)(torch.ones(1))
 
 
-def test_the_tutorial_runs():
+def test_the_tutorial_runs(tmp_path):
     page = (ROOT / "docs" / "tutorials" / "train.md").read_text("utf-8")
-    exec("\n".join(re.findall(r"```py(?:thon)?\n(.*?)```", page, re.DOTALL)), {"__name__": __name__})
+    script = tmp_path / "tutorial.py"
+    script.write_text("\n".join(re.findall(r"```py(?:thon)?\n(.*?)```", page, re.DOTALL)), "utf-8")
+    runpy.run_path(str(script))
