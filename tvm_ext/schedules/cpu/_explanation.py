@@ -42,7 +42,8 @@ def note_loops(func: tir.PrimFunc) -> None:
         for block in blocks:
             own = [x for x in loops if block in {*stage_blocks(x)} or x in {*find(block, tir.For)}]
             note = note_of(block.name_hint)
-            note.tile = " x ".join(filter(None, map(_side, own)))
+            around = [x for x in own if own[-1] in {*find(x, tir.For)}]  # an extern may have others
+            note.tile = " x ".join(filter(None, map(_side, around)))
             if any(loop.kind == tir.ForKind.PARALLEL for loop in own):
                 note.threads = "yes"
             elif any(THREADS in loop.annotations for loop in own):
