@@ -28,7 +28,9 @@ def magnitude(slope_at_zero):
     return OpSpec(topi.abs, np.abs, [np.array([-2.0, 0.0, 3.0])], gradient=gradient)
 
 
-@pytest.mark.parametrize("name", ["cbrt", "bpr_loss", "c_allreduce_sum"])
+@pytest.mark.parametrize(
+    "name", [pytest.param("cbrt", marks=pytest.mark.full), "bpr_loss", "c_allreduce_sum"]
+)
 def test_our_own_gradients(name):
     check_grad(SPECS[name])
 

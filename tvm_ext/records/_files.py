@@ -8,7 +8,7 @@ import codecs
 import hashlib
 import json
 import os
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
@@ -41,8 +41,6 @@ class Entry:
     winner: str | None = None  # the digest of a record, or None where the default schedule won
     default_seconds: float | None = None
     winner_seconds: float | None = None
-    # For the digest of each space of the user's, how many trials were spent in searching with it.
-    spaces: dict[str, int] = field(default_factory=dict)
 
 
 def digest(line: bytes) -> str:
@@ -107,10 +105,8 @@ def read_manifest(folder: Path) -> list[Entry]:
 
 def _entry(item: Any) -> Entry:
     entry = Entry(**item)
-    for own in fields(Entry):
-        kind: Any = dict if own.name in ("target", "spaces") else own.type
-        if not isinstance(getattr(entry, own.name), kind):
-            raise ValueError(f"a kernel's {own.name} is {getattr(entry, own.name)!r}")
-    if not all(isinstance(count, int) for count in entry.spaces.values()):
-        raise ValueError(f"a kernel's spaces is {entry.spaces!r}")
+    for field in fields(Entry):
+        kind: Any = dict if field.name == "target" else field.type
+        if not isinstance(getattr(entry, field.name), kind):
+            raise ValueError(f"a kernel's {field.name} is {getattr(entry, field.name)!r}")
     return entry

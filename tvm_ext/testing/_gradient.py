@@ -26,6 +26,7 @@ _ELEMENTS = 512  # of one array, as each costs two calls of the reference
 _WORK = 2**23  # elements that those calls may take together
 _HARD_ELEMENTS, _HARD_WORK = 8, 2**17  # the same for each of the many variants
 _CLOSE = 4  # steps, within which two elements count as tied
+_ULPS_OF_ONE = 8
 
 
 def check_grad(
@@ -79,6 +80,14 @@ def gradient_cases(
                 run = functools.partial(check, sample, dtype in own, own_seed)
                 name = f"gradient-{dtype}-{label}"
                 yield Case(spec, target, dtype, seed, name, run, make, "check_grad")
+
+
+def _shaken(rng: np.random.Generator, x: np.ndarray) -> np.ndarray:
+    """`x`, moved by a few ulps of 1. Its zeros stay, as they are exact in every dtype."""
+    if not is_float(x):
+        return x
+    reach, exact = _ULPS_OF_ONE * float(ml_dtypes.finfo(x.dtype).eps), x.astype(np.float64)
+    return np.asarray(exact + rng.uniform(-reach, reach, x.shape) * (exact != 0)).astype(x.dtype)
 
 
 class _Differentiated:
@@ -181,13 +190,15 @@ class _Differentiated:
         """How far off a sound gradient may be in its own dtype.
 
         Its terms cancel, as in `dy * (1 - y * y)`, so they are taken to be as large as `dy` at
-        least. It may also be off by as much as it moves when its operands are off by `rtol`.
+        least. It may also be off by as much as it moves when its operands are off by `rtol`, or by
+        a few ulps of 1, as a tiny `x` rounds onto a kink or across a step in `floor(x + 1)`.
         """
         call = Sample((variant.sample.arrays(), self._dys), {})
         rtol = rtol_of(self._spec, variant.sample.arrays()[number].dtype)
 
         def moved(rng: np.random.Generator) -> Arrays:
-            return [self._kernel.run(*moved_apart(call, rtol, rng).args)[0][number]]
+            shaken = moved_apart(call, rtol, rng).map(functools.partial(_shaken, rng))
+            return [self._kernel.run(*shaken.args)[0][number]]
 
         heads = max(float(np.abs(dy.astype(np.float64)).max(initial=0)) for dy in self._dys)
         return rtol * np.fmax(np.abs(slopes.central), heads) + spreads(moved, [got])[0]

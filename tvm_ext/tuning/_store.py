@@ -30,9 +30,13 @@ from ..records import (
     digest,
     fingerprint,
     is_database_object,
+    read_lines,
     stored_trace,
     target_key,
 )
+
+# A line for each trial of a search in a space of the user's: the space's digest, and the record's.
+_SPACES = "tvm_ext_spaces.txt"
 
 
 def write_whole(path: Path, content: bytes) -> None:
@@ -147,6 +151,15 @@ class Store:
         if self._mirror is not None:
             self._mirror.commit_tuning_record(ms.database.TuningRecord(trace, *fields))
         return self._records[-1]
+
+    def charge(self, space: str, record: Record) -> None:
+        """Count a trial as one of the search in the space with that digest."""
+        lines = [*read_lines(self.folder / _SPACES), f"{space} {record.digest}".encode(), b""]
+        write_whole(self.folder / _SPACES, b"\n".join(lines))
+
+    def spent_in(self, space: str, records: Sequence[Record]) -> int:
+        charged = set(read_lines(self.folder / _SPACES))
+        return sum(f"{space} {record.digest}".encode() in charged for record in records)
 
     def _append(self, name: str, line: bytes) -> None:
         lines = self._tables.lines[name]

@@ -71,7 +71,7 @@ class Task:
     @property
     def spent(self) -> int:
         """The stored trials that count. With the user's rules or space, only theirs do."""
-        return self._entry.spaces.get(self._space, 0) if self._space else len(self.records)
+        return self._store.spent_in(self._space, self.records) if self._space else len(self.records)
 
     def start(self) -> None:
         """Take up the stored records, and bring the verdict up to date with them."""
@@ -123,8 +123,7 @@ class Task:
                 self._store.add(self._entry, proposal.trace, seconds, self._arguments)
             )
             if self._space:
-                self._entry.spaces[self._space] = self.spent + 1
-                self._store.save()
+                self._store.charge(self._space, self.records[-1])
             if proposal.search is not None:
                 proposal.search.report(proposal.proposed, seconds)
             source = proposal.search.space.name if proposal.search else "default"
