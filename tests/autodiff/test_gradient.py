@@ -129,6 +129,19 @@ def test_a_convolutions_gradient_is_two_plain_contractions():
     assert all(isinstance(op.body[0].source[0], tirx.Mul) for op in sums)
 
 
+def test_a_strided_projection_is_summed_only_where_it_read():
+    def by_x(dy, w):
+        x = te.placeholder((2, 16, 15, 32))
+        return gradient(ops.nn.convolution(x, w, 2), x, dy)[0]
+
+    dy, w = normal(2, 8, 8, 64).astype("float32"), normal(64, 32, 1, 1).astype("float32")
+    want = np.zeros((2, 16, 15, 32), "float32")
+    want[:, ::2, ::2] = dy @ w[..., 0, 0]
+    np.testing.assert_allclose(jit(by_x)(dy, w), want, atol=1e-4)
+    [total] = jit(by_x).tensors(dy, w)[-1].op.input_tensors
+    assert list(total.shape) == [2, 8, 8, 32]
+
+
 def test_a_softmax_sends_nothing_through_its_maximum():
     made = stages(topi.nn.softmax, (4, 8))
     assert sum(bool(getattr(op, "reduce_axis", ())) for op in made) == 3

@@ -21,6 +21,7 @@ from tvm.ir.prim import expr_deep_equal
 
 from .._tirkit import (
     cast,
+    ceil_div,
     conjuncts,
     dtype_of,
     find,
@@ -138,20 +139,46 @@ def _sum(
     if inner and not reads(conditions):
         term, inner = _spread(term, inner, Domain({**whole, **free}, outer), free, name)
     term, finish = (term, lambda total: total) if inner else _factored(term, free)
+    # Conditions that guard no read are left to the reader, so that the sum stays a contraction.
+    guards = [] if _is_inside(term, Domain({**whole, **free})) else outer
     used = {x for x in whole if any(mentions(part, {x}) for part in (term, *inner))}
-    for _ in outer:  # a condition may tie an axis in use to another
-        tied = [x for x in outer if mentions(x, used) or reads(x)]
+    for _ in guards:  # a condition may tie an axis in use to another
+        tied = [x for x in guards if mentions(x, used) or reads(x)]
         used |= {x for x in whole if any(mentions(condition, {x}) for condition in tied)}
     dropped = whole.keys() - used
-    kept = [
-        x for x in conditions if not mentions(x, dropped) and any(x is y for y in outer + inner)
-    ]
-    axes, term = [x for x in whole if x in used], _under(kept, term)
+    term = _under(
+        [x for x in conditions if any(x is y for y in guards + inner) and not mentions(x, dropped)],
+        term,
+    )
+    steps = {x: _step(term, x) for x in whole if x in used}
 
     def element(*at: Expr) -> Expr:
-        return summed(term, free, dict(zip(axes, at, strict=True)))
+        places = {x: i * step for (x, step), i in zip(steps.items(), at, strict=True)}
+        return summed(term, free, places)
 
-    return finish(stage([whole[x].extent for x in axes], element, name)(*axes)), outer
+    shape = [simplify(ceil_div(whole[x].extent, step)) for x, step in steps.items()]
+    return finish(stage(shape, element, name)(*(x // step for x, step in steps.items()))), outer
+
+
+def _is_inside(term: Expr, domain: Domain) -> bool:
+    """Whether each read in `term` is certainly within its tensor."""
+    return all(
+        not reads(index) and domain.holds(index >= 0) and domain.holds(index < extent)
+        for read in find(term, tvm.ir.Call)
+        if (tensor := tensor_read(read)) is not None
+        for index, extent in zip(read.args[1:], tensor.shape, strict=True)
+    )
+
+
+def _step(term: Expr, axis: tirx.Var) -> int:
+    """The `s` for which `term` has `axis` only as `axis // s`, so that it is summed once in `s`."""
+
+    def is_own(quotient: tirx.FloorDiv) -> bool:
+        return axis.same_as(quotient.a.value if isinstance(quotient.a, tirx.Cast) else quotient.a)
+
+    steps = {static(x.b) for x in find(term, tirx.FloorDiv) if is_own(x)}
+    rest = tvm_ffi.structural_map(term, (tirx.FloorDiv, lambda x: x.b if is_own(x) else x))
+    return 1 if len(steps) != 1 or mentions(rest, {axis}) else max(steps.pop() or 1, 1)
 
 
 def _factors(value: Expr) -> list[Expr]:
