@@ -1,17 +1,52 @@
-"""Running a function on other values for the arrays that it names in its closure or its globals."""
+"""The arrays that a function names in its closure or its globals, as arguments of its calls."""
 
 import contextlib
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from types import CellType, FunctionType, MethodType
 from typing import Any
 
+from .._lock import TRACING
 from ..autodiff import mapped
-from ._arrays import arrays_in
-from ._state import MAX_DEPTH, global_names, is_library, wrapped_by_jit
+from ._arrays import DTYPE_NAMES, arrays_in
+from ._shapes import Pattern
+from ._state import MAX_DEPTH, FunctionState, global_names, is_library, wrapped_by_jit
+from ._trace import Trace, trace
+
+# The keyword under which they join the other arguments.
+_CLOSED = "closed over"
 
 
-def rebound(function: Callable[..., Any], new: Mapping[int, Any]) -> Callable[..., Any]:
+class Body:
+    """What is traced of a function. If it `is_open`, that takes tensors for the arrays it names."""
+
+    def __init__(self, function: Callable[..., Any], is_open: bool = False) -> None:
+        self.is_open, self.state = is_open, FunctionState(function, is_open)
+
+        def on_tensors(*args: Any, **kwargs: Any) -> Any:
+            tensors, firsts = kwargs.pop(_CLOSED)
+            pairs = zip(self.state.arrays(), firsts, strict=True)
+            return _rebound(function, {id(x): tensors[n] for x, n in pairs})(*args, **kwargs)
+
+        on_tensors.__name__ = getattr(function, "__name__", "function")
+        self.function = on_tensors if is_open else function
+
+    def trace(self, call: Any, pattern: Pattern, arrays: Sequence[Any], token: object) -> Trace:
+        """For a `call` of arguments and keywords, in the state that `token` stands for."""
+        with TRACING, self.state.tracing(token):
+            return trace(self.function, *call, pattern, [DTYPE_NAMES[x.dtype] for x in arrays])
+
+    def with_arrays(self, kwargs: dict[str, Any]) -> dict[str, Any]:
+        """A call's keywords, with the arrays that the function names now."""
+        if not self.is_open or _CLOSED in kwargs:
+            return kwargs
+        arrays, first = self.state.arrays(), dict[int, int]()
+        # Two variables that hold one array get one tensor, so which do is part of the call.
+        firsts = [first.setdefault(id(x), n) for n, x in enumerate(arrays)]
+        return {**kwargs, _CLOSED: (arrays, firsts)}
+
+
+def _rebound(function: Callable[..., Any], new: Mapping[int, Any]) -> Callable[..., Any]:
     """A copy of `function`, and of those that it names, with `new` for the arrays of these ids."""
     copies: dict[int, Any] = {}
 

@@ -28,7 +28,7 @@ def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
 @torch.compiler.assume_constant_result
 def _takes_only_arguments(number: int) -> bool:
     """Dynamo would not know that an array of the function's closure is an operand."""
-    return not FUNCTIONS[number].closed_arrays()
+    return not FUNCTIONS[number].body.state.arrays()
 
 
 @torch.compiler.allow_in_graph

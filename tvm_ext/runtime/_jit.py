@@ -30,7 +30,7 @@ from ._agreement import agree
 from ._arguments import TensorArgumentError, all_ints, describe, is_lod, lod_array
 from ._arrays import DTYPE_NAMES, arrays_in, is_array, library_of, taking_numpy, to_numpy, type_of
 from ._build import build
-from ._closures import rebound
+from ._closures import Body
 from ._device_arrays import DeviceArray, accept, on_device
 from ._devices import gpu_for
 from ._floats import FLOATS, FloatHistory, Floats
@@ -45,8 +45,8 @@ from ._results import (
     write,
 )
 from ._shapes import History, Pattern, Shapes
-from ._state import PLAIN, FunctionState, float_bits
-from ._trace import ArrayType, Structure, Trace, flattened, signature_of, trace
+from ._state import PLAIN, float_bits
+from ._trace import ArrayType, Structure, Trace, flattened, signature_of
 
 # Bounds on the cache. Past them the oldest entry goes, and is compiled again if it is needed.
 _MAX_SIGNATURES = 64
@@ -58,9 +58,6 @@ _MIN_SHARED_ELEMENTS = 2048
 
 
 _Call: TypeAlias = tuple[Sequence[Any], dict[str, Any]]
-# The keyword under which a function's closed-over arrays join the arguments of a call.
-_CLOSED = "closed over"
-
 # Each function by its number, which is all that a graph of Dynamo's can hold of it.
 FUNCTIONS: "weakref.WeakValueDictionary[int, _Jitted]" = weakref.WeakValueDictionary()
 _NUMBERS = itertools.count()
@@ -134,8 +131,7 @@ class _Jitted:
         self, function: Callable[..., Any], target: Target, winners: Winners | None
     ) -> None:
         functools.update_wrapper(self, function, updated=())
-        self._function, self._state = function, FunctionState(function)
-        self.body = function  # what is traced
+        self._function, self.body = function, Body(function)
         self._is_ours = any(function is entry.compute for entry in OPERATORS.values())
         self._winners = winners
         self._target = target
@@ -164,7 +160,7 @@ class _Jitted:
             out = (kwargs := kwargs.copy()).pop("out")
         try:
             return self._run(
-                args, self._with_closed(kwargs) if self._state.takes_arrays else kwargs, out
+                args, self.body.with_arrays(kwargs) if self.body.is_open else kwargs, out
             )
         except TensorArgumentError:
             if out is not None or arrays_in((args, kwargs)):
@@ -175,8 +171,7 @@ class _Jitted:
                     "out cannot be given while PyTorch records the call, as it does for a tensor "
                     "that requires a gradient"
                 ) from None
-            self._settle(args, kwargs)
-            return _in_torch().recorded(self, *self._call(args, self._with_closed(kwargs)))
+            return _in_torch().recorded(self, *self._call(args, self._settle(args, kwargs)))
         return self._function(*args, **kwargs)
 
     def _run(self, args: Sequence[Any], kwargs: dict[str, Any], out: Any) -> Any:
@@ -212,13 +207,13 @@ class _Jitted:
                     continue
             key += value.dtype, value.shape
             arrays.append(value)
-        key.append(self._state.token())
+        key.append(self.body.state.token())
         plan = self._plans.get((*map(float_bits, floats), *key) if floats else tuple(key))
         if (
             plan is None
             and (plan := self._plan(tuple(key), floats, arrays, (args, kwargs))) is None
         ):
-            return self._run(args, self._with_closed(kwargs), out)
+            return self._run(args, self.body.with_arrays(kwargs), out)
         kernel, outputs, structure, _ = plan
         if out is not None:
             given = zip(places(structure, out), outputs, strict=True)
@@ -242,22 +237,21 @@ class _Jitted:
 
     def tensors(self, /, *args: Any, **kwargs: Any) -> list[te.Tensor]:
         """The tensors of this call: a placeholder for each array, and then the results."""
-        self._settle(args, kwargs)
-        traced = self.traced(args, self._with_closed(kwargs))
+        traced = self.traced(args, self._settle(args, kwargs))
         return traced.inputs + traced.outputs
 
     def traced(
-        self, args: Sequence[Any], kwargs: dict[str, Any], pattern: Pattern | None = None
+        self,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        pattern: Pattern | None = None,
+        body: Body | None = None,
     ) -> Trace:
         """The trace of a call, at the shapes of its arrays unless there is a `pattern`."""
         types: list[Any] = []
         describe("arguments", call := self._call(args, kwargs), types, self._type_of)
-        pattern = pattern or Pattern(tuple(x.shape for x in types), set())
-        return self._trace(call, pattern, types, self._state.token())
-
-    def _trace(self, call: _Call, pattern: Pattern, arrays: Sequence[Any], token: object) -> Trace:
-        with TRACING, self._state.tracing(token):
-            return trace(self.body, *call, pattern, [DTYPE_NAMES[x.dtype] for x in arrays])
+        pattern, body = pattern or Pattern(tuple(x.shape for x in types), set()), body or self.body
+        return body.trace(call, pattern, types, body.state.token())
 
     @functools.cached_property
     def pullback(self) -> "_Jitted":
@@ -267,12 +261,16 @@ class _Jitted:
             inputs: list[Any] = []
             mapped(inputs.append, (args, kwargs))
             inputs = [x for x in inputs if isinstance(x, te.Tensor)]
-            outputs = flattened(self.body(*args, **kwargs), inputs)[0]
+            outputs = flattened(self.body.function(*args, **kwargs), inputs)[0]
             return gradients(outputs, heads, list(itertools.compress(inputs, needs)))
 
         backward.__name__ = f"{getattr(self, '__name__', 'function')}_gradient"
         made = type(self)(backward, self._target, self._winners)
-        made._state, made.is_pullback = self._state, True
+        made.body.state, made.body.is_open, made.is_pullback = (
+            self.body.state,
+            self.body.is_open,
+            True,
+        )
         return made
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -282,52 +280,24 @@ class _Jitted:
             raise UnsupportedError("a meta_schedule.Database cannot be pickled: give jit a folder")
         return _unpickled, (cloudpickle.dumps(self._function), self._target, database)
 
-    def closed_arrays(self) -> list[Any]:
-        return self._state.arrays()
-
-    def _with_closed(self, kwargs: dict[str, Any]) -> dict[str, Any]:
-        if not self._state.takes_arrays or _CLOSED in kwargs:
-            return kwargs
-        arrays, first = self._state.arrays(), dict[int, int]()
-        # Two variables that hold one array get one tensor, so which do is part of the call.
-        return {
-            **kwargs,
-            _CLOSED: (arrays, [first.setdefault(id(x), n) for n, x in enumerate(arrays)]),
-        }
-
-    def _settle(self, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
-        """Make closed-over arrays tensors from now on if the function needs that, and say so."""
+    def _settle(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """The keywords, with the closed-over arrays if the function takes those for tensors."""
         with TRACING:
-            state = self._state
-            if _CLOSED in kwargs or state.takes_arrays:
-                return _CLOSED not in kwargs
-            if self._settled is state.token() or not state.arrays():
-                return False
-            try:
-                self.traced(args, kwargs)
-            except Exception as failure:  # an array in place of a tensor may fail in any way
-                self._open(args, kwargs, failure)
-                return True
-            self._settled = state.token()
-            return False
-
-    def _open(self, args: Sequence[Any], kwargs: dict[str, Any], failure: Exception) -> None:
-        function, state = self._function, FunctionState(self._function, takes_arrays=True)
-
-        def body(*args: Any, **kwargs: Any) -> Any:
-            tensors, firsts = kwargs.pop(_CLOSED)
-            new = {id(array): tensors[n] for array, n in zip(state.arrays(), firsts, strict=True)}
-            return rebound(function, new)(*args, **kwargs)
-
-        body.__name__ = getattr(function, "__name__", "function")
-        before = self.body, self._state
-        self.body, self._state = body, state
-        try:
-            self.traced(args, self._with_closed(kwargs))
-        except Exception as error:
-            self.body, self._state = before
-            raise failure from error
-        self.__dict__.pop("pullback", None)
+            state = self.body.state
+            is_known = self.body.is_open or self.is_pullback or self._settled is state.token()
+            if not is_known and state.arrays():
+                try:
+                    self.traced(args, kwargs)
+                    self._settled = state.token()
+                except Exception as failure:  # an array in place of a tensor may fail in any way
+                    opened = Body(self._function, is_open=True)
+                    try:
+                        self.traced(args, opened.with_arrays(kwargs), body=opened)
+                    except Exception as error:
+                        raise failure from error
+                    self.body = opened
+                    self.__dict__.pop("pullback", None)
+        return self.body.with_arrays(kwargs)
 
     def _name(self, position: int, positional: int, keywords: Sequence[Any]) -> str:
         if position >= positional:
@@ -367,13 +337,13 @@ class _Jitted:
             if plan.floats is not None and (inputs := plan.floats.arrays(floats)) is not None:
                 arrays += inputs
                 return plan
-        if self._settle(*call):
+        if self._settle(*call) is not call[1]:
             return None
         call = self._call(*call)
         if floats and self._add_plan_for_any_floats(key, floats, arrays, call):
             return self._plan(key, floats, arrays, call)
         own = (*map(float_bits, floats), *key)
-        exact = functools.partial(self._trace, call, arrays=arrays, token=key[-1])
+        exact = functools.partial(self.body.trace, call, arrays=arrays, token=key[-1])
         return self._prepare(call, arrays, key[-1], exact, own)
 
     def _add_plan_for_any_floats(
@@ -392,10 +362,10 @@ class _Jitted:
 
         def traced(pattern: Pattern) -> Trace:
             floats = made[pattern.is_exact] = Floats(values, varying, dtype)
-            own = self._trace(_with_floats(call, floats.stand_ins), pattern, arrays, token)
+            own = self.body.trace(_with_floats(call, floats.stand_ins), pattern, arrays, token)
             return own._replace(inputs=own.inputs + floats.inputs)
 
-        constant = self._trace(call, Pattern(shapes, set()), arrays, token)._replace(calls=[])
+        constant = self.body.trace(call, Pattern(shapes, set()), arrays, token)._replace(calls=[])
         try:
             general = traced(constant.pattern)
             outputs = made[True].as_constants(general.outputs)
@@ -534,10 +504,10 @@ class _JittedForGpu(_Jitted):
         floats = [x for x in (*args, *kwargs.values()) if type(x) in FLOATS]
         named = self._named(*_with_floats((args, kwargs), map(type, floats)))
         kinds = [describe(*pair, arrays, self._accept) for pair in named]
-        key = (*kwargs, *kinds, *(array.shape for array in arrays), self._state.token())
+        key = (*kwargs, *kinds, *(array.shape for array in arrays), self.body.state.token())
         plan = self._plans.get((*map(float_bits, floats), *key))
         if plan is None and (plan := self._plan(key, floats, arrays, (args, kwargs))) is None:
-            return self._run(args, self._with_closed(kwargs), out)
+            return self._run(args, self.body.with_arrays(kwargs), out)
         inputs = [on_device(device, array) for array in arrays]
         results = [
             tvm.runtime.empty(shape, DTYPE_NAMES[dtype], device) for shape, dtype in plan.outputs

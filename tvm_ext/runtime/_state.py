@@ -226,7 +226,7 @@ class FunctionState:
     """Gives each state of a function's variables a token, for the keys of a cache."""
 
     def __init__(self, function: Callable[..., Any], takes_arrays: bool = False) -> None:
-        self._function, self.takes_arrays = function, takes_arrays
+        self._function, self._takes_arrays = function, takes_arrays
         self._tokens: dict[Hashable, object] = {}
         self._latest: tuple[_Snapshot, object] | None = None
 
@@ -242,7 +242,7 @@ class FunctionState:
 
     def _read(self, new: object) -> object:
         """The token of the present state, which is `new` if that state is."""
-        snapshot = _Snapshot(self._function, self.takes_arrays)
+        snapshot = _Snapshot(self._function, self._takes_arrays)
         token = self._tokens.setdefault(snapshot.key, new)
         for oldest in list(self._tokens)[:-_MAX_STATES]:
             self._tokens.pop(oldest, None)

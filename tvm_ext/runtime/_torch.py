@@ -40,7 +40,7 @@ class Bound(NamedTuple):
 
     def compute(self, *tensors: te.Tensor) -> list[te.Tensor]:
         args, kwargs = self.given(tensors)
-        return flattened(self.function.body(*args, **kwargs), tensors)[0]
+        return flattened(self.function.body.function(*args, **kwargs), tensors)[0]
 
     def backward(
         self, tensors: Sequence[torch.Tensor], needs: Sequence[bool], heads: Sequence[Any]
