@@ -64,6 +64,7 @@ def loss_module(function, shapes):
 def assert_gradients(function, declared, shapes):
     mod = relax.transform.Gradient("main")(loss_module(function, declared))
     assert "derived" not in mod.script()
+    assert relax.analysis.check_well_formed(mod)
     machine, rng = relax.VirtualMachine(tvm_ext.build(mod), tvm.cpu()), np.random.default_rng(0)
     arrays = [rng.standard_normal(shape, "float32") for shape in shapes]
     _, gradients = machine["main_adjoint"](*arrays)
@@ -84,7 +85,7 @@ def test_a_call_with_no_rule_gets_the_gradient_of_its_kernel(name):
     assert_gradients(function, shapes, shapes)
 
 
-@pytest.mark.parametrize("name", ["layer_norm", "self-attention"])
+@pytest.mark.parametrize("name", ["layer_norm", "emit_te", "two results"])
 def test_a_symbolic_batch(name):
     function, shapes = CASES[name]
     assert_gradients(function, [(te.var("n", "int64"), *shapes[0][1:]), *shapes[1:]], shapes)

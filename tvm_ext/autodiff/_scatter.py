@@ -56,7 +56,10 @@ def scattered(
     body = renewed(tvm_ffi.structural_map(body, (tvm.ir.Call, load)))
     at = [tirx.Var(f"i{n}", dtype_of(extent)) for n, extent in enumerate(like.shape)]
     zero = tir.store(out, tirx.const(0, dtype_of(like)), at)
-    body = sequence([in_loops(zero, [*zip(at, like.shape, strict=True)]), body])
+    zero = in_loops(zero, [*zip(at, like.shape, strict=True)])
+    if at:
+        zero = tir.For(zero.loop_var, zero.min, zero.extent, tir.ForKind.PARALLEL, zero.body)
+    body = sequence([zero, body])
     parts = list(inputs.values()), list(buffers.values()), [out], body
     return extern_op(f"d_{like.op.name}", "", {SCATTER: 1}, *parts).output(0)
 

@@ -20,6 +20,7 @@ from tvm.ir import Expr
 from tvm.ir.prim import expr_deep_equal
 
 from .._tirkit import (
+    Bindings,
     cast,
     ceil_div,
     conjuncts,
@@ -116,10 +117,10 @@ def _transposed(box: Box, read: Expr, needs: Sequence[Expr], value: Expr) -> tup
 
     domain = Domain({**whole, **inverse.free})
     solved = dict(zip(inverse.values, domain.simplify(inverse.values.values()), strict=True))
-    given = [x for need in substitute([*around[1], *needs], solved) for x in conjuncts(need)]
+    given = [x for need in _at([*around[1], *needs], solved, domain) for x in conjuncts(need)]
     conditions = domain.needed([*inverse.conditions, *(x for x in given if not reads(x))])
     conditions += filter(reads, given)
-    value = substitute(value, solved)
+    value = _at(value, solved, domain)
     if inverse.free:
         value, conditions = _sum(value, conditions, whole, inverse.free, name)
     result = _under([*conditions, *matches], value)
@@ -128,6 +129,17 @@ def _transposed(box: Box, read: Expr, needs: Sequence[Expr], value: Expr) -> tup
         return substitute(result, dict(zip(targets, at, strict=True)))
 
     return element, bool(conditions or matches)
+
+
+def _at(root: Any, values: Bindings, domain: Domain) -> Any:
+    """`root` at `values`. Its indices are simplified, as TVM fails where a variable cancels."""
+
+    def tidied(call: tvm.ir.Call) -> Expr:
+        if (tensor := tensor_read(call)) is None:
+            return call
+        return tensor(*(x if reads(x) else domain.simplify([x])[0] for x in call.args[1:]))
+
+    return tvm_ffi.structural_map(substitute(root, values), (tvm.ir.Call, tidied))
 
 
 def _sum(

@@ -53,10 +53,10 @@ def _restored(call: relax.Call) -> relax.Call:
             return relax.Tuple(list(map(renewed, x.fields)))
         return x if isinstance(x, tvm.ir.GlobalVar) else next(leaves)
 
-    made = relax.Call(
-        original.op, list(map(renewed, original.args)), original.attrs, original.ty_args
-    )
-    return with_type(made, original.ty)
+    # The pass renews the symbolic sizes, but not within attributes.
+    types = call.ty_args if original.ty_args else ()
+    made = relax.Call(original.op, list(map(renewed, original.args)), original.attrs, types)
+    return with_type(made, call.ty_args[0])
 
 
 def _is_call_tir(x: relax.Expr) -> bool:
