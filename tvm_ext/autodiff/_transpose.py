@@ -186,7 +186,10 @@ def _step(term: Expr, axis: tirx.Var) -> int:
     """The `s` for which `term` has `axis` only as `axis // s`, so that it is summed once in `s`."""
 
     def is_own(quotient: tirx.FloorDiv) -> bool:
-        return axis.same_as(quotient.a.value if isinstance(quotient.a, tirx.Cast) else quotient.a)
+        numerator = quotient.a
+        while isinstance(numerator, tirx.Cast):
+            numerator = numerator.value
+        return axis.same_as(numerator)
 
     steps = {static(x.b) for x in find(term, tirx.FloorDiv) if is_own(x)}
     rest = tvm_ffi.structural_map(term, (tirx.FloorDiv, lambda x: x.b if is_own(x) else x))

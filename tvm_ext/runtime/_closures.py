@@ -34,7 +34,8 @@ class Body:
     def trace(self, call: Any, pattern: Pattern, arrays: Sequence[Any], token: object) -> Trace:
         """For a `call` of arguments and keywords, in the state that `token` stands for."""
         with TRACING, self.state.tracing(token):
-            return trace(self.function, *call, pattern, [DTYPE_NAMES[x.dtype] for x in arrays])
+            (args, kwargs), dtypes = call, [DTYPE_NAMES[x.dtype] for x in arrays]
+            return trace(self.function, args, kwargs, pattern, dtypes)
 
     def with_arrays(self, kwargs: dict[str, Any]) -> dict[str, Any]:
         """A call's keywords, with the arrays that the function names now."""
