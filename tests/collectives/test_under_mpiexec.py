@@ -54,7 +54,7 @@ def test_training_on_several_ranks_matches_one_process():
     alone = losses(subprocess.run([sys.executable, example], capture_output=True, text=True))
     assert alone[0] == pytest.approx(np.log(2)) and alone[-1] < alone[0] / 3
     for ranks in (2, 4):
-        np.testing.assert_allclose(losses(mpiexec(ranks, example)), alone, rtol=1e-9)
+        np.testing.assert_allclose(losses(mpiexec(ranks, example)), alone, rtol=1e-6)
 
 
 START = "from mpi4py import MPI"

@@ -94,6 +94,13 @@ def test_a_convolutional_network_trains(caplog):
     assert left(caplog) == []
 
 
+def test_a_float_that_changes_stays_in_our_graph(caplog):
+    ours, x = compiled(lambda x, gain: x.exp() * gain), torch.randn(3)
+    for gain in (0.5, 0.7, 0.9):
+        assert_close(ours(x, gain), x.exp() * gain)
+    assert left(caplog) == []
+
+
 def test_dropout_draws_what_eager_pytorch_draws(caplog):
     assert_trains_alike(nn.Sequential(nn.Linear(4, 9), nn.Dropout(), nn.Tanh()), torch.randn(3, 4))
     assert ["PyTorch's generator" in message for message in left(caplog)] == [True]

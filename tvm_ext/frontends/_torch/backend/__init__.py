@@ -16,7 +16,7 @@ from ._decompositions import decompositions
 from ._options import Options
 from ._part import with_our_parts
 from ._partition import FROZEN
-from ._rewrites import restore_products
+from ._rewrites import respell_scalars, restore_products
 
 
 def compile_graph(
@@ -32,6 +32,7 @@ def compile_graph(
     chosen = Options.of(options or {})
 
     def compile_pass(graph: torch.fx.GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
+        respell_scalars(graph)
         restore_products(graph)
         return make_boxed_func(with_our_parts(graph, chosen))
 

@@ -1,7 +1,4 @@
-"""Undoing what AOTAutograd makes of a product of tensors with more than two axes.
-
-It flattens the operands and reshapes the result, which parts a product from its epilogue.
-"""
+"""From the spellings that AOTAutograd leaves to those that our converters and kernels take."""
 
 from typing import Any
 
@@ -26,7 +23,18 @@ def _unflattened(operand: torch.fx.Node, result: torch.fx.Node, axes: int) -> An
     return operand.args[0] if is_same else None
 
 
+def respell_scalars(module: torch.fx.GraphModule) -> None:
+    """Floats that change are made tensors after the decompositions, with two more operators."""
+    for node in module.graph.nodes:
+        if node.target is aten.true_divide.Tensor:
+            node.target = aten.div.Tensor
+        elif node.target is torch.ops.prims.convert_element_type.default:
+            x, dtype = node.args
+            node.target, node.args, node.kwargs = aten._to_copy.default, (x,), {"dtype": dtype}
+
+
 def restore_products(module: torch.fx.GraphModule) -> None:
+    """A product of more than two axes comes between reshapes, which part it from its epilogue."""
     graph = module.graph
     for node in [node for node in graph.nodes if node.target in _RESHAPES]:
         product = node.args[0]
