@@ -15,6 +15,8 @@ CPUS = {
     "haswell": "x86_64-linux-gnu",
     "alderlake": "x86_64-linux-gnu",
     "cascadelake": "x86_64-linux-gnu",
+    "cooperlake": "x86_64-linux-gnu",
+    "znver4": "x86_64-linux-gnu",
     "neoverse-n1": "aarch64-linux-gnu",
 }
 TARGETS = {
@@ -38,7 +40,9 @@ def one_step(row, lanes):
 
 
 @pytest.mark.parametrize(
-    "row", MICROKERNELS, ids=lambda r: f"{r.name}-{r.data}-{r.n}-{min(r.features, default='')}"
+    "row",
+    MICROKERNELS,
+    ids=lambda r: f"{r.name}-{r.data}-{r.n}-{max(r.features, default='')}-{r.weight}",
 )
 def test_a_row_is_its_meaning(row):
     """Run where the host has its instructions, and otherwise compiled for a CPU that has."""
@@ -78,3 +82,8 @@ def test_a_row_is_its_meaning(row):
 def test_the_cheapest_exact_row_is_taken(cpu, data, is_small, name):
     row = microkernel_for(Machine.of(TARGETS[cpu]), data, "int8", "int32", is_small)
     assert (row and row.name) == name
+
+
+@pytest.mark.parametrize(("cpu", "name"), [("znver4", "vdpbf16ps"), ("cooperlake", "fma")])
+def test_the_cost_of_a_row_decides_and_not_the_flag(cpu, name):
+    assert microkernel_for(Machine.of(TARGETS[cpu]), "bfloat16", "bfloat16", "float32").name == name

@@ -198,3 +198,26 @@ def test_a_product_of_bytes_is_exact_and_uses_dot_products(dtypes, symbolic):
     target = {"kind": "llvm", "mcpu": "cascadelake", "mtriple": "x86_64-linux-gnu"}
     wanted = "vpdpbusd" if len(set(dtypes)) == 2 else "pmaddw"
     assert wanted in tvm_ext.schedule(func, target).script()
+
+
+@pytest.mark.parametrize("shape", [(2, 16, 15, 32), (1, 6, 8, 64)])
+def test_the_epilogue_of_a_product_that_repeats_its_rows(shape):
+    def enlarged(a, w):
+        k = te.reduce_axis((0, 64))
+        y = te.compute(shape, lambda n, i, j, c: te.sum(a[n, i // 2, j // 2, k] * w[k, c], k))
+        return y + 1.0
+
+    rng = np.random.default_rng(0)
+    a, w = (rng.integers(-3, 4, own).astype("float32") for own in [(2, 8, 8, 64), (64, 64)])
+    want = (a @ w + 1).repeat(2, 1).repeat(2, 2)[tuple(map(slice, shape))]
+    np.testing.assert_array_equal(tvm_ext.jit(enlarged)(a, w), want)
+
+
+def test_the_epilogue_of_a_product_whose_rows_and_columns_share_an_axis():
+    def flat(a, w):
+        k = te.reduce_axis((0, 32))
+        return te.compute((20 * 160,), lambda i: te.sum(a[i // 160, k] * w[k, i % 160], k)) + 1.0
+
+    rng = np.random.default_rng(0)
+    a, w = (rng.integers(-3, 4, own).astype("float32") for own in [(20, 32), (32, 160)])
+    np.testing.assert_array_equal(tvm_ext.jit(flat)(a, w), (a @ w + 1).ravel())

@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
+import tvm
 from tvm import tirx
 
-from .._tirkit import lanes_of, splat
+from .._tirkit import T, dtype_of, lanes_of, splat
 from ._cpu import Machine
 
 # From a vector of sums, a word of data in every lane and a vector of words of weights, to new sums.
@@ -35,7 +36,7 @@ class MicroKernel(NamedTuple):
     spare_registers: int = 0  # for its intermediate results and constants
     saturates: bool = False  # it is exact only if int16 holds the sum of any two products
     # Its set-up and release, which stand around a tile's sum.
-    scope: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext
+    scope: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext
 
     def meaning(self, sums: np.ndarray, data: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """What a step makes of `sums[m, n]`, `data[m, k]` and `weights[n, k]`."""
@@ -74,6 +75,34 @@ def _pairs_of_pairs(
     return widen(total, pairs, splat(tirx.const(1, "int16"), lanes))
 
 
+# TVM has no LLVM type for vectors of bfloat16, so the instruction is called through this function.
+_DPBF16PS = """
+define linkonce_odr <16 x float> @tvm_ext_dpbf16ps(
+    <16 x float> %s, <32 x i16> %x, <32 x i16> %w) #0 {
+  %a = bitcast <32 x i16> %x to <32 x bfloat>
+  %b = bitcast <32 x i16> %w to <32 x bfloat>
+  %sums = call <16 x float> @llvm.x86.avx512bf16.dpbf16ps.512(
+    <16 x float> %s, <32 x bfloat> %a, <32 x bfloat> %b)
+  ret <16 x float> %sums
+}
+declare <16 x float> @llvm.x86.avx512bf16.dpbf16ps.512(<16 x float>, <32 x bfloat>, <32 x bfloat>)
+attributes #0 = { "target-features"="+avx512bf16" "min-legal-vector-width"="512" }
+"""
+
+
+def _bfloat16_rows() -> Iterator[MicroKernel]:
+    def step(total: tirx.Expr, data: tirx.Expr, weights: tirx.Expr) -> tirx.Expr:
+        return tirx.call_pure_extern(dtype_of(total), "tvm_ext_dpbf16ps", total, weights, data)
+
+    features, dtypes = frozenset({"avx512bf16"}), ("bfloat16", "bfloat16", "float32")
+    row = MicroKernel("vdpbf16ps", features, *dtypes, step, n=16, k=2)
+    row = row._replace(scope=lambda: T.attr(0, "pragma_import_llvm", tvm.ir.StringImm(_DPBF16PS)))
+    # By cpufp's figures, it has twice float32's rate on AMD's CPUs, which alone have SSE4a, and
+    # half of it on Intel's.
+    yield row._replace(features=features | {"sse4a"})
+    yield row._replace(cost=4)
+
+
 def _x86_rows(
     n: int, needs: tuple[str, str], pmaddwd: str, pmaddubsw: str
 ) -> Iterator[MicroKernel]:
@@ -99,6 +128,7 @@ _SDOT = functools.partial(_dot, "llvm.aarch64.neon.sdot")
 MICROKERNELS = (
     FMA,
     MicroKernel("sdot", frozenset({"dotprod"}), "int8", "int8", "int32", _SDOT, n=4, k=4),
+    *_bfloat16_rows(),
     *_x86_rows(4, ("sse2", "ssse3"), "sse2.pmadd.wd", "ssse3.pmadd.ub.sw.128"),
     *_x86_rows(8, ("avx2", "avx2"), "avx2.pmadd.wd", "avx2.pmadd.ub.sw"),
     *_x86_rows(16, ("avx512bw", "avx512bw"), "avx512.pmaddw.d.512", "avx512.pmaddubs.w.512"),
@@ -127,3 +157,8 @@ def microkernel_for(
         and (has_small_products or not row.saturates)
     )
     return next(rows, None)
+
+
+def multiplies_bfloat16(machine: Machine) -> bool:
+    """Whether a product of bfloat16 is faster than one of float32."""
+    return microkernel_for(machine, "bfloat16", "bfloat16", "float32") is not FMA

@@ -24,7 +24,7 @@ _OPTIONAL = {
         *("avxvnni", "avxvnniint8", "avxvnniint16", "avxifma", "avxneconvert", "avx512vnni"),
         *("avx512bf16", "avx512fp16", "avx512cd", "avx512ifma", "avx512vbmi", "avx512vbmi2"),
         *("avx512bitalg", "avx512vpopcntdq", "gfni", "bmi", "bmi2", "lzcnt", "movbe", "popcnt"),
-        *("ssse3", "sse4.1", "sse4.2", "sse4a"),
+        *("ssse3", "sse4.1", "sse4.2", "sse4a", "amx-tile", "amx-bf16", "amx-int8", "amx-fp16"),
     ),
     "aarch64": ("dotprod", "i8mm", "bf16", "fullfp16", "sve", "sve2"),
 }
@@ -80,7 +80,9 @@ def _host_cpu() -> dict[str, Any]:
         # LLVM goes by the CPU's model, but a hypervisor may hide some of a model's instructions,
         # and a model that is newer than LLVM gets none.
         flags = set(line[2].replace("_", "").split())
-        present = {name for name in optional if _LINUX_NAMES.get(name, name) in flags}
+        present = {
+            name for name in optional if _LINUX_NAMES.get(name, name.replace("-", "")) in flags
+        }
         model = set(codegen.llvm_get_cpu_features(Target({"kind": "llvm", **config})))
         wanted = present & (model | {*_VECTORS})
         if changes := [name for name in optional if (name in wanted) != (name in model)]:

@@ -48,4 +48,4 @@ from ._reading import (
 )
 from ._rewriting import Block, block_pass, calls_any, each_call, relax_functions, rewrite_blocks
 from ._updates import each_in_rows, updated, without_copy
-from ._views import MOVEMENTS, View, Views, axes_of
+from ._views import MOVEMENTS, Run, View, Views, axes_of

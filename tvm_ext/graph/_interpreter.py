@@ -132,6 +132,8 @@ def _run(stmt: tir.Stmt, values: _Values) -> None:
         result = _value(store.value, values)
     else:
         reducer, total = _REDUCERS.get(type(store.value)), getattr(store.value, "a", None)
+        if dtype_of(store.value) in NARROW_FLOATS:
+            raise _NotInterpreted
         if reducer is None or not store.buffer.same_as(getattr(total, "source", None)):
             raise _NotInterpreted
         terms = np.broadcast_to(_value(store.value.b, values), extents)
@@ -175,7 +177,8 @@ def _with_slices(
 def _value(expr: Any, values: _Values, where: Any = True) -> np.ndarray:
     """`where` says at which positions the value is used."""
     dtype = dtype_of(expr)
-    if dtype in NARROW_FLOATS or "x" in dtype:  # kernels work on those in float32
+    is_moved = isinstance(expr, tvm.ir.TensorLoad | tirx.FloatImm) or is_choice(expr)
+    if "x" in dtype or (dtype in NARROW_FLOATS and not is_moved):  # kernels compute in float32
         raise _NotInterpreted
     return np.asarray(_untyped_value(expr, values, where)).astype(dtype, copy=False)
 
@@ -211,6 +214,8 @@ def _untyped_value(expr: Any, values: _Values, where: Any) -> Any:
             return _BINARY[type(expr)](a, b)
     elif isinstance(expr, tvm.ir.Call):
         name = callee_of(expr).rpartition(".")[2]
+        if name == "reinterpret":
+            return value(expr.args[0]).view(dtype_of(expr))
         if name in _CALLS:
             return _CALLS[name](*map(value, expr.args))
     raise _NotInterpreted

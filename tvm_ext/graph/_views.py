@@ -119,7 +119,7 @@ class Views:
         name = operator_of(call)
         if name is None or not call.args or not is_shaped(x := call.args[0]):
             return None
-        if name in _RESHAPES or (name == "memory.view" and _keeps_elements(call)):
+        if name in _RESHAPES or (name == "memory.view" and self._keeps_elements(call)):
             view = self.of(x, scaled)
             return view.reshaped(self.extents(shape)) or self.whole(x).reshaped(self.extents(shape))
         if name == "permute_dims":
@@ -168,7 +168,7 @@ class Views:
             return None
         return self.of(x, scaled).sliced(axis, range(sum(lengths[:-1]), sum(lengths)))
 
-
-def _keeps_elements(view: relax.Call) -> bool:
-    """Whether a `memory.view` changes only the shape."""
-    return all(isinstance(argument, relax.Tuple) for argument in view.args[2:])
+    def _keeps_elements(self, view: relax.Call) -> bool:
+        """Whether a `memory.view` changes only the shape."""
+        options = (self._values.get(x, x) for x in view.args[2:])
+        return all(isinstance(x, relax.Tuple) or operator_of(x) == "null_value" for x in options)

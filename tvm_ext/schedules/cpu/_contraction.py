@@ -17,7 +17,7 @@ from typing import NamedTuple
 import tvm
 from tvm.s_tir.schedule import ExprRV, LoopRV, SBlockRV
 
-from ..._tirkit import ceil_div, find, static, working_dtype
+from ..._tirkit import ceil_div, static, uses, working_dtype
 from .._stages import Axis, Stage, product
 from ._contraction_axes import Regrouped
 from ._contraction_plan import Contraction, Setting, about, microkernel_of
@@ -26,7 +26,7 @@ from ._packing import copy_of, operands_to_copy, order_axes, pack_whole, slides
 from ._reduction import operand_strides, operands
 from ._spatial import in_store_order
 from ._variation import scaled
-from .finish import MICROKERNEL, PARTIAL, PREFETCH, SUMMED
+from .finish import MICROKERNEL, ONE_ROW, PARTIAL, PREFETCH, SUMMED, has_calls
 
 _ANY_WINDOW = 3  # stands for a symbolic side of a convolution's window
 # The constant panels that one pass over the rows uses. They and the next pass's fit any L2 cache.
@@ -61,6 +61,9 @@ def schedule_contraction(given: Regrouped, setting: Setting, is_alone: bool) -> 
     is_fixed = is_alone and bool(fixed) and len(fixed) == len(plan.packed)
     is_thin = is_alone and not fixed and not has_phases and _is_thin(nest, plan, setting)
     plan = plan._replace(packed=[], pack_cost=0) if is_thin else plan
+    is_dense = len(stage.spatial) < 4 and static(product(plan.rows)) is None
+    if is_fixed and is_dense and kernel is not None:  # as in a decoder's step
+        sch.annotate(nest.block, ONE_ROW, 1)
     columns = nest.decide("columns", plan.columns, (n for _, n in plan.rivals))
     panels, vector = sch.split(nest[column], [None, columns])
     summed = _split_sum(nest, plan, setting, kernel.k if kernel else 1, has_phases, is_thin)
@@ -99,6 +102,8 @@ def schedule_contraction(given: Regrouped, setting: Setting, is_alone: bool) -> 
     # A task that has one position of the result's last axis would store elements one by one.
     if has_phases or (is_alone and in_store_order(stage)[-1] in batch):
         outside += [reader] if reader else []
+    elif not _writes_boxes(stage, plan):
+        (outside if is_alone else inside).append(reader)
     else:
         by_tile = is_contiguous and not summed.blocks
         at = [*tasks, *rows, *passed][-1] if by_tile else tasks[-1]
@@ -111,6 +116,22 @@ def schedule_contraction(given: Regrouped, setting: Setting, is_alone: bool) -> 
         sch.unroll(loop)
     vectorize(sch, vector)
     return Tiled(nest.tiled_tasks(tasks), inside, outside)
+
+
+def _writes_boxes(stage: Stage, plan: Contraction) -> bool:
+    """Whether a tile's results have no gaps, which `reverse_compute_at` would take for results too.
+
+    They have if an axis was split, and a tile takes several steps of its outer part.
+    """
+    order = [x for x in stage.spatial if x is not plan.column and x not in plan.rows]
+    order += [*plan.rows, plan.column]
+    for value in stage.realize.iter_values:
+        parts = [axis for axis in stage.spatial if uses(value, axis.var)]  # the outermost first
+        if parts != sorted(parts, key=order.index):
+            return False
+        if plan.column in parts and any(axis in plan.rows for axis in parts):
+            return False
+    return True
 
 
 def _panel_bytes(stage: Stage, plan: Contraction) -> int:
@@ -248,8 +269,7 @@ def _is_one_run(stage: Stage, plan: Contraction, outer: Axis, inner: Axis) -> bo
     """Whether each operand, once it is packed, walks two axes of the sum as if they were one."""
     steps = zip(*(operand_strides(stage, axis) for axis in (outer, inner)), strict=True)
     packed, extent = {access.buffer for access in plan.packed}, static(inner.extent)
-    is_computed = bool(find(stage.body, tvm.ir.Call))
-    return not is_computed and all(
+    return not has_calls(stage.body) and all(
         extent
         and big is not None
         and small is not None

@@ -13,14 +13,25 @@ import tvm
 import tvm_ffi
 from tvm import tirx
 
-from ..._machine import Machine, MicroKernel, Tile, microkernels_of, ranked_tiles
-from ..._tirkit import BYTES, Access, Buffer, ceil_div, find, next_power_of_two, static, uses
+from ..._machine import FMA, Machine, MicroKernel, Tile, microkernels_of, ranked_tiles
+from ..._tirkit import (
+    BYTES,
+    Access,
+    Buffer,
+    ceil_div,
+    dtype_of,
+    find,
+    next_power_of_two,
+    static,
+    uses,
+    working_dtype,
+)
 from .._stages import Axis, Stage, is_empty
 from ._nest import ANY_EXTENT, guess
 from ._reduction import fold_of, operand_strides, operands
 from ._spatial import in_store_order
 from ._variation import NO_VARIATION, Variation
-from .finish import MICROKERNEL, lanes_for
+from .finish import MICROKERNEL, factors_of, lanes_for
 
 # The cost of one vector, in vector multiply-adds.
 _COPY, _TRANSPOSE, _GATHER_PER_LANE = 4, 12, 3
@@ -81,11 +92,9 @@ def microkernel_of(stage: Stage, machine: Machine) -> MicroKernel | None:
     if (name := stage.block.annotations.get(MICROKERNEL)) is not None:
         return next((row for row in rows if row.name == name), None)
     fold = fold_of(stage)
-    if fold is None or fold.operations != [tirx.Add] or not isinstance(fold.terms[0], tirx.Mul):
+    if fold is None or fold.operations != [tirx.Add] or not factors_of(fold.terms[0]):
         return None
-    factors = fold.terms[0].a, fold.terms[0].b
-    dtypes = [str(x.source.dtype) for x in factors if isinstance(x, tvm.ir.TensorLoad)]
-    return next((row for row in rows if row.k == 1 and [row.data, row.weight] == dtypes), None)
+    return FMA if working_dtype(dtype_of(fold.terms[0])) == FMA.total else None
 
 
 def plan_contraction(stage: Stage, setting: Setting) -> Contraction | None:
@@ -111,7 +120,8 @@ def plan_contraction(stage: Stage, setting: Setting) -> Contraction | None:
 
 def _has_bytes(stage: Stage) -> bool:
     """Only a tile gets a micro-kernel, which takes up to four steps of their sum at once."""
-    return any(str(access.buffer.dtype) in BYTES for access in operands(stage))
+    is_integer = "int" in str(stage.accesses[0].buffer.dtype)
+    return is_integer and any(str(access.buffer.dtype) in BYTES for access in operands(stage))
 
 
 def _is_streamed(plan: Contraction) -> bool:
@@ -130,7 +140,7 @@ def plan_dots(stage: Stage, setting: Setting) -> Dots:
     lanes, loads = lanes_for(stage.body, setting.machine), operands(stage)
     if len(stage.reduction) != 1 or len(loads) != 2 or guess(stage.reduction) < 4 * lanes:
         return Dots()
-    if _has_bytes(stage):
+    if _has_bytes(stage) or MICROKERNEL in stage.block.annotations:
         return Dots()
     [summed], cost, transposed = stage.reduction, 0.0, []
     for access, step in zip(loads, operand_strides(stage, summed), strict=True):

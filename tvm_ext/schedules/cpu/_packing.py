@@ -6,11 +6,13 @@ import tvm
 from tvm import s_tir, tirx
 from tvm.s_tir.schedule import ExprRV, SBlockRV
 
+from ..._machine import FMA
 from ..._tirkit import NARROW_FLOATS, Access, Buffer, find, static, uses
 from .._stages import Axis, Stage
 from ._contraction_plan import Contraction, about, is_far
 from ._nest import Nest
 from ._reduction import operand_strides, operands
+from .finish import MICROKERNEL
 
 
 def slides(stage: Stage, axis: Axis) -> bool:
@@ -36,7 +38,9 @@ def operands_to_copy(nest: Nest, plan: Contraction, last: Axis) -> list[Access]:
         dtype = str(access.buffer.dtype)
         is_reused = about(stage, plan.column) > 2 * plan.columns
         is_argument = access.buffer in set(nest.sch.mod["main"].params)
-        if (is_reused and is_far(stage, access)) or (is_argument and dtype in NARROW_FLOATS):
+        is_widened = stage.block.annotations.get(MICROKERNEL, FMA.name) == FMA.name
+        is_narrow = is_argument and dtype in NARROW_FLOATS and is_widened
+        if is_narrow or (is_reused and is_far(stage, access)):
             found[access.buffer] = access
     return list(found.values())
 

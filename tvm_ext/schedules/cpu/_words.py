@@ -1,4 +1,4 @@
-"""A contraction of bytes, in the form that a micro-kernel takes.
+"""A contraction of bytes or of bfloat16, in the form that a micro-kernel takes.
 
     sum over k of x[i, k] * w[k, j]  ->  sum over k, n of x[i, 4 * k + n] * byte n of words[k, j]
 
@@ -8,9 +8,10 @@ micro-kernel wants it wider, or those steps are not neighbours.
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import tvm
+import tvm_ffi
 from tvm import s_tir, te, tirx
 
 from ..._machine import Machine, MicroKernel, microkernel_for
@@ -30,6 +31,7 @@ from ..._tirkit import (
     top_level,
     uses,
     with_fields,
+    working_dtype,
 )
 from ...ops.nn import SMALL_PRODUCTS
 from .._folds import as_fold, plain_stores
@@ -39,22 +41,20 @@ from ._constants import constant_stages
 from ._contraction_axes import with_groups_apart
 from ._contraction_plan import Setting, plan_contraction
 from ._nest import guess
+from ._reduction import operand_strides
 from ._windows import plan_window
-from .finish import MICROKERNEL, term_of
+from .finish import MICROKERNEL, factors_of, term_of
 
 _MIN_STEPS = 8  # in the whole sum
 
 
 def _factors(stage: Stage) -> list[tvm.ir.TensorLoad]:
-    """The two loads, if the stage sums their products in int32."""
+    """The two loads, if the stage sums products of narrow integers in int32, or of bfloat16."""
     fold = as_fold(plain_stores(stage.block.body) or [])
-    if fold is None or fold.operations != [tirx.Add] or not isinstance(fold.terms[0], tirx.Mul):
-        return []
-    sides = [fold.terms[0].a, fold.terms[0].b]
-    loads = [side.value for side in sides if isinstance(side, tirx.Cast)]
-    loads = [x for x in loads if isinstance(x, tvm.ir.TensorLoad)]
-    is_narrow = all(dtype_of(x) in (*BYTES, "int16") for x in loads)
-    return loads if len(loads) == 2 and is_narrow and dtype_of(fold.terms[0]) == "int32" else []
+    loads = factors_of(fold.terms[0]) if fold and fold.operations == [tirx.Add] else []
+    dtypes = set(map(dtype_of, loads))
+    is_integer = fold and dtypes <= {*BYTES, "int16"} and dtype_of(fold.terms[0]) == "int32"
+    return loads if is_integer or dtypes == {"bfloat16"} else []
 
 
 def _own_axis(load: tvm.ir.TensorLoad, var: tirx.Var) -> int | None:
@@ -65,6 +65,12 @@ def _own_axis(load: tvm.ir.TensorLoad, var: tirx.Var) -> int | None:
     index = load.indices[found[0]]
     is_added = isinstance(index, tirx.Add) and index.b.same_as(var) and not uses(index.a, var)
     return found[0] if is_added or index.same_as(var) else None
+
+
+def _spreads(loads: Sequence[tvm.ir.TensorLoad], var: tirx.Var, steps: tirx.Expr) -> bool:
+    """Whether the 0 that fills a last word of floats would meet a neighbour, which may be NaN."""
+    is_shifted = not all(x.indices[_own_axis(x, var) or 0].same_as(var) for x in loads)
+    return "float" in dtype_of(loads[0]) and is_shifted and (static(steps) or 1) % 2 == 1
 
 
 def _is_last(loads: Sequence[tvm.ir.TensorLoad], var: tirx.Var) -> bool:
@@ -95,7 +101,9 @@ def _as_words(
         fields = []
         for i in range(kernel.k):
             step = index[axis] * kernel.k + i
-            value = x(*index[:axis], step, *index[axis + 1 :]).astype("int32")
+            value = x(*index[:axis], step, *index[axis + 1 :])
+            value = tirx.reinterpret("uint16", value) if "float" in dtype_of(x) else value
+            value = value.astype("int32")
             if i and (static(steps) or 1) % kernel.k:
                 value = tirx.if_then_else(step < steps, value, tirx.const(0, "int32"))
             fields.append((value & (2**bits - 1)) << (bits * i))
@@ -124,22 +132,27 @@ def _over_words(stmt: tir.Stmt, setting: Setting) -> list[tuple[Buffer | None, t
     stage = as_stage(stmt)
     if stage is None or not (loads := _factors(stage)) or plan_window(stage, setting):
         return [(None, stmt)]
-    plan = plan_contraction(with_groups_apart(stage), setting)
+    plan = plan_contraction(apart := with_groups_apart(stage), setting)
     block, extents = stage.block, dict(stage.reduction)
     candidates = [
         ((_is_last(loads, axis.var), static(extents[loop]) or 2**31), axis, loop)
         for axis, loop in zip(block.iter_vars, stage.realize.iter_values, strict=True)
         if loop in extents and all(_own_axis(x, axis.var) is not None for x in loads)
+        if not _spreads(loads, axis.var, extents[loop])
     ]
-    if plan is None or len(plan.packed) != 1 or not candidates:
+    if plan is None or not candidates:
         return [(None, stmt)]
-    data, weights = sorted(loads, key=lambda x: x.source.same_as(plan.packed[0].buffer))
+    moving = [stride != 0 for stride in operand_strides(apart, plan.column)]
+    if moving not in ([False, True], [True, False]):
+        return [(None, stmt)]
+    data, weights = loads[:: 1 if moving[1] else -1]
     _, axis, loop = max(candidates, key=lambda entry: entry[0])
-    dtypes = dtype_of(data), dtype_of(weights), "int32"
+    dtypes = dtype_of(data), dtype_of(weights), working_dtype(str(block.writes[0].source.dtype))
     kernel = microkernel_for(setting.machine, *dtypes, SMALL_PRODUCTS in block.annotations)
     along, across = (_own_axis(x, axis.var) or 0 for x in (data, weights))
     if (
         kernel is None
+        or kernel.k == 1
         or guess(stage.reduction) < _MIN_STEPS
         or not weights.indices[across].same_as(axis.var)
     ):
@@ -155,7 +168,9 @@ def _over_words(stmt: tir.Stmt, setting: Setting) -> list[tuple[Buffer | None, t
     indices[-1] = substitute(indices[-1], {axis.var: axis.var * kernel.k + field})
     factors = tirx.BufferLoad(source, indices), tirx.BufferLoad(made[0][0], weights.indices)
     count, [store] = ceil_div(steps, kernel.k), plain_stores(block.body) or []
-    total = tirx.BufferLoad(store.buffer, store.indices) + term_of(kernel, *factors, field)
+    total = tirx.BufferLoad(store.buffer, store.indices) + term_of(
+        kernel, *factors, field, str(store.buffer.dtype)
+    )
     shorter, k = (
         tirx.IterVar(tvm.ir.Range(count), axis.var, axis.iter_type),
         tirx.const(kernel.k, dtype_of(loop)),
@@ -176,14 +191,32 @@ def _over_words(stmt: tir.Stmt, setting: Setting) -> list[tuple[Buffer | None, t
     return [*made, (None, in_loops(realize, [*loops, (within, k)]))]
 
 
+def _kept_in_order(stmt: tir.Stmt, data: Collection[Buffer]) -> tir.Stmt:
+    """`stmt`, which is not to be inlined if it is a copy that puts a word's elements together."""
+
+    def kept(realize: s_tir.SBlockRealize) -> s_tir.SBlockRealize:
+        store = realize.block.body
+        if not isinstance(store, tir.BufferStore) or store.buffer not in data:
+            return realize
+        is_copy = isinstance(store.value, tvm.ir.TensorLoad) and store.value.indices
+        if not is_copy or store.value.indices[-1].same_as(store.indices[-1]):
+            return realize
+        return with_fields(realize, annotations={**realize.block.annotations, KEEP: 1})
+
+    return tvm_ffi.structural_map(stmt, (s_tir.SBlockRealize, kept))
+
+
 def in_words(func: tir.PrimFunc, machine: Machine) -> tir.PrimFunc:
-    """`func`, which is `prepared`, with each contraction of bytes made over words."""
+    """`func`, which is `prepared`, with each contraction that gains by it made over words."""
     dtypes = {str(load.source.dtype) for load in find(func.body, tvm.ir.TensorLoad)}
-    if dtypes.isdisjoint(BYTES):
+    if dtypes.isdisjoint([*BYTES, "bfloat16"]):
         return func
     setting = Setting(machine, constants=constant_stages(func)[1])
     made = [pair for stmt in top_level(func) for pair in _over_words(stmt, setting)]
     if not (buffers := [buffer for buffer, _ in made if buffer is not None]):
         return func
-    body, buffers = sequence([stmt for _, stmt in made]), [*func.body.block.alloc_buffers, *buffers]
+    blocks = find([stmt for _, stmt in made], s_tir.SBlock)
+    data = {block.reads[0].source for block in blocks if MICROKERNEL in block.annotations}
+    body = sequence([_kept_in_order(stmt, data) for _, stmt in made])
+    buffers = [*func.body.block.alloc_buffers, *buffers]
     return func.with_body(with_fields(func.body, body=body, alloc_buffers=buffers))

@@ -14,9 +14,10 @@ anything that this pass does not know, such as a pragma of the user's, keeps its
 only our arithmetic and its checks of indices (`_elements.py`).
 """
 
-from ._cost import lanes_for, steps, threads_pay
+from ._cost import has_calls, lanes_for, steps, threads_pay
 from ._elementwise import Elementwise
 from ._function import finish
+from ._lanes import from_bfloat16_bits
 from ._marks import (
     FINISH,
     FINISHED,
@@ -24,6 +25,7 @@ from ._marks import (
     MAX_SIDE,
     MICROKERNEL,
     NEXT_ROW,
+    ONE_ROW,
     PARTIAL,
     PIECES,
     PREFETCH,
@@ -33,6 +35,6 @@ from ._marks import (
     is_marked,
 )
 from ._pieces import cuts_of
-from ._products import term_of
+from ._products import factors_of, term_of
 from ._storage import keep_whole
 from ._tree import is_understood

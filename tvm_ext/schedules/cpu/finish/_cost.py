@@ -28,6 +28,11 @@ def _call_steps(call: tvm.ir.Call) -> int:
     return 1 if name.rpartition(".")[2] in _INSTRUCTIONS or is_checked(call) else _LIBRARY_STEPS
 
 
+def has_calls(root: Any) -> bool:
+    """Whether it calls a function or makes a choice. Reading bits as another type is neither."""
+    return any(callee_of(call) != "tirx.reinterpret" for call in find(root, tvm.ir.Call))
+
+
 def steps(body: Any) -> int:
     """A rough cost of one run of `body`."""
     calls = sum(map(_call_steps, find(body, tvm.ir.Call)))

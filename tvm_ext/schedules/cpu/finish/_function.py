@@ -59,7 +59,7 @@ def finish(func: tir.PrimFunc, machine: Machine) -> tir.PrimFunc:
     left = [buffer for buffer in whole if _is_left_to_tvm(buffer, stmts, others)]
     for place in storage.made_in(None):
         shape = list(map(int64, place.buffer.shape))
-        place.buffer = tirx.decl_buffer(shape, place.dtype, place.buffer.name, layout=None)
+        place.buffer = tirx.decl_buffer(shape, place.bits, place.buffer.name, layout=None)
         whole.append(place.buffer)
     flag = IndexFlag(stmts)
     writer = LoopWriter(Context(algebra, storage, machine, flag))

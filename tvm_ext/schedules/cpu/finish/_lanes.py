@@ -136,8 +136,17 @@ def to_narrow(value: tirx.Expr, dtype: str) -> tirx.Expr:
     """`value` in `dtype`. TVM cannot convert every vector to bfloat16, and may lose a NaN."""
     if dtype != "bfloat16":
         return converted(value, dtype)
-    bits = converted(_bfloat16_bits(value), "uint16")
-    return tirx.reinterpret(vector_type(dtype, lanes_of(value)), bits)
+    return tirx.reinterpret(vector_type(dtype, lanes_of(value)), to_bfloat16_bits(value))
+
+
+def to_bfloat16_bits(value: tirx.Expr) -> tirx.Expr:
+    return converted(_bfloat16_bits(value), "uint16")
+
+
+def from_bfloat16_bits(bits: tirx.Expr) -> tirx.Expr:
+    width = lanes_of(bits)
+    word = converted(bits, "uint32") << _word(16, width)
+    return tirx.reinterpret(vector_type("float32", width), word)
 
 
 def rounded(value: tirx.Expr, dtype: str) -> tirx.Expr:

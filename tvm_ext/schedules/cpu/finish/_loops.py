@@ -34,7 +34,7 @@ from ._marks import IN_BLOCKS, MAX_SIDE, PARTIAL, SUMMED, THREADS, TRANSPOSE
 from ._storage import keep_whole
 from ._tiles import State, TileWriter
 from ._transpose import stage_transposed, tile_side
-from ._tree import Kind, Leaf, Loop, Node, at_start, step_of
+from ._tree import Kind, Leaf, Loop, Node, at_start, step_of, with_one_iteration
 from ._values import Values
 
 _BLOCKS = (SUMMED**2, SUMMED)
@@ -88,6 +88,13 @@ class LoopWriter:
             self._write(node, state)
             return
         tile = self._tile(node)
+        if isinstance(node, Loop) and (found := tile.second_row(state)) is not None:
+            with T.If(self._value(found[1], state) < 0):
+                with T.Then():
+                    self._accumulated(node, state)
+                with T.Else():
+                    self._accumulated(with_one_iteration(node, found[0]), state)
+            return
         if (guard := tile.end_of_run(state)) is None:
             self._accumulated(node, state)
             return
@@ -132,7 +139,7 @@ class LoopWriter:
 
     def _body(self, node: Loop, state: State) -> None:
         for place in self._context.storage.made_in(node):
-            place.buffer = allocate(int64(place.count), place.dtype, "local")
+            place.buffer = allocate(int64(place.count), place.bits, "local")
             T.add_to_parent(keep_whole(place.buffer))
         is_first = False
         for inner, following in itertools.zip_longest(node.body, node.body[1:]):

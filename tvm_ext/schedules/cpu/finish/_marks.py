@@ -13,6 +13,8 @@ FINISH = "tvm_ext.finish"
 MICROKERNEL = "tvm_ext.microkernel"
 # On a block: while a tile uses one packed panel, the one this many panels on is fetched.
 PREFETCH = "tvm_ext.prefetch"
+# On a block: its rows are often a single one, for which its tile gets code of its own.
+ONE_ROW = "tvm_ext.one_row"
 # On a block: while it works on one row of an argument, the next is fetched.
 NEXT_ROW = "tvm_ext.next_row"
 

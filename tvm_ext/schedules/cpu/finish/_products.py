@@ -3,13 +3,24 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import tvm
 import tvm_ffi
 from tvm import tirx
 
 from ...._machine import MicroKernel, microkernels_of
-from ...._tirkit import Poly, ceil_div, dtype_of, find, int64, prefetch, static
-from ._cost import lanes_for
+from ...._tirkit import (
+    Poly,
+    cast,
+    ceil_div,
+    dtype_of,
+    find,
+    int64,
+    prefetch,
+    static,
+    working_dtype,
+)
+from ._cost import has_calls, lanes_for
 from ._expressions import Context
 from ._marks import MICROKERNEL, PREFETCH
 from ._tree import Leaf, Loop
@@ -18,10 +29,27 @@ from ._values import LINE_BYTES, Values
 _MAX_SHARES = 16  # tiles among which the prefetching of a panel is shared
 
 
-def term_of(kernel: MicroKernel, data: tirx.Expr, word: tirx.Expr, step: tirx.Expr) -> tirx.Expr:
+def term_of(
+    kernel: MicroKernel, data: tirx.Expr, word: tirx.Expr, step: tirx.Expr, dtype: str
+) -> tirx.Expr:
     """A product of an element of data with the one in `word` that number `step` stands for."""
-    weight = word >> step.astype("int32") * (32 // kernel.k)
-    return data.astype(kernel.total) * weight.astype(kernel.weight).astype(kernel.total)
+    field = word >> step.astype("int32") * (32 // kernel.k)
+    if kernel.weight == "bfloat16":
+        weight = tirx.reinterpret(kernel.weight, field.astype("uint16"))
+    else:
+        weight = field.astype(kernel.weight)
+    return cast(data, dtype) * cast(weight, dtype)
+
+
+def factors_of(term: tirx.Expr) -> list[tvm.ir.TensorLoad]:
+    """The two loads, if `term` is their product. Each may be widened first."""
+    sides = [term.a, term.b] if isinstance(term, tirx.Mul) else []
+    is_wide = dtype_of(term) in ("float32", "int32")
+    loads = [x.value if is_wide and isinstance(x, tirx.Cast) else x for x in sides]
+    is_exact = all(
+        isinstance(x, tvm.ir.TensorLoad) and np.can_cast(dtype_of(x), dtype_of(term)) for x in loads
+    )
+    return loads if is_exact else []
 
 
 class Product(NamedTuple):
@@ -48,20 +76,23 @@ def as_product(context: Context, loops: Sequence[Loop], leaf: Leaf) -> Product |
     def stride(load: tvm.ir.TensorLoad, own: Loop) -> Poly | None:
         return algebra.stride(offsets[load], own.symbol)
 
-    if len(offsets) != 2 or find(term, tvm.ir.Call):
+    if len(offsets) != 2 or has_calls(term):
         return None
     data, weights = sorted(offsets, key=lambda load: stride(load, vector) != 0)
     if stride(data, vector) != 0 or any(stride(weights, own) != 0 for own in unrolled):
         return None
     for kernel in microkernels_of(context.machine, lanes_for(leaf.stores, context.machine)):
-        if kernel.name != leaf.annotations[MICROKERNEL] or kernel.data != dtype_of(data):
+        if kernel.name != leaf.annotations[MICROKERNEL]:
             continue
         if kernel.k == 1:
-            fits = not within and isinstance(term, tirx.Mul) and {term.a, term.b} == {*offsets}
+            fits = not within and {*factors_of(term)} == {*offsets}
+            fits = fits and working_dtype(dtype_of(term)) == kernel.total
         else:
             fits = [(own.count, stride(data, own)) for own in within] == [(kernel.k, 1)]
+            fits = fits and kernel.data == context.storage[data.source].dtype
             fits = fits and tvm_ffi.structural_equal(
-                term, term_of(kernel, data, weights, algebra.atoms[within[0].symbol])
+                term,
+                term_of(kernel, data, weights, algebra.atoms[within[0].symbol], dtype_of(term)),
             )
         if fits:
             return Product(kernel, data, weights, rows, within)
@@ -77,7 +108,8 @@ def prefetch_weights(
     """
     algebra, storage, [store] = context.algebra, context.storage, leaf.stores
     ahead, place = static(leaf.annotations.get(PREFETCH, 0)), storage[product.weights.source]
-    if not ahead or not product.rows or not (block := place.shape[-1].constant):
+    has_rows = any(own.count > 1 for own in product.rows)
+    if not ahead or not has_rows or not (block := place.shape[-1].constant):
         return
     offset = storage.offset(product.weights.source, product.weights.indices)
     symbols = {own.symbol for own in summed}

@@ -8,7 +8,9 @@ from typing import NamedTuple
 import tvm
 from tvm import tirx
 
+from ...._machine import FMA
 from ...._tirkit import Algebra, Buffer, Index, Poly, accesses, int64, size, tir, working_dtype
+from ._marks import MICROKERNEL
 from ._tree import Kind, Leaf, Loop, Node
 
 
@@ -24,6 +26,11 @@ class Placement:
     count: Index = 0  # its elements, in terms that are defined wherever TVM moves it
     slack: int = 0  # elements past the end, so that a last vector may be loaded whole
     padded: bool = False  # a last vector may be stored whole too
+
+    @property
+    def bits(self) -> str:
+        """The dtype that moves its elements. TVM would widen a temporary buffer of bfloat16."""
+        return "uint16" if self.dtype == "bfloat16" else self.dtype
 
 
 class _Use(NamedTuple):
@@ -102,7 +109,8 @@ class Storage:
 
     def _placed(self, buffer: Buffer, uses: list[_Use]) -> Placement:
         place = self._whole(buffer)
-        place.dtype = working_dtype(place.dtype)
+        if not any(_reads_words(use.leaf, buffer) for use in uses):
+            place.dtype = working_dtype(place.dtype)
         shared = [
             loops[0] for loops in zip(*(u.path for u in uses), strict=False) if len(set(loops)) == 1
         ]
@@ -153,6 +161,12 @@ class Storage:
         return self._algebra.largest(index) < (place.shape[-1].constant or 0) and all(
             inner.isdisjoint(variables(guard - index)) for guard in guards
         )
+
+
+def _reads_words(leaf: Leaf, buffer: Buffer) -> bool:
+    """Whether a micro-kernel takes several elements of `buffer` at once, as they lie in memory."""
+    is_operand = not any(store.buffer.same_as(buffer) for store in leaf.stores)
+    return is_operand and leaf.annotations.get(MICROKERNEL, FMA.name) != FMA.name
 
 
 def keep_whole(buffer: Buffer) -> tir.Stmt:

@@ -9,6 +9,7 @@ from tvm import tirx
 
 from ...._tirkit import Poly, callee_of, conjuncts, dtype_of, find
 from ..._folds import Fold
+from ._cost import has_calls
 from ._expressions import Context
 from ._tree import Kind, Leaf, Loop, as_guard, step_of
 
@@ -45,7 +46,7 @@ class Term:
         terms, storage = self._leaf.fold.terms, self._context.storage
         divisions = find(terms, (tirx.FloorDiv, tirx.FloorMod, tirx.Div, tirx.Mod))
         divisors = [division.b for division in divisions if "int" in dtype_of(division)]
-        if find(terms, tvm.ir.Call) or find(divisors, tvm.ir.TensorLoad):
+        if has_calls(terms) or find(divisors, tvm.ir.TensorLoad):
             return False
         last = self._loops[-1].count - 1
         strides = (

@@ -14,6 +14,7 @@ from typing import TypeAlias
 from tvm import tirx
 
 from ...._tirkit import (
+    NARROW_FLOATS,
     Index,
     Poly,
     T,
@@ -28,6 +29,7 @@ from ...._tirkit import (
     splat,
     static,
     structural_key,
+    tir,
     uses,
     when,
     working_dtype,
@@ -37,7 +39,7 @@ from ..._folds import Fold
 from ._cost import lanes_for
 from ._expressions import Context, Piece
 from ._lanes import Cell, converted, kept
-from ._marks import NEXT_ROW
+from ._marks import NEXT_ROW, ONE_ROW
 from ._products import Product, as_product, prefetch_weights
 from ._term import Term
 from ._tree import Kind, Leaf, Loop, step_of
@@ -216,18 +218,18 @@ class TileWriter:
             (self.vector.symbol, self.vector.count),
             self._at(state, next(self._points())),
         )
-        weights = {}
+        weights, operand = {}, product.kernel.total if product.kernel.k == 1 else "int32"
         for first, width in self._pieces(state):
             piece = Piece(lane, width, None if first + width <= count else int64(count - first))
             values = Values(self._context, start.at(lane, int64(first)).positions, piece)
-            weights[first] = kept(values.vector(product.weights))
+            weights[first] = kept(converted(values.vector(product.weights), operand))
         values = Values(self._context, start.positions)
         prefetch_weights(self._context, values, product, self.leaf, state.summed)
         for point in self._points():
             if any(point[own.symbol] for own in product.within):
                 continue
             values = Values(self._context, self._at(state, point).positions)
-            word = values.word(product.data, product.kernel.k)
+            word = converted(values.word(product.data, product.kernel.k), operand)
             word = word if len(weights) == 1 else kept(word)
             for first, vector in weights.items():
                 [cell] = accumulators[self._key(point, first)]
@@ -273,7 +275,7 @@ class TileWriter:
             for source in self.leaf.gathers:
                 values.look_ahead_by_index(source)
         if fold is None:
-            results = [values.vector(store.value) for store in stores]
+            results = [values.vector(self._unrounded(store)) for store in stores]
         else:
             terms = self._terms(fold, values, key, state)
             if state.accumulators is not None:
@@ -285,6 +287,12 @@ class TileWriter:
         results = results if len(results) == 1 else list(map(kept, results))
         for store, result in zip(stores, results, strict=True):
             values.store(store, result, whole)
+
+    def _unrounded(self, store: tir.BufferStore) -> tirx.Expr:
+        """What it stores, without a cast that the store makes anyway."""
+        value, stored = store.value, self._context.storage[store.buffer].dtype
+        is_idle = isinstance(value, tirx.Cast) and stored in NARROW_FLOATS
+        return value.value if is_idle and dtype_of(value.value) == "float32" else value
 
     def _terms(self, fold: Fold, values: Values, key: _Key, state: State) -> list[tirx.Expr]:
         if self._totals is not None:
@@ -317,6 +325,16 @@ class TileWriter:
             if reduced.isdisjoint(self._algebra.variables(guard)):
                 state = self._past_the_end(state, guard)
         return state
+
+    def second_row(self, state: State) -> tuple[Loop, Poly] | None:
+        """For a block marked `ONE_ROW`, its loop over rows, and the guard on the second."""
+        if ONE_ROW not in self.leaf.annotations or state.accumulators or not self.product:
+            return None
+        for own, guard in itertools.product(self.product.rows[-1:], self.pending(state)):
+            inside = self._algebra.variables(guard) & {loop.symbol for loop in self.loops}
+            if inside == {own.symbol} and step_of(self._algebra, guard, own.symbol) == 1:
+                return own, guard.substitute({own.symbol: Poly.of(1)})
+        return None
 
     def end_of_run(self, state: State) -> Poly | None:
         """A guard on a window's run of outputs, if they share their loads only where it holds."""

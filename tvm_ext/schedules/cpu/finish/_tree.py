@@ -6,7 +6,7 @@ import enum
 import functools
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeAlias
 
 import tvm
@@ -132,6 +132,13 @@ class Loop:
 
 
 Node: TypeAlias = Loop | Leaf
+
+
+def with_one_iteration(node: Loop, inner: Loop) -> Loop:
+    """A copy of the chain of loops `node`, in which `inner` runs once."""
+    if node is inner:
+        return replace(node, extent=Poly.of(1))
+    return replace(node, body=[with_one_iteration(node.chain[1], inner)])
 
 
 def step_of(algebra: Algebra, guard: Poly, symbol: int) -> int | None:

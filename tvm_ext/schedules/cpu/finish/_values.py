@@ -17,6 +17,7 @@ from ...._tirkit import (
     T,
     any_lane,
     ceil_div,
+    element_type,
     find,
     flat_index,
     in_last_axis,
@@ -40,8 +41,10 @@ from ._lanes import (
     Cell,
     converted,
     each_lane,
+    from_bfloat16_bits,
     from_narrow,
     kept,
+    to_bfloat16_bits,
     to_narrow,
     widened,
 )
@@ -63,7 +66,7 @@ class Values(Expressions):
 
     def _can_mask(self, dtype: str) -> bool:
         narrowest = self._machine.masked_bits or math.inf
-        return dtype not in ("bool", "bfloat16") and tvm.DataType(dtype).bits >= narrowest
+        return dtype != "bool" and tvm.DataType(dtype).bits >= narrowest
 
     def _pattern(self, offset: Poly) -> tuple[Poly, list[int]] | None:
         """The least offset of a lane, and how far beyond it each lies, if those are few numbers."""
@@ -92,15 +95,14 @@ class Values(Expressions):
             copies = ceil_div(
                 self.width, pattern[-1] + 1
             )  # TVM takes no more lanes than it is given
-            return from_narrow(
-                tirx.Shuffle([kept(tirx.BufferLoad(place.buffer, at))] * copies, pattern)
-            )
+            whole = kept(_value(place, tirx.BufferLoad(place.buffer, at)))
+            return tirx.Shuffle([whole] * copies, pattern)
         if self._valid is not None:
             count = tirx.min(count, size(place.buffer.shape) - first)
         whole = _masked(
             place, flat_index(place.buffer, first, span), self._is_negative(-count, 1, span)
         )
-        return from_narrow(tirx.Shuffle([whole], pattern))
+        return tirx.Shuffle([whole], pattern)
 
     def word(self, source: tvm.ir.TensorLoad, count: int) -> tirx.Expr:
         """The element of `source`, or with those after it, `count` of them as one int32."""
@@ -147,7 +149,7 @@ class Values(Expressions):
         at, zero = self._address(offset), tirx.const(0, working_dtype(place.dtype))
 
         def read(at: tirx.Expr) -> tirx.Expr:
-            return from_narrow(tirx.BufferLoad(place.buffer, in_last_axis(place.buffer, at)))
+            return _value(place, tirx.BufferLoad(place.buffer, in_last_axis(place.buffer, at)))
 
         if lanes_of(at) == 1:
             if self._condition is None:
@@ -160,7 +162,7 @@ class Values(Expressions):
         if mask is None:
             return self._gathered(place, offset) if self._may_be_near(source) else read(at)
         if self._can_mask(place.dtype) and self._stride(offset) == 1:
-            return from_narrow(_masked(place, in_last_axis(place.buffer, at), mask))
+            return _masked(place, in_last_axis(place.buffer, at), mask)
         result = Cell.of(splat(zero, self.width), is_indexed=True)
         each_lane([at], self.width, mask, lambda lane, own: result.set(read(*own), lane))
         return result.get()
@@ -249,17 +251,14 @@ class Values(Expressions):
         at = self._address(offset)
 
         def write(at: tirx.Expr, value: tirx.Expr) -> None:
-            narrow = to_narrow(value, place.dtype)
-            T.buffer_store(place.buffer, narrow, in_last_axis(place.buffer, at))
+            T.buffer_store(place.buffer, _stored(place, value), in_last_axis(place.buffer, at))
 
         value = widened(value, lanes_of(at))
         if self.tail is None or (whole and place.padded and self._stride(offset) == 1):
             write(at, value)
         elif self._can_mask(place.dtype) and self._stride(offset) == 1:
             indices = in_last_axis(place.buffer, at)
-            T.evaluate(
-                masked_store(place.buffer, to_narrow(value, place.dtype), *indices, self.tail)
-            )
+            T.evaluate(masked_store(place.buffer, _stored(place, value), *indices, self.tail))
         else:
             each_lane([at, value], self.width, self.tail, lambda _, own: write(*own))
 
@@ -268,5 +267,17 @@ def _masked(place: Placement, indices: Sequence[tirx.Expr], mask: tirx.Expr) -> 
     """A load with 0 in its other lanes, at no cost. TVM's has poison there, and LLVM deletes the
     code that would branch on that."""
     width = lanes_of(mask)
-    loaded = masked_load(vector_type(place.dtype, width), place.buffer, *indices, mask)
-    return tirx.Select(mask, loaded, splat(tirx.const(0, place.dtype), width))
+    loaded = masked_load(vector_type(str(place.buffer.dtype), width), place.buffer, *indices, mask)
+    loaded = _value(place, loaded)
+    return tirx.Select(mask, loaded, splat(tirx.const(0, element_type(loaded)), width))
+
+
+def _value(place: Placement, stored: tirx.Expr) -> tirx.Expr:
+    """The number that elements of `place` stand for."""
+    is_bits = element_type(stored) != place.dtype
+    return from_bfloat16_bits(stored) if is_bits else from_narrow(stored)
+
+
+def _stored(place: Placement, value: tirx.Expr) -> tirx.Expr:
+    is_bits = str(place.buffer.dtype) != place.dtype
+    return to_bfloat16_bits(value) if is_bits else to_narrow(value, place.dtype)

@@ -34,7 +34,7 @@ from ...._tirkit import (
     when,
 )
 from ...inline import KEEP
-from ._outliers import Energies, convolve_patch, stage_pixels
+from ._outliers import Energies, convolve_patch, pixels, stage_pixels
 
 # It finishes and stores a vector of channels, given the index of its first.
 Write: TypeAlias = Callable[[Sequence[tirx.Expr], tirx.Expr], None]
@@ -157,7 +157,7 @@ def _transform_patch(
         with loop(6) as j:
             rows, column = range(0, 6 * down, down), left + j * across
             values = [
-                load(x, corner + (i * columns + j * across) * channels + c, width) for i in rows
+                pixels(x, corner + (i * columns + j * across) * channels + c, width) for i in rows
             ]
             if guarded:
                 inside = [

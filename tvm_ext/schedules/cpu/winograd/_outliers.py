@@ -15,6 +15,7 @@ from tvm import tirx
 from ...._machine import Tile
 from ...._tirkit import (
     Buffer,
+    Index,
     Variable,
     divide,
     let,
@@ -25,11 +26,22 @@ from ...._tirkit import (
     splat,
     start_of,
     sum_of_lanes,
+    vector_type,
 )
+from ..finish import from_bfloat16_bits
 
 # A patch's sum of squares may be this many times that of a pixel in the window of each output.
 # The error then stays near 1e-4 of an output.
 _MAX_ENERGY = 2.0**16
+
+
+def pixels(x: Buffer, offset: Index, width: int = 1) -> tirx.Expr:
+    """Some channels of a pixel in float32. The image may be stored in bfloat16."""
+    stored = load(x, offset, width)
+    if str(x.dtype) != "bfloat16":
+        return stored
+    # Within a `let`, TVM would cast its bits as an integer.
+    return from_bfloat16_bits(tirx.reinterpret(vector_type("uint16", width), stored))
 
 
 class Energies:
@@ -59,7 +71,7 @@ class Energies:
 
     def add_central(self, channel: tirx.Expr) -> None:
         for total, start in zip(self._central, self._starts, strict=True):
-            value = let(load(self._x, start + channel, self._width))
+            value = let(pixels(self._x, start + channel, self._width))
             total.value += value * value
 
     def are_even(self) -> tirx.Expr:
@@ -85,7 +97,7 @@ def stage_pixels(
         row, column = snapshot(top + i * gaps[0]), snapshot(left + j * gaps[1])
         inside = snapshot(tirx.all(row >= 0, row < height, column >= 0, column < columns))
         with loop(channels) as c:
-            value = load(x, ((image * height + row) * columns + column) * channels + c)
+            value = pixels(x, ((image * height + row) * columns + column) * channels + c)
             put(into, position * stride + at + c, tirx.if_then_else(inside, value, splat(0, 1)))
 
 
