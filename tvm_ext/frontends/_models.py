@@ -8,6 +8,7 @@ from .._interrupts import interruptible
 from .._limits import Shapes
 from .._tirkit import TargetLike, resolve_target
 from ..model import Model, checked_threads, compile_source, open_cache, open_model
+from ..pipeline import FLOAT32, checked_precision
 from ..records import DatabaseLike
 from ._open import open_source, read_source
 
@@ -22,6 +23,7 @@ def compile_model(
     dump: PathLike | None = None,
     threads: int | None = None,
     cache: bool | PathLike = False,
+    precision: str = FLOAT32,
 ) -> Model:
     """Compile a model from Paddle, ONNX, PyTorch or Relax.
 
@@ -36,11 +38,14 @@ def compile_model(
     module after each phase of the pipeline. `threads` is the most that a call uses, in place of the
     process's default. With `cache`, which is `True` for the user's cache folder or else a folder,
     the machine code is kept, and a later compile of the same thing only loads it.
+
+    With `precision="bfloat16"`, products and convolutions of float32 take their weights and inputs
+    in bfloat16, and still sum in float32. Inputs and outputs keep their dtypes.
     """
     resolved, threads = resolve_target(target), checked_threads(threads)
-    kept = open_cache(cache)
+    kept, precision = open_cache(cache), checked_precision(precision)
     source = open_source(model).with_shapes({} if shapes is None else shapes)
-    return compile_source(source, resolved, database, dump, threads, kept)
+    return compile_source(source, resolved, database, dump, threads, kept, precision)
 
 
 def load_model(file: str | os.PathLike[str], *, threads: int | None = None) -> Model:

@@ -116,7 +116,7 @@ from ._patches import divided, fold, unfold
 from ._pooling import Sliding, adaptive_pool, max_pool_with_places, pool, unpool
 from ._primitives import Span
 from ._products import attention, einsum
-from ._quantization import dequantize, quantize, quantize_dynamically
+from ._quantization import dequantize, dequantize_blocks, quantize, quantize_dynamically
 from ._random import (
     bernoulli,
     gumbel_like,

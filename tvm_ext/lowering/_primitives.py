@@ -101,7 +101,8 @@ def product(ctx: Context, x: relax.Expr, y: relax.Expr) -> relax.Expr:
     if not (x_shape and y_shape):
         raise InvalidValueError("the operands cannot be 0-D")
     summed = max(len(y_shape) - 2, 0)
-    if isinstance(y_shape[summed], int):
+    # A decoder's one row takes the check, so that its cache can be read through any views of it.
+    if isinstance(y_shape[summed], int) or same_extent(math.prod(x_shape[-2:-1]), 1):
         x = ctx.require_shape(x, [*x_shape[:-1], y_shape[summed]], "x")
     else:
         y_shape[summed] = x_shape[-1]

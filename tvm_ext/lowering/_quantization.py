@@ -50,6 +50,15 @@ def dequantize(codes: Term, scale: Term, zero: Term, axis: int) -> Term:
     return (steps.astype(wide.dtype) * wide).astype(scale.dtype)
 
 
+def dequantize_blocks(codes: Term, scale: Term, zero: Term, axis: int) -> Term:
+    """As `dequantize`, with a scale and a zero point for each of some equal blocks along `axis`."""
+    codes, scale, zero = (
+        x.moved(axis, -1) for x in (codes, scale, zero.expand(scale.shape, "zero"))
+    )
+    blocks = codes.reshape([scale.size, codes.shape[-1] // scale.shape[-1]])
+    return dequantize(blocks, scale.flat(), zero.flat(), 0).reshape(codes.shape).moved(-1, axis)
+
+
 def quantize_dynamically(x: Term) -> tuple[Term, Term, Term]:
     """uint8 codes that span `x` and 0, their scale, and their zero point."""
     low, high = x.reduce("min").at_most(0), x.reduce("max").at_least(0)

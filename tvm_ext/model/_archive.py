@@ -5,7 +5,7 @@ We write format 2, which has these members:
 - `tvm_ext.json`: `format`; `shapes`, each input's extents with -1 for a dynamic one; `code`, what
   the machine code needs of a machine, or null if there is no code; `source`, the source's `kind`
   and what its front end says of it; and `recipe`, with the fields of `Recipe`. A CUDA model also
-  has `target`, "cuda". Files of earlier releases have no `recipe`.
+  has `target`, "cuda". Files of earlier releases have no `recipe`, or no `precision` in it.
 - The source, which a front end writes and reads.
 - `model.so` and `model.bin`: the machine code, and the weights as it wants them. Only the tvm_ext
   that wrote them runs them, so they are free to change, as is the manifest's `kernels`.
@@ -28,7 +28,7 @@ import numpy as np
 
 from .._files import ZIP_DAMAGE, Contents, blame, check_not_impostor, release, set_aside
 from ..errors import Error, InvalidValueError, MissingFileError, UnsupportedError
-from ..pipeline import weight_block
+from ..pipeline import FLOAT32, PRECISIONS, weight_block
 from ._recipe import Recipe
 from ._source import Source, SourceReader
 
@@ -180,10 +180,11 @@ class _Reader:
     def recipe(self) -> Recipe | None:
         if (stored := self.manifest.get("recipe")) is None:
             return None
-        tuning, legalizers = map(stored.get, Recipe._fields)
-        if not (isinstance(tuning, list) and isinstance(legalizers, list)):
+        tuning, legalizers, precision = map({"precision": FLOAT32, **stored}.get, Recipe._fields)
+        is_known = precision in PRECISIONS
+        if not (isinstance(tuning, list) and isinstance(legalizers, list) and is_known):
             raise InvalidValueError(f"is damaged: the recipe in {_MANIFEST} is malformed")
-        return Recipe(tuning, list(map(str, legalizers)))
+        return Recipe(tuning, list(map(str, legalizers)), str(precision))
 
     def code(self) -> Code | None:
         if (needs := self.manifest.get("code")) is None:

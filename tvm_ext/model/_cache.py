@@ -23,6 +23,7 @@ from .._log import LOG
 from .._machine import Machine
 from .._tirkit import is_cpu
 from ..errors import Error, InvalidTypeError, InvalidValueError
+from ..pipeline import FLOAT32
 from ..records import DatabaseLike, database_digest
 from ._archive import Code, read_entry, write_entry
 from ._compatibility import needs
@@ -35,7 +36,9 @@ _DRAFT = re.compile(r"\.tvm-ext-[0-9a-f]{16}\.tmp")  # which a kill can leave, e
 _ABANDONED_SECONDS = 3600
 
 
-def cache_key(source: Source, target: Target, database: DatabaseLike | None) -> str | None:
+def cache_key(
+    source: Source, target: Target, database: DatabaseLike | None, precision: str = FLOAT32
+) -> str | None:
     """None if a part of the compile has no digest."""
     if replaced := replaced_legalizers():  # only running one says what it does
         LOG.info("the cache is not used, as %s has another legalizer", min(replaced))
@@ -49,6 +52,7 @@ def cache_key(source: Source, target: Target, database: DatabaseLike | None) -> 
         str(target),
         repr(Machine.of(target)) if is_cpu(target) else None,
         records,
+        precision,
         list(source.signature.shapes.items()),
         [context.opt_level, *map(str, (context.required_pass, context.disabled_pass))],
         sorted(map(str, context.config.items())),

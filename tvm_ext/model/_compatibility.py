@@ -25,7 +25,7 @@ _PREFERENCE = re.compile(
 )
 # Instructions for the system, for caches and for cryptography, which LLVM emits only by name.
 _NEVER_EMITTED = re.compile(
-    r"(adx|aes|amx-.*|cldemote|clflushopt|clwb|clzero|enqcmd|fsgsbase|fxsr|hreset|invpcid|kl|lwp"
+    r"(adx|aes|cldemote|clflushopt|clwb|clzero|enqcmd|fsgsbase|fxsr|hreset|invpcid|kl|lwp"
     r"|movdir64b|movdiri|mwaitx|pclmul|pconfig|pku|ptwrite|rdpid|rdpru|rdrnd|rdseed|rtm|serialize"
     r"|sgx|sha|sha512|shstk|sm3|sm4|tsxldtrk|uintr|usermsr|vaes|vpclmulqdq|waitpkg|wbnoinvd"
     r"|widekl|xsave.*)$"

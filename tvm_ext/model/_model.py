@@ -19,6 +19,7 @@ from .._log import LOG
 from .._threads import configure_threads
 from .._tirkit import resolve_target
 from ..errors import Error, InvalidTypeError, InvalidValueError, SetupError
+from ..pipeline import FLOAT32, with_precision
 from ..records import Carried, DatabaseLike, Recorder, open_winners
 from ..runtime import (
     Built,
@@ -213,6 +214,7 @@ def compile_source(
     dump: PathLike | None = None,
     threads: int | None = None,
     cache: Cache | None = None,
+    precision: str = FLOAT32,
 ) -> Model:
     needed = needs(target)
     runs_here = incompatibility(needed) is None
@@ -223,12 +225,12 @@ def compile_source(
         recorder = None if winners is None else Recorder(winners)
         with COMPILING:
             legalizers = users_legalizers(mod := source.to_relax())
-            made = build_model(mod, target, recorder, dump, finish)
+            made = build_model(with_precision(mod, precision), target, recorder, dump, finish)
             del mod  # and its weights with it
         trim_heap()
-        return made, Recipe(() if recorder is None else recorder.records, legalizers)
+        return made, Recipe(() if recorder is None else recorder.records, legalizers, precision)
 
-    if cache is not None and runs_here and (key := cache_key(source, target, database)):
+    if cache is not None and runs_here and (key := cache_key(source, target, database, precision)):
         entry = cache.get(key) if dump is None else None
         try:
             if entry is None and can_link():
@@ -253,7 +255,7 @@ def _recompiled(
     recipe = recipe or Recipe()
     recipe.check_legalizers()
     database = Carried(recipe.tuning, f"of {name}") if recipe.tuning else None
-    model = compile_source(source, target, database, threads=threads)
+    model = compile_source(source, target, database, threads=threads, precision=recipe.precision)
     model._recipe = (model._recipe or recipe)._replace(tuning=recipe.tuning)
     return model
 

@@ -10,11 +10,13 @@ import _tvm_ext_backend as backend
 
 from .._tirkit import find
 from ..errors import UnsupportedError
+from ..pipeline import FLOAT32
 
 
 class Recipe(NamedTuple):
     tuning: Sequence[Any] = ()  # the winning records of its kernels, as `Recorder` lists them
     legalizers: Sequence[str] = ()  # its operators that the user had given another legalizer
+    precision: str = FLOAT32
 
     def check_legalizers(self) -> None:
         if missing := sorted(set(self.legalizers) - replaced_legalizers()):

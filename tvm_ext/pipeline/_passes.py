@@ -13,7 +13,7 @@ from tvm.target import Target
 from .._files import PathLike
 from .._lock import COMPILING
 from .._log import LOG
-from .._machine import Machine
+from .._machine import Machine, multiplies_bfloat16
 from .._refusals import refusing
 from .._threads import configure_threads
 from .._tirkit import TargetLike, is_bare_cpu, is_cpu, resolve_target, tir
@@ -51,8 +51,16 @@ from .memory import (
     run_prologues,
     update_in_place,
 )
+from .precision import (
+    FLOAT32,
+    checked_precision,
+    narrow_products,
+    narrow_tensors,
+    precision_of,
+    with_precision,
+)
 from .simplify import (
-    absorb_transposes,
+    absorb_views,
     fold_constant_kernels,
     fold_weights,
     name_idioms,
@@ -78,18 +86,29 @@ def _layer_forms(target: Target, tidy: list[Pass]) -> list[Pass]:
     return [*common, integers, merge_projections, *images]
 
 
-def _graph_phases(target: Target) -> Phases:
+def _layers(target: Target, precision: str, tidy: list[Pass]) -> list[Pass]:
+    """A network's layers become TE of our own, and all that is left is legalized by TVM."""
+    is_narrow = precision != FLOAT32
+    if not is_cpu(target):
+        return [*([narrow_products(True)] if is_narrow else []), absorb_views, *tidy]
+    machine = Machine.of(target)
+    is_fast = multiplies_bfloat16(machine)
+    return [
+        channels_last(machine, is_narrow),
+        *([*tidy, narrow_products(is_fast)] if is_narrow else []),
+        *([narrow_tensors] if is_narrow and is_fast else []),
+        absorb_views,
+        *tidy,
+    ]
+
+
+def _graph_phases(target: Target, precision: str) -> Phases:
     """From a Relax module's operators to fused kernels."""
     tidy = [relax.transform.CanonicalizeBindings(), relax.transform.DeadCodeElimination()]
     on_cpu = is_cpu(target)
     return {
         "fold": [IsolateCollectives(), *_layer_forms(target, tidy)],
-        # A network's layers become TE of our own, and all that is left is legalized by TVM.
-        "layers": [
-            *([channels_last(Machine.of(target))] if on_cpu else []),
-            absorb_transposes,
-            *tidy,
-        ],
+        "layers": _layers(target, precision, tidy),
         "legalize": [
             relax.backend.DispatchSampling(),
             widen_scans,
@@ -127,7 +146,7 @@ def _phases(
     if not has_relax(mod):
         return kernels
     return {
-        **_graph_phases(target),
+        **_graph_phases(target, precision_of(mod)),
         "schedule": [
             *([settle_arguments] if weights is not None and is_cpu(target) else []),
             *kernels["schedule"],
@@ -193,7 +212,7 @@ def _run(phases: Phases, mod: tvm.IRModule, target: Target, dump: Path | None) -
 
 def fused_kernels(mod: tvm.IRModule, target: Target) -> tvm.IRModule:
     """`mod` as it stands just before its kernels are scheduled, which is what `tune` searches."""
-    return _run(_graph_phases(target), mod, target, None)
+    return _run(_graph_phases(target, precision_of(mod)), mod, target, None)
 
 
 def run_pipeline(
@@ -214,14 +233,15 @@ def get_pipeline(
     *,
     database: DatabaseLike | None = None,
     dump: PathLike | None = None,
+    precision: str = FLOAT32,
 ) -> Pass:
     """Our passes for any Relax module: legalize, fuse, schedule for `target`, and lower.
 
     Give it to `tvm.compile` as `relax_pipeline`, or compile the module that it returns.
     `database` is as for `schedule`. `dump` is a folder, made if need be, that gets the
-    module as TVMScript after each phase.
+    module as TVMScript after each phase. `precision` is as for `compile_model`.
     """
-    return named_pipeline(resolve_target(target), database=database, dump=dump)
+    return named_pipeline(resolve_target(target), database=database, dump=dump, precision=precision)
 
 
 def named_pipeline(
@@ -229,15 +249,17 @@ def named_pipeline(
     *,
     database: DatabaseLike | None = None,
     dump: PathLike | None = None,
+    precision: str = FLOAT32,
 ) -> Pass:
     """What `relax_pipeline="tvm_ext"` stands for. With no `target`, it takes `tvm.compile`'s."""
+    checked_precision(precision)
 
     def run(mod: tvm.IRModule, _: PassContext) -> tvm.IRModule:
         given = Target.current()
         resolved = resolve_target(target or given or "llvm")
         with COMPILING:
             configure_threads()
-            mod = run_pipeline(mod, resolved, database, dump)
+            mod = run_pipeline(with_precision(mod, precision), resolved, database, dump)
             is_generic = given is not None and is_cpu(resolved) and is_bare_cpu(given)
             if not (is_generic and has_relax(mod)):
                 return mod

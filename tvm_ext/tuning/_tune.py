@@ -16,6 +16,7 @@ from tvm.target import Target
 from .._tirkit import TargetLike
 from ..errors import InvalidTypeError, InvalidValueError, SetupError
 from ..frontends import Shapes, is_model, open_source
+from ..pipeline import FLOAT32, checked_precision, has_relax, with_precision
 from ..records import DatabaseLike, is_database_object
 from ..schedules import StaleRecordWarning, as_program
 from ._kernels import Kernel, distinct, kernels_of
@@ -42,6 +43,7 @@ def tune(
     progress: bool = True,
     sizes: Mapping[str | tirx.Var, int] | None = None,
     shapes: Shapes | None = None,
+    precision: str = FLOAT32,
     rules: Sequence[Any] = (),
     space: Any = None,
     cost_model: Any = None,
@@ -52,7 +54,7 @@ def tune(
     """Search for faster schedules of `what`, and keep them in `database`.
 
     `what` is anything that `build` or `compile_model` takes, such as `f.tensors(x, w)` of a `jit`
-    function, and `shapes` fixes a model's dynamic dimensions as it does there. `trials` is the
+    function, and `shapes` and `precision` are for a model, as they are there. `trials` is the
     total over its kernels, and counts those that the database holds already, so the same call
     resumes an interrupted search. With `rules` or `space` it counts only those of the same space.
     A kernel's first trial is its default schedule. Another wins only if it gives the default's
@@ -78,6 +80,10 @@ def tune(
         program = as_program(what)
     else:
         program = open_source(what).with_shapes({} if shapes is None else shapes).to_relax()
+    if checked_precision(precision) != FLOAT32:
+        if not has_relax(program):
+            raise InvalidValueError("precision is for a model: give a kernel tensors of that dtype")
+        program = with_precision(program, precision)
     trials, seed = _integer("trials", trials, 1), _integer("seed", seed, 0)
     if not isinstance(sizes, Mapping | None):
         raise InvalidTypeError(f"sizes must be a dict, not {type(sizes).__name__}")

@@ -1,5 +1,6 @@
 """A network's layers, on tensors whose channels come last."""
 
+from ._blocks import dense_in_blocks, packed_words
 from ._convolution import SMALL_PRODUCTS, convolution, convolve, dense, padded
 from ._norms import normalized
 from ._pooling import average_pool, global_mean, max_pool

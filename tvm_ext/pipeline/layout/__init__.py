@@ -2,7 +2,8 @@
 
 from ._channels_last import channels_last
 from ._hoisting import hoist_epilogues
-from ._layout import DEPTH
+from ._layout import DEPTH, IMAGES
+from ._narrow import is_worth_narrowing
 from ._pointwise import convolve_before_enlarging
 from ._projections import merge_projections
 from ._quantized import integer_layers

@@ -13,7 +13,7 @@ import tvm
 from tvm import relax, te, topi
 from tvm.ir.transform import Pass, PassContext, module_pass
 
-from ..._machine import Machine
+from ..._machine import Machine, multiplies_bfloat16
 from ..._tirkit import BYTES, dtype_of, same_extent, static
 from ...graph import Block, Dataflow, Shape, dims, operator_of, rewrite_blocks
 from ...records import LAYER, layer_key
@@ -22,8 +22,9 @@ from ._epilogue import Epilogue
 from ._epilogue_fusion import Call, EpilogueBuilder, Steps
 from ._formulas import tensors_of
 from ._layers import Anchor, anchor_of, is_image
-from ._layout import DEPTH, TO_LAST, Layout
+from ._layout import DEPTH, IMAGES, TO_LAST, Layout
 from ._layout_propagation import propagate_layout
+from ._narrow import in_bfloat16, with_narrow_weights
 
 
 class _Group(NamedTuple):
@@ -33,8 +34,10 @@ class _Group(NamedTuple):
 
 
 class _Rewriter:
-    def __init__(self, layout: Layout, steps: Steps, bindings: Sequence[relax.Binding]) -> None:
-        self.steps, self.bindings = steps, bindings
+    def __init__(
+        self, layout: Layout, steps: Steps, bindings: Sequence[relax.Binding], is_narrow: bool
+    ) -> None:
+        self.steps, self.bindings, self.is_narrow = steps, bindings, is_narrow
         self.layout, self.flow = layout, Dataflow(bindings)
         self.claimed: set[relax.Var] = set()
         self.attentions = {binding.var: find_attention(self.flow, binding) for binding in bindings}
@@ -57,8 +60,18 @@ class _Rewriter:
             elif binding.var not in self.claimed and not propagate_layout(self.layout, binding):
                 self.layout.keep(binding)
 
+    def _anchor(self, binding: relax.Binding) -> Anchor | None:
+        machine = self.layout.machine
+        is_fast = self.is_narrow and multiplies_bfloat16(machine)
+        if (anchor := anchor_of(binding, self.flow, machine, is_fast)) is None:
+            return None
+        if not self.is_narrow:
+            return with_narrow_weights(anchor)
+        outputs = static(dims(binding.var)[1 if anchor.is_image else -1]) or 0
+        return in_bfloat16(anchor, outputs * (anchor.phases or 1), machine)
+
     def _group_from(self, binding: relax.Binding) -> _Group | None:
-        anchor, first = anchor_of(binding, self.flow, self.layout.machine), None
+        anchor, first = self._anchor(binding), None
         if (
             anchor is not None
             and anchor.prefers_planes
@@ -122,7 +135,7 @@ class _Rewriter:
                     return result
                 return topi.cast(result, str(var.ty.dtype))  # sums of bytes that float32 holds
 
-            attrs = {DEPTH: anchor.depth, **_former_key(anchor, [dims(x), output])}
+            attrs = {DEPTH: anchor.depth, IMAGES: image, **_former_key(anchor, [dims(x), output])}
             result = layout.call_te(anchor.name, compute, [x, *others, *operands], output, attrs)
         if image:
             layout.define(var, result)
@@ -147,13 +160,15 @@ def _former_key(anchor: Anchor, shapes: list[Shape]) -> dict[str, str]:
     return {LAYER: layer_key(family, known, anchor.window, anchor.groups)}
 
 
-def channels_last(machine: Machine) -> Pass:
+def channels_last(machine: Machine, is_narrow: bool) -> Pass:
+    """With `is_narrow`, products and convolutions are of bfloat16."""
+
     def run(mod: tvm.IRModule, _: PassContext) -> tvm.IRModule:
         outputs: dict[relax.Expr, relax.Expr] = {}
         steps = Steps(mod)
 
         def rewrite(old: Sequence[relax.Binding], new: Block) -> None:
-            _Rewriter(Layout(machine, new, outputs), steps, old).run()
+            _Rewriter(Layout(machine, new, outputs), steps, old, is_narrow).run()
 
         return rewrite_blocks(mod, rewrite)
 

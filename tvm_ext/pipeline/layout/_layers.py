@@ -47,6 +47,7 @@ class Anchor(NamedTuple):
     groups: int = 1
     phases: int = 0  # of a transposed convolution, whose `window` is that of each
     reads_planes: bool = False
+    has_weights: bool = False  # it sums products of float32 with its second input, in a tile
     prefers_planes: bool = False  # a transpose of its input would cost more than it gains
 
     @property
@@ -75,19 +76,21 @@ def _permuted(x: te.Tensor, axes: list[int]) -> te.Tensor:
     return x if axes == sorted(axes) else topi.transpose(x, axes)
 
 
-def _winograd_pays(call: relax.Call, layout: str, window: nn.Window, weight: Sequence[int]) -> bool:
+def _winograd_pays(
+    call: relax.Call, layout: str, window: nn.Window, weight: Sequence[int], least: int
+) -> bool:
     if array_of(call.args[1]) is None or min(weight[:2]) < _MIN_CHANNELS or weight[1] > _MAX_CHAIN:
         return False
     pixels, gap = [dims(call)[axis] for axis in (0, *_AXES[layout])], max(window.dilation)
     if (patches := static(patches_of(pixels, window.dilation))) is not None:
         is_half_full = 16 * patches <= 2 * int(size(pixels))
-        return patches >= _MIN_PATCHES and (gap == 1 or is_half_full)
+        return patches >= least and (gap == 1 or is_half_full)
     if gap > 1:  # it is there to keep the image large
         return gap <= _MAX_DILATION
-    return weight[0] * weight[1] <= _MAX_WEIGHTS
+    return weight[0] * weight[1] * least <= _MAX_WEIGHTS * _MIN_PATCHES
 
 
-def _conv2d(call: relax.Call) -> Anchor | None:
+def _conv2d(call: relax.Call, least_patches: int = _MIN_PATCHES) -> Anchor | None:
     layout, found = _layout(call, "data_layout"), _weight_shape(call, "OIHW")
     if layout is None or found is None:
         return None
@@ -96,6 +99,7 @@ def _conv2d(call: relax.Call) -> Anchor | None:
     is_depthwise = shape[0] == groups > 1 == shape[1]
 
     def direct(output: Shape, x: te.Tensor, weight: te.Tensor, **options: Any) -> te.Tensor:
+        options = {"dtype": "float32", **options}
         return nn.convolve(x, _permuted(weight, axes), window, output[1:3], groups, **options)
 
     def winograd(output: Shape, x: te.Tensor, weight: te.Tensor) -> te.Tensor:
@@ -110,12 +114,14 @@ def _conv2d(call: relax.Call) -> Anchor | None:
         window=window,
         groups=groups,
         reads_planes=layout == "NCHW" and not is_depthwise and groups * shape[1] <= _MAX_PLANES,
+        has_weights=groups == 1 or shape[0] // groups >= _MIN_CHANNELS,
         prefers_planes=layout == "NCHW" and is_depthwise and groups < _MAX_PLANES,
     )
-    if nn.takes_winograd(window, groups, str(call.ty.dtype)) and _winograd_pays(
-        call, layout, window, shape
-    ):
-        return anchor._replace(name="winograd", compute=winograd, depth=36 * shape[1] // 16)
+    is_possible = nn.takes_winograd(window, groups, str(call.ty.dtype))
+    if is_possible and _winograd_pays(call, layout, window, shape, least_patches):
+        return anchor._replace(
+            name="winograd", compute=winograd, depth=36 * shape[1] // 16, has_weights=False
+        )
     return anchor
 
 
@@ -135,7 +141,9 @@ def _conv2d_transpose(call: relax.Call) -> Anchor | None:
         "transposed{}x{}".format(*shape[2:]), call.args, compute, layout == "NCHW", depth
     )
     return anchor._replace(
-        window=nn.window_of_phases(window, extra), phases=math.prod(window.stride)
+        window=nn.window_of_phases(window, extra),
+        phases=math.prod(window.stride),
+        has_weights=groups == 1,
     )
 
 
@@ -153,7 +161,9 @@ def _matmul(call: relax.Call) -> Anchor | None:
         return nn.dense(x, matrix, options.get("dtype", "float32"), options.get("attrs"))
 
     window = nn.Window(*[[1, 1]] * 3, *[[0, 0]] * 2)
-    return Anchor("dense", call.args, compute, False, int(dims(x)[-1]), window=window)
+    return Anchor(
+        "dense", call.args, compute, False, int(dims(x)[-1]), window=window, has_weights=True
+    )
 
 
 def _normalization(call: relax.Call) -> Anchor | None:
@@ -237,7 +247,9 @@ def _of_integers(call: relax.Call, flow: Dataflow, machine: Machine) -> Anchor |
     if (found := integer_sums(call, flow, machine, anchor.compute, is_depthwise)) is None:
         return None
     name = anchor.name if is_depthwise else f"{anchor.name}_int8"
-    return anchor._replace(name=name, inputs=found[0], compute=found[1], window=None)
+    return anchor._replace(
+        name=name, inputs=found[0], compute=found[1], window=None, has_weights=False
+    )
 
 
 def is_image(expr: relax.Expr, dtypes: Sequence[str] = ("float32",)) -> bool:
@@ -246,15 +258,23 @@ def is_image(expr: relax.Expr, dtypes: Sequence[str] = ("float32",)) -> bool:
     return shape is not None and len(shape) == 4 and static(shape[1]) is not None
 
 
-def anchor_of(binding: relax.Binding, flow: Dataflow, machine: Machine) -> Anchor | None:
-    """The call as a layer, if it is one."""
+def anchor_of(
+    binding: relax.Binding, flow: Dataflow, machine: Machine, has_fast_products: bool = False
+) -> Anchor | None:
+    """The call as a layer, if it is one. `has_fast_products` says that they will be of bfloat16."""
     call, name = binding.value, operator_of(binding.value)
     if name not in ANCHORS or not isinstance(binding, relax.VarBinding):
         return None
     if name in ("nn.conv2d", "matmul") and shape_of(binding.var, ["int32"]):
         anchor = _of_integers(call, flow, machine)
     else:
-        anchor = ANCHORS[name](call) if all(map(shape_of, (binding.var, *call.args))) else None
+        least = _MIN_PATCHES * (3 if has_fast_products else 1)
+        read = (
+            functools.partial(_conv2d, least_patches=least)
+            if name == "nn.conv2d"
+            else ANCHORS[name]
+        )
+        anchor = read(call) if all(map(shape_of, (binding.var, *call.args))) else None
     if anchor is None:
         reason = "its dtype, its shape, its layout, its padding, its axes or its weights"
         LOG.info("%s giving %s is no layer, for %s", name, binding.var.ty, reason)

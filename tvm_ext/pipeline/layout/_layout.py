@@ -15,6 +15,7 @@ from ...schedules.cpu import IN_BOUNDS
 
 TO_LAST, TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
 DEPTH = "tvm_ext.depth"  # of a layer's function: its multiply-adds for each output
+IMAGES = "tvm_ext.images"  # of a layer's function: whether its operands are images
 _OPAQUE = 8  # Relax's code for a kernel that must not be fused
 
 
@@ -123,7 +124,9 @@ class Layout:
             for n, x in enumerate(arguments)
         ]
         func = te.create_prim_func([*tensors, compute(extents(shape), *tensors)], "int64")
-        return self.call(name, func.with_attr({IN_BOUNDS: True, **(attrs or {})}), arguments, shape)
+        return self.call(
+            name, func.with_attr({IN_BOUNDS: True, IMAGES: True, **(attrs or {})}), arguments, shape
+        )
 
     def call(
         self, name: str, func: tir.PrimFunc, arguments: Sequence[relax.Expr], shape: Shape

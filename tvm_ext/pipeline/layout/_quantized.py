@@ -25,6 +25,7 @@ from ...graph import (
     scalar_of,
     shape_of,
 )
+from ._scaled_weights import by_output, with_scaled_weights
 from ._signs import is_never_negative
 
 _MAX_DEPTH = 2**31 // 255**2  # of a sum that int32 holds whatever its terms
@@ -168,21 +169,20 @@ class _Rewriter:
 
     def _integer_layer(self, call: relax.Call) -> relax.Expr | None:
         source = self.codings.get(call.args[0])
-        if source is None or not (found := self._weights(call.args[1])):
+        if source is None:
+            given = self.integers.get(call.args[1]) if shape_of(call.args[0]) else None
+            return given and with_scaled_weights(self.block, call, *given)
+        if not (found := self._weights(call.args[1])):
             return None
-        (weights, scales), attrs, is_product = found, call.attrs, operator_of(call) == "matmul"
-        if weights.ndim != (2 if is_product else 4) or not weights.size:
+        weights, scales = found
+        if weights.ndim != (2 if operator_of(call) == "matmul" else 4) or not weights.size:
             return None
-        if np.abs(weights).max() > 255:
-            return None
-        scales = np.moveaxis(scales, 1 if is_product else str(attrs.kernel_layout).index("O"), 0)
-        each = scales[(slice(None), *[slice(1)] * (scales.ndim - 1))]
-        if (scales != each).any() or scales[0].size > _MAX_DEPTH:
+        each = by_output(call, scales)
+        if each is None or np.abs(weights).max() > 255 or weights.size // len(each) > _MAX_DEPTH:
             return None
         x = source.codes.astype("int32") - constant(source.zero, "int32")
         sums = _in_int32(call, x, constant(weights, "int32"))
-        inner = [] if is_product else [1] * (3 - str(attrs.out_layout).index("C"))
-        return sums.astype("float32") * constant(each.reshape(-1, *inner) * source.scale, "float32")
+        return sums.astype("float32") * constant(each * source.scale, "float32")
 
     def rewritten(self, var: relax.Var, call: Any) -> relax.Expr | None:
         name = operator_of(call)

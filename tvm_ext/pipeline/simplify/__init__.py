@@ -3,4 +3,4 @@
 from ._constant_kernels import fold_constant_kernels, kernel_results
 from ._constants import fold_weights
 from ._idioms import name_idioms, spell_out_attention
-from ._products import absorb_transposes
+from ._products import absorb_views

@@ -1,77 +1,120 @@
-"""Products that read a transposed operand where it lies.
+"""Products that read an operand where it lies, through transposes, reshapes and broadcasts.
 
-Relax does not fuse a transpose into the product after it. For one row, that copy of the weights
-would take many times as long as the product.
+Relax does not fuse those into the product after them. For one row, a copy of the weights, or of a
+decoder's cache for each head that shares it, would take many times as long as the product.
 """
 
 import functools
 import itertools
-from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import tvm
 from tvm import relax, te, tirx
 from tvm.ir.transform import PassContext, module_pass
 
-from ..._tirkit import int64, static
-from ...graph import Block, Shape, axes_of, operator_of, rewrite_blocks
+from ..._tirkit import Poly, int64, static, unravel
+from ...graph import Block, Run, Views, dims, is_shaped, operator_of, rewrite_blocks
 
-_Axes: TypeAlias = Sequence[int]
+# An axis of an operand counts through these: an axis of its base, or else so many repetitions.
+_Parts = Sequence[int | tuple[int]]
+_SCALES = 2**-10, 2**10  # between which a factor cannot make a likely sum overflow
 
 
-def _matmul(a: te.Tensor, b: te.Tensor, orders: Sequence[_Axes], dtype: str) -> te.Tensor:
-    """`permute_dims(a, orders[0]) @ permute_dims(b, orders[1])`, both of rank 2 or more."""
-    k = te.reduce_axis((0, a.shape[orders[0][-1]]), "k")
+class _Operand(NamedTuple):
+    base: relax.Expr
+    axes: Sequence[_Parts]
+    scale: float
 
-    def element(x: te.Tensor, order: _Axes, indices: Sequence[tirx.Expr]) -> tirx.Expr:
-        at = dict(zip(order[::-1], indices[::-1], strict=False))
-        stretched = [axis for axis in order[:-2] if static(x.shape[axis]) == 1]
-        return x(*(0 if axis in stretched else at[axis] for axis in sorted(order))).astype(dtype)
+    @property
+    def is_moved(self) -> bool:
+        """Whether it has another order than its base, or repeats it."""
+        parts = [part for own in self.axes for part in own]
+        return any(isinstance(part, tuple) for part in parts) or parts != sorted(parts)
+
+
+def _extents(x: te.Tensor, parts: _Parts) -> list[tirx.Expr]:
+    return [int64(part[0] if isinstance(part, tuple) else x.shape[part]) for part in parts]
+
+
+def _shape(x: te.Tensor, axes: Sequence[_Parts]) -> list[tirx.Expr]:
+    each = (_extents(x, parts) or [int64(1)] for parts in axes)
+    return [math.prod(others, start=first) for first, *others in each]
+
+
+def _element(x: te.Tensor, axes: Sequence[_Parts], indices: Sequence[tirx.Expr]) -> tirx.Expr:
+    at: dict[Any, tirx.Expr] = {}
+    for parts, index in zip(axes[::-1], indices[::-1], strict=False):
+        at |= zip(parts, unravel(index, _extents(x, parts)), strict=True) if parts else ()
+    return x(*(at.get(axis, int64(0)) for axis in range(x.ndim)))
+
+
+def _matmul(a: te.Tensor, b: te.Tensor, operands: Sequence[_Operand], dtype: str) -> te.Tensor:
+    first, second = (operand.axes for operand in operands)
+    left, right = _shape(a, first), _shape(b, second)
+    pairs = itertools.zip_longest(left[-3::-1], right[-3::-1], fillvalue=int64(1))
+    batch = [theirs if static(ours) == 1 else ours for ours, theirs in pairs]
+    k = te.reduce_axis((0, left[-1]), "k")
 
     def total(*i: tirx.Var) -> tirx.Expr:
-        left, right = (
-            element(a, orders[0], [*i[:-1], k]),
-            element(b, orders[1], [*i[:-2], k, i[-1]]),
-        )
-        return te.sum(left * right, axis=k)
+        factors = _element(a, first, [*i[:-1], k.var]), _element(b, second, [*i[:-2], k.var, i[-1]])
+        return te.sum(factors[0].astype(dtype) * factors[1].astype(dtype), axis=k)
 
-    return te.compute(_result_shape(a, b, orders), total, name="matmul")
+    y = te.compute([*batch[::-1], left[-2], right[-1]], total, name="matmul")
+    if (scale := math.prod(operand.scale for operand in operands)) == 1:
+        return y
+    return te.compute(y.shape, lambda *i: y(*i) * tirx.const(scale, dtype), name="scaled")
 
 
-def _source(x: relax.Expr, values: Mapping[relax.Var, Any]) -> tuple[relax.Expr, list[int]] | None:
-    """What `x` is a transpose of, or else itself, and the order of the axes."""
-    call: Any = values.get(x)
-    rank = x.ty.ndim
-    order = list(range(rank))
-    if operator_of(call) == "permute_dims":
-        x, order = call.args[0], axes_of(call)
-    return (x, order) if rank > 1 and isinstance(x.ty.shape, relax.ShapeExpr) else None
+def _parts(run: Run, whole: Sequence[Sequence[Run]]) -> list[Any] | None:
+    """The neighbouring axes of the base that a run walks through, if it takes all of them."""
+    if not run.stride:
+        return None if run.extent.constant is None else [(run.extent.constant,)]
+    found, span = list[int](), Poly.of(1)
+    for axis, own in reversed(list(enumerate(whole))):
+        if own and span != run.extent and own[0].stride == run.stride * span:
+            found, span = [axis, *found], span * own[0].extent
+    return found if span == run.extent else None
+
+
+def _operand(x: relax.Expr, views: Views, scaled: bool) -> _Operand:
+    """`x` as a view whose matrices have an axis of its base for each side, or else as it is."""
+    view = views.of(x, scaled)
+    whole = views.whole(view.base).axes
+    found: Any = [[_parts(run, whole) for run in runs] for runs in view.axes]
+    if not view.start and not any(None in own for own in found):
+        axes = [[part for parts in own for part in parts] for own in found]
+        is_plain = all(len(own) < 2 and tuple not in map(type, own) for own in axes[-2:])
+        made = _Operand(view.base, axes, view.scale)
+        if is_plain and made.is_moved and _SCALES[0] < abs(view.scale) < _SCALES[1]:
+            return made
+    if scaled:
+        return _operand(x, views, scaled=False)
+    return _Operand(x, [[] if static(n) == 1 else [axis] for axis, n in enumerate(dims(x))], 1)
 
 
 def _absorb(bindings: Sequence[relax.Binding], block: Block) -> None:
     values = {b.var: b.value for b in bindings if isinstance(b, relax.VarBinding)}
+    views = Views(values)
     for binding in bindings:
-        call, kind = values.get(binding.var), binding.var.ty
-        is_product = operator_of(call) == "matmul" and isinstance(kind.shape, relax.ShapeExpr)
-        found = [_source(x, values) for x in binding.value.args] if is_product else []
-        sources = [source for source in found if source is not None]
-        if len(sources) < 2 or all(order == sorted(order) for _, order in sources):
+        call: Any = values.get(binding.var)
+        is_product = operator_of(call) == "matmul" and is_shaped(binding.var)
+        if not is_product or not all(is_shaped(x) and x.ty.ndim > 1 for x in call.args):
             block.bindings.append(binding)
             continue
-        (a, first), (b, second) = sources
-        compute = functools.partial(_matmul, orders=(first, second), dtype=str(kind.dtype))
-        block.emit(block.builder.call_te(compute, a, b, primfunc_name_hint="matmul"), binding.var)
+        dtype = str(binding.var.ty.dtype)
+        # A factor may move to the result, if rounding it there changes only the last place.
+        operands = [_operand(x, views, str(x.ty.dtype) == dtype == "float32") for x in call.args]
+        if not any(operand.is_moved for operand in operands):
+            block.bindings.append(binding)
+            continue
+        compute = functools.partial(_matmul, operands=operands, dtype=dtype)
+        bases = (operand.base for operand in operands)
+        made = block.builder.call_te(compute, *bases, primfunc_name_hint="matmul")
+        block.emit(made, binding.var)
 
 
-def _result_shape(a: te.Tensor, b: te.Tensor, orders: Sequence[_Axes]) -> Shape:
-    left, right = (
-        [x.shape[axis] for axis in order] for x, order in zip((a, b), orders, strict=True)
-    )
-    pairs = itertools.zip_longest(left[-3::-1], right[-3::-1], fillvalue=1)
-    batch = [theirs if static(ours) == 1 else ours for ours, theirs in pairs]
-    return [*map(int64, batch[::-1]), left[-2], right[-1]]
-
-
-@module_pass(opt_level=0, name="tvm_ext.AbsorbTransposes")
-def absorb_transposes(mod: tvm.IRModule, _: PassContext) -> tvm.IRModule:
+@module_pass(opt_level=0, name="tvm_ext.AbsorbViews")
+def absorb_views(mod: tvm.IRModule, _: PassContext) -> tvm.IRModule:
     return rewrite_blocks(mod, _absorb)

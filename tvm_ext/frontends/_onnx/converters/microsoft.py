@@ -138,17 +138,20 @@ def product_with_packed(
     bits: int = 4,
     accuracy_level: int = 0,
 ) -> Term:
-    """The weights are unpacked here. `accuracy_level` only permits a rougher product."""
+    """`accuracy_level` only permits a rougher product."""
     a.ctx.require(bits in (2, 4, 8), f"bits must be 2, 4 or 8, not {bits}")
     a.ctx.require(min(K, N, block_size) > 0, "K, N and block_size must be positive")
     blocks = -(-K // block_size)
     codes = _unpacked(_stored("B", b).reshape(N, blocks * block_size * bits // 8), bits)[:, :K]
-    groups = np.arange(K) // block_size if g_idx is None else _stored("g_idx", g_idx)[:K]
-    weights = codes.astype("float32")
-    if zero_points is None:
-        weights -= 2 ** (bits - 1)
-    else:
+    zeros = np.full((N, blocks), 2 ** (bits - 1), "uint8")
+    if zero_points is not None:
         zeros = _stored("zero_points", zero_points).reshape(N, -1)
-        weights -= (zeros if zero_points.is_float else _unpacked(zeros, bits))[:, groups]
+        zeros = zeros if zero_points.is_float else _unpacked(zeros, bits)[:, :blocks]
+    if g_idx is None and not K % block_size and zeros.dtype == codes.dtype:
+        given, points = (lowering.tensor(a.ctx, x, "uint8") for x in (codes, zeros))
+        matrix = lowering.dequantize_blocks(given, scales.reshape([N, blocks]), points, 1)
+        return _plus(a @ matrix.moved(0, 1), bias)
+    groups = np.arange(K) // block_size if g_idx is None else _stored("g_idx", g_idx)[:K]
+    weights = codes.astype("float32") - zeros[:, groups]
     weights *= _stored("scales", scales).reshape(N, blocks)[:, groups]
     return _plus(a @ lowering.tensor(a.ctx, weights.T, a.dtype), bias)

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from .... import lowering
 from ...._tirkit import same_extent
 from ....lowering import Term
@@ -56,7 +58,17 @@ def dequantize(
     output_dtype: int = 0,
 ) -> Term:
     dtype = dtype_of_code(output_dtype) if output_dtype else scale.dtype
-    scale, zero = _parameters(x, [scale.astype(dtype), zero or x.like(0)], axis, block_size)
+    given, shape, along = [scale.astype(dtype), zero or x.like(0)], x.shape, axis % max(x.rank, 1)
+    if (
+        block_size
+        and x.value is not None
+        and x.value.size
+        and shape[x.axis(axis)] % block_size == 0
+    ):
+        shape[along] //= block_size
+        given[1] = zero or lowering.tensor(x.ctx, np.zeros(shape, x.dtype), x.dtype)
+        return lowering.dequantize_blocks(x, given[0].expand(shape, "the scale"), given[1], along)
+    scale, zero = _parameters(x, given, axis, block_size)
     return lowering.dequantize(x, scale, zero, axis)
 
 
