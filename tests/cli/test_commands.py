@@ -4,10 +4,12 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 import pytest
 from tvm import topi
 
 import tvm_ext
+from tests.frontends.graphs import dense, normal
 from tests.helpers import ROOT
 from tests.paddle.writers import save_linear
 from tests.tuning.programs import plant_winner, scaling
@@ -130,3 +132,18 @@ def test_a_refusal_is_one_line_and_status_2(capsys, argv, message):
     assert main(argv) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
+
+
+def test_check_says_how_far_bfloat16_moves_a_model(tmp_path, capsys):
+    onnx.save(dense(), file := str(tmp_path / "model.onnx"))
+    assert main(["check", file, "--precision", "bfloat16", "--no-cache"]) == 0
+    moved = re.search(r"out_0 \('y'\) moves from float32 by (\S+) of", capsys.readouterr().out)
+    assert 1e-4 < float(moved[1]) < 1e-2
+
+    saved = str(tmp_path / "model.tvm")
+    assert main(["compile", file, "--precision", "bfloat16", "-o", saved, "--no-cache"]) == 0
+    inputs = {"x": normal(5, 20), "gain": np.ones((5, 1), "float32")}
+    want = compile_model(file, precision="bfloat16")(**inputs)
+    np.testing.assert_array_equal(tvm_ext.load_model(saved)(**inputs), want)
+    assert main(["check", saved, "--precision", "bfloat16"]) == 2
+    assert "--precision is for a compile" in capsys.readouterr().err

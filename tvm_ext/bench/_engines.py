@@ -1,4 +1,4 @@
-"""The other engines that can run a model: in its own precision, on the same number of threads."""
+"""The other engines that can run a model, on the same number of threads."""
 
 import functools
 import importlib
@@ -24,6 +24,7 @@ class Task(NamedTuple):
     threads: int
     folder: Path  # for converted models
     is_quantized: bool = False
+    is_exact: bool = True  # or else the engine chooses its precision
 
 
 class Engine(NamedTuple):
@@ -58,7 +59,8 @@ def _open_openvino(task: Task) -> Call:
     core = _package("openvino").Core()
     model = core.read_model(*filter(None, [task.program, task.weights]))
     model.reshape({i: list(array.shape) for i, array in enumerate(task.inputs)})
-    options = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": task.threads}
+    exact = {"INFERENCE_PRECISION_HINT": "f32"} if task.is_exact else {}
+    options = {**exact, "INFERENCE_NUM_THREADS": task.threads}
     compiled = core.compile_model(model, "CPU", options)
     idle: list[Any] = []  # a request serves one call at a time
 
@@ -138,6 +140,8 @@ def pytorch(task: Task, _start_paddle: Start) -> Engine:
 
 ENGINES: dict[str, Callable[[Task, Start], Engine]] = {
     "OpenVINO": openvino,
+    # It alone leaves a model's own precision by default, where the CPU has bfloat16.
+    "OpenVINO, default": lambda task, start: openvino(task._replace(is_exact=False), start),
     "ONNX Runtime": onnx_runtime,
     "Paddle (oneDNN)": paddle_inference,
     "Paddle": functools.partial(paddle_inference, onednn=False),
@@ -147,8 +151,8 @@ ENGINES: dict[str, Callable[[Task, Start], Engine]] = {
 FALLBACKS = {"Paddle (oneDNN)": "Paddle"}
 # The engines for each kind of model.
 PEERS = {
-    "paddle": ("OpenVINO", "ONNX Runtime", "Paddle (oneDNN)"),
-    "onnx": ("OpenVINO", "ONNX Runtime"),
+    "paddle": ("OpenVINO", "OpenVINO, default", "ONNX Runtime", "Paddle (oneDNN)"),
+    "onnx": ("OpenVINO", "OpenVINO, default", "ONNX Runtime"),
     "torch": ("PyTorch",),
     "relax": (),
 }

@@ -15,6 +15,7 @@ from ..errors import InvalidValueError
 from ..frontends import ModelSource, compile_model, kind_of, open_source
 from ..model import Model
 from ..paddle import find_weights, load, located, weight_types
+from ..pipeline import FLOAT32
 from ..runtime import time_round
 from ..testing import CheckError
 from ._difference import difference
@@ -24,8 +25,8 @@ from ._operators import alternate
 from ._paddle import PaddlePeer, start_paddle
 
 _MAX_ERROR = 1e-3
-# A last place moves a value to the next integer, and each layer passes that on.
-_MAX_QUANTIZED_ERROR = 0.3
+# A last place moves a value to the next integer or bfloat16, and each layer passes that on.
+_MAX_NARROW_ERROR = 0.3
 
 
 class ModelResult(NamedTuple):
@@ -70,17 +71,20 @@ def measure_model(
     database: str | None,
     threads: int | None = None,
     under_load: bool = False,
+    precision: str = FLOAT32,
 ) -> Iterator[ModelResult]:
     """With `dynamic` or `database`, ours is also timed with dynamic dimensions, or tuned."""
     shapes = {name: array.shape for name, array in inputs.items()}
     start = time.perf_counter()
-    compiled = functools.partial(compile_model, path, threads=threads)
+    compiled = functools.partial(compile_model, path, threads=threads, precision=precision)
     ours = functools.partial(fixed := compiled(shapes), **inputs)
     compile_seconds = time.perf_counter() - start
     results = _outputs(ours)
     variants = {"tvm_ext, open": compiled()} if dynamic else {}
     if database is not None:
         variants["tvm_ext, tuned"] = compiled(shapes, database=database)
+    if precision != FLOAT32:
+        variants["tvm_ext, float32"] = compiled(shapes, precision=FLOAT32)
     count = threads or tvm.runtime.num_threads()
 
     with contextlib.ExitStack() as stack:
@@ -94,7 +98,7 @@ def measure_model(
                 (weights := folder / "none.pdiparams").touch()
         is_quantized = any("quantize" in name.lower() for name in open_source(path).operators())
         task = Task(program, weights, list(inputs.values()), count, folder, is_quantized)
-        most = _MAX_QUANTIZED_ERROR if is_quantized else _MAX_ERROR
+        most = _MAX_NARROW_ERROR if is_quantized or precision != FLOAT32 else _MAX_ERROR
 
         def new_paddle() -> PaddlePeer:
             if python is None:

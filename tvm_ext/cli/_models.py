@@ -8,6 +8,7 @@ import numpy as np
 
 from .._tirkit import resolve_target
 from ..errors import InvalidValueError
+from ..pipeline import FLOAT32
 from ._progress import progress
 
 if TYPE_CHECKING:
@@ -22,8 +23,9 @@ def open_argument(args: argparse.Namespace) -> "Model | ModelSource":
 
     with progress("loading"):
         if is_saved_model(args.model):
-            if args.database is not None:
-                raise InvalidValueError("--database is for a compile, and this model is compiled")
+            if args.database is not None or args.precision != FLOAT32:
+                option = "--precision" if args.database is None else "--database"
+                raise InvalidValueError(f"{option} is for a compile, and this model is compiled")
             return load_model(args.model, threads=args.threads)
         return open_source(args.model)
 
@@ -48,7 +50,7 @@ def outputs_for(
         threads, cache = checked_threads(args.threads), open_cache(args.cache)
         with progress("compiling"):
             opened = compile_source(
-                source, resolve_target("llvm"), args.database, None, threads, cache
+                source, resolve_target("llvm"), args.database, None, threads, cache, args.precision
             )
     result = opened(**inputs)
     return result if isinstance(result, tuple) else (result,)

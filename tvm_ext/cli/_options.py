@@ -12,6 +12,7 @@ from typing import TypeVar
 
 from .._files import as_path
 from ..errors import InvalidValueError
+from ..pipeline import FLOAT32, PRECISIONS
 
 _T = TypeVar("_T")
 
@@ -60,6 +61,15 @@ def add_database_option(parser: argparse.ArgumentParser) -> None:
 
 def database_files(args: argparse.Namespace) -> list[Path]:
     return list(path(args.database).glob("*")) if args.database else []
+
+
+def add_precision_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--precision",
+        choices=PRECISIONS,
+        default=FLOAT32,
+        help="of a model's products and convolutions (default: the model's own dtypes)",
+    )
 
 
 def add_cache_option(parser: argparse.ArgumentParser) -> None:

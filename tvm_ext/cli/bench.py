@@ -14,8 +14,16 @@ from .._files import check_destination
 from .._threads import configure_threads
 from .._tirkit import resolve_target
 from ..errors import InvalidValueError, SetupError
+from ..pipeline import FLOAT32
 from ._arrays import add_input_option, read_inputs
-from ._options import add_shape_option, add_threads_option, path, positive, shapes_for
+from ._options import (
+    add_precision_option,
+    add_shape_option,
+    add_threads_option,
+    path,
+    positive,
+    shapes_for,
+)
 from ._results import Results
 
 HELP = "compile operators, TE programs or models, check them, and time them beside their peers"
@@ -52,6 +60,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="also time a model beside a busy process, with many callers, and with few",
     )
     add_threads_option(parser)
+    add_precision_option(parser)
 
 
 def _machine() -> str:
@@ -69,7 +78,7 @@ def _row(name: str, seconds: float | str, ours: float | None = None, note: str =
     if not isinstance(seconds, str):
         ratio = "" if ours is None else f"  ({seconds / ours:.2f}x)"
         seconds = f"{seconds * 1e3:10.4f} ms{ratio}"
-    print(f"  {name:16}{seconds}  {note}".rstrip(), flush=True)
+    print(f"  {name:18}{seconds}  {note}".rstrip(), flush=True)
 
 
 def _operators(
@@ -123,7 +132,15 @@ def _model(file: Path, python: str | None, args: argparse.Namespace, results: Re
         flush=True,
     )
     with measure_model(
-        file, inputs, python, args.rounds, args.open, args.database, args.threads, args.load
+        file,
+        inputs,
+        python,
+        args.rounds,
+        args.open,
+        args.database,
+        args.threads,
+        args.load,
+        args.precision,
     ) as (model, compile_seconds, seconds, checked, peers, under_load):
         caveat = "" if checked else ", answer not checked"
         _row("tvm_ext", seconds, note=f"compiled in {compile_seconds:.1f} s{caveat}")
@@ -166,8 +183,8 @@ def run(args: argparse.Namespace) -> int:
         raise InvalidValueError(f"--scale must be at most {_MAX_SCALE}, not {args.scale}")
     if not models and (args.shape or args.open or args.database or args.profile):
         raise InvalidValueError("--shape, --open, --database and --profile need a model")
-    if not models and (args.input or args.load or args.threads):
-        raise InvalidValueError("--input, --load and --threads need a model")
+    if not models and (args.input or args.load or args.threads or args.precision != FLOAT32):
+        raise InvalidValueError("--input, --load, --precision and --threads need a model")
 
     if args.json:
         check_destination(args.json)

@@ -12,13 +12,22 @@ import numpy as np
 from .._lock import COMPILING
 from .._tirkit import resolve_target
 from ..errors import Error, InvalidValueError, SetupError, UnsupportedError
-from ..pipeline import run_pipeline
-from ._arrays import INPUT_PREFIX, OUTPUT_PREFIX, answer_inputs, as_stored, read_arrays
+from ..pipeline import FLOAT32, run_pipeline
+from ._arrays import (
+    INPUT_PREFIX,
+    OUTPUT_PREFIX,
+    add_input_option,
+    answer_inputs,
+    as_stored,
+    read_arrays,
+    read_inputs,
+)
 from ._models import names_of, open_argument, outputs_for
 from ._options import (
     add_cache_option,
     add_database_option,
     add_model_argument,
+    add_precision_option,
     add_shape_option,
     add_threads_option,
     path,
@@ -29,7 +38,7 @@ from ._progress import progress
 if TYPE_CHECKING:
     from ..frontends import ModelSource
 
-HELP = "exit with status 1 unless a model can be converted, or unless it gives a known answer"
+HELP = "check that a model converts or gives a known answer, or see how far a precision moves it"
 _RTOL, _ATOL_OF_LARGEST = 1e-3, 1e-4
 
 
@@ -55,7 +64,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"as in numpy.isclose (default: {_ATOL_OF_LARGEST} of an output's largest magnitude)",
     )
     add_shape_option(parser)
+    add_input_option(parser, ", to compare two precisions on (default: random numbers)")
     add_database_option(parser)
+    add_precision_option(parser)
     add_threads_option(parser)
     add_cache_option(parser)
 
@@ -74,11 +85,14 @@ def _read_answer(file: Path) -> tuple[dict[str, np.ndarray], list[np.ndarray]]:
 
 
 def _compare(
-    got: np.ndarray, want: np.ndarray, rtol: float | None, atol: float | None
+    got: np.ndarray, want: np.ndarray, rtol: float | None, atol: float | None, precision: str
 ) -> tuple[bool, str]:
     """Whether one output agrees, and how well."""
     # A narrow float is allowed a few of its last places.
-    floor = 4 * float(ml_dtypes.finfo(got.dtype).eps) if "float" in got.dtype.name else 0
+    dtypes = [got.dtype, *([precision] if precision != FLOAT32 else [])]
+    floor = (
+        4 * max(float(ml_dtypes.finfo(x).eps) for x in dtypes) if "float" in got.dtype.name else 0
+    )
     got = as_stored(got)
     if got.shape != want.shape or got.dtype.name != want.dtype.name:
         return False, f"is {got.dtype}{list(got.shape)}, and not {want.dtype}{list(want.shape)}"
@@ -131,10 +145,39 @@ def _agrees(
         return False
     verdicts = []
     for (name, got), want in zip(outputs.items(), wanted, strict=True):
-        verdict, words = _compare(got, want, args.rtol, args.atol)
+        verdict, words = _compare(got, want, args.rtol, args.atol, args.precision)
         print(name, words)
         verdicts.append(verdict)
     return all(verdicts)
+
+
+def _distance(got: np.ndarray, exact: np.ndarray) -> str:
+    if got.shape != exact.shape:
+        return f"has the shape {list(got.shape)}, and in float32 {list(exact.shape)}"
+    if "float" not in got.dtype.name:
+        return f"differs from float32 in {np.count_nonzero(got != exact)} of {got.size}"
+    got, exact = got.astype(float), exact.astype(float)
+    finite = np.isfinite(got) & np.isfinite(exact)
+    lost = np.count_nonzero(~finite & ~np.isclose(got, exact, equal_nan=True))
+    gaps, exact = got[finite] - exact[finite], exact[finite]
+    share = np.linalg.norm(gaps) / (np.linalg.norm(exact) or 1)
+    error, largest = (np.abs(x).max(initial=0) for x in (gaps, exact))
+    return (
+        f"moves from float32 by {share:.2g} of its norm: the largest difference is {error:.2g}, "
+        f"and the largest value {largest:.3g}"
+    ) + (f"; {lost} differ in not being finite" if lost else "")
+
+
+def _show_distances(source: "ModelSource", args: argparse.Namespace) -> None:
+    from ..bench import complete_inputs
+
+    names, output_names = names_of(source)
+    shaped = source.with_shapes(shapes_for(args, names))
+    inputs = complete_inputs(shaped, read_inputs(args.input, names))
+    exactly = argparse.Namespace(**{**vars(args), "precision": FLOAT32})
+    results = (outputs_for(source, inputs, own) for own in (args, exactly))
+    for number, (name, *pair) in enumerate(zip(output_names, *results, strict=True)):
+        print(f"{OUTPUT_PREFIX}{number} ({name!r})", _distance(*pair))
 
 
 def run(args: argparse.Namespace) -> int:
@@ -144,11 +187,17 @@ def run(args: argparse.Namespace) -> int:
         raise InvalidValueError("--rtol, --atol and --database need an answer to compare with")
     if args.answer is not None and args.shape:
         raise InvalidValueError("--shape is not needed: the answer's inputs give the shapes")
+    is_comparing = args.answer is None and args.precision != FLOAT32
+    if args.input and not is_comparing:
+        raise InvalidValueError("--input needs --precision bfloat16, and no answer")
     answer = None if args.answer is None else _read_answer(args.answer)
     opened = open_argument(args)
     if answer is None:
         if isinstance(opened, Model):
             print("the saved model loads")
+            return 0
+        if is_comparing and not opened.unsupported():
+            _show_distances(opened, args)
             return 0
         return int(not _converts(opened.with_shapes(shapes_for(args, names_of(opened)[0]))))
     inputs, wanted = answer

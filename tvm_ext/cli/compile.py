@@ -8,6 +8,7 @@ from ._options import (
     add_cache_option,
     add_database_option,
     add_model_argument,
+    add_precision_option,
     add_shape_option,
     database_files,
     path,
@@ -23,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_shape_option(parser)
     parser.add_argument("--target", default="llvm", help="a TVM target (default: this CPU)")
     add_database_option(parser)
+    add_precision_option(parser)
     parser.add_argument("-o", "--output", type=path, required=True, metavar="FILE.tvm")
     add_cache_option(parser)
 
@@ -36,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
     with progress("compiling"):
         source = open_source(args.model)
         source = source.with_shapes(shapes_for(args, source.signature.required))
-        model = compile_source(source, target, args.database, cache=cache)
+        model = compile_source(source, target, args.database, cache=cache, precision=args.precision)
     with progress("saving"):
         model.save(args.output)
     return 0

@@ -13,6 +13,7 @@ from ._options import (
     add_cache_option,
     add_database_option,
     add_model_argument,
+    add_precision_option,
     add_threads_option,
     database_files,
     path,
@@ -32,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="save the outputs by name in an .npz, or the only one in a .npy (default: list them)",
     )
     add_database_option(parser)
+    add_precision_option(parser)
     add_threads_option(parser)
     add_cache_option(parser)
 

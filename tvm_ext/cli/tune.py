@@ -9,8 +9,9 @@ from tvm.target import Target
 
 from .. import ops
 from ..errors import InvalidValueError
+from ..pipeline import FLOAT32, with_precision
 from ..runtime import Pattern, as_program, describe, trace
-from ._options import add_shape_option, positive, shapes_for
+from ._options import add_precision_option, add_shape_option, positive, shapes_for
 
 if TYPE_CHECKING:
     from ..tuning import Kernel
@@ -33,6 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--quiet", action="store_true", help="show no progress")
     add_shape_option(parser)
+    add_precision_option(parser)
 
 
 def _operator_kernels(name: str, target: Target) -> list["Kernel"]:
@@ -59,9 +61,10 @@ def _kernels(args: argparse.Namespace, target: Target) -> list["Kernel"]:
     if args.what not in ops.__all__:
         source = open_source(args.what)
         module = source.with_shapes(shapes_for(args, source.signature.required)).to_relax()
-        return kernels_of(module, target, {})
-    if args.shape:
-        raise InvalidValueError(f"--shape is for a model, and {args.what} is an operator")
+        return kernels_of(with_precision(module, args.precision), target, {})
+    if args.shape or args.precision != FLOAT32:
+        option = "--shape" if args.shape else "--precision"
+        raise InvalidValueError(f"{option} is for a model, and {args.what} is an operator")
     if kernels := _operator_kernels(args.what, target):
         return kernels
     raise InvalidValueError(f"{args.what} has no benchmark: give your shapes to tvm_ext.tune")
