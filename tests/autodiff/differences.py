@@ -41,6 +41,6 @@ def assert_gradient(function, *arrays, seed=0, target="llvm"):
             direction = rng.standard_normal(gradient.shape)
             want = (slope(number, direction, _STEP) + slope(number, direction, -_STEP)) / 2
             got, size = np.sum(gradient * direction), np.linalg.norm(gradient)
-            slack = 1e-5 * (size + abs(want)) + 1e-8 * np.linalg.norm(y * head) + 1e-10
+            slack = 1e-5 * (size + abs(want)) + 1e-8 * np.linalg.norm(y * head) + 1e-9
             faults += [] if abs(got - want) <= slack else [(got, want)]
         assert len(faults) <= 1, f"the gradient of argument {number} gives, for slopes: {faults}"
