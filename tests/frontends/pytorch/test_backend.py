@@ -150,6 +150,14 @@ def test_freezing_makes_constants_of_each_modules_own_weights(builds):
     assert [len(mod["main"].params) for mod in builds] == [4, 4]  # x, and the buffers that change
 
 
+@torch.no_grad()
+def test_precision_reaches_the_products(builds):
+    net, x = nn.Linear(64, 64), torch.randn(32, 64)
+    got = compiled(lambda x: net(x), precision="bfloat16", freezing=True)(x)
+    assert got.dtype == x.dtype and (got - net(x)).abs().max() < 0.05
+    assert ["bfloat16" in mod.script() for mod in builds] == [True]
+
+
 def test_a_second_compile_comes_from_the_cache(builds):
     x = torch.randn(5)
     for gain in (2.0, 2.0, 3.0):
@@ -170,7 +178,11 @@ def test_a_jit_function_is_compiled_with_its_neighbours(caplog):
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"frozen": True}, "options has 'frozen'"), ({"freezing": 1}, "must be a bool")],
+    [
+        ({"frozen": True}, "options has 'frozen'"),
+        ({"freezing": 1}, "must be a bool"),
+        ({"precision": "half"}, "precision"),
+    ],
 )
 def test_bad_options(options, message):
     with pytest.raises(Exception, match=message):

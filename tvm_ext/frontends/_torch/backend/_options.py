@@ -5,11 +5,13 @@ from typing import Any, NamedTuple
 
 from ....errors import InvalidTypeError, InvalidValueError
 from ....model import open_cache
+from ....pipeline import FLOAT32, checked_precision
 
 
 class Options(NamedTuple):
     freezing: bool = False  # the weights will not change, so they are packed once
-    cache: Any = True  # as for `compile_model`
+    precision: str = FLOAT32  # these three are as for `compile_model`
+    cache: Any = True
     database: Any = None
 
     @classmethod
@@ -20,4 +22,6 @@ class Options(NamedTuple):
         if not isinstance(made.freezing, bool):
             kind = type(made.freezing).__name__
             raise InvalidTypeError(f"options['freezing'] must be a bool, not {kind}")
-        return made._replace(cache=open_cache(made.cache))
+        return made._replace(
+            precision=checked_precision(made.precision), cache=open_cache(made.cache)
+        )

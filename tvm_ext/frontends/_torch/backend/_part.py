@@ -91,6 +91,7 @@ class _Part:
                 None,
                 torch.get_num_threads(),
                 options.cache,
+                options.precision,
             )
         except Error as error:
             if (node := source.failed_node) is None:
