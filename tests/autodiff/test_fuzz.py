@@ -2,7 +2,7 @@ import pytest
 
 from tests.autodiff.fuzz import check
 
-FOUND_FAULTS = [15, 31, 90, 137]
+FOUND_FAULTS = [15, 31, 90, 137, 216]
 
 
 @pytest.mark.parametrize("seed", [*range(15), *FOUND_FAULTS])

@@ -51,3 +51,11 @@ def test_a_dump_needs_a_folder(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(tvm_ext.Error, match="cannot be made a folder"):
         tvm_ext.get_pipeline(dump=tmp_path / "file")(convolution("float32"))
+
+
+def test_a_check_that_is_fused_with_its_producer_draws_no_warning(caplog):
+    x, rows = np.arange(8, dtype="float32"), np.full(300_000, -3)
+    kinds = ((array.shape, array.dtype.name) for array in (x, rows))
+    mod = module(lambda x, rows: relax.op.take(x, relax.op.abs(rows), 0), *kinds)
+    assert (tvm_ext.compile_model(mod)(x, rows) == 3).all()
+    assert not caplog.records

@@ -58,6 +58,13 @@ def transformer(x):
     return x + R.matmul(R.nn.gelu(R.matmul(R.matmul(weights, v), weight(50, 96))), weight(96, 48))
 
 
+def windows(x):
+    """Tokens that are regrouped between two products."""
+    y = R.reshape(R.nn.gelu(R.matmul(x, weight(48, 64))), [2, 2, 4, 2, 4, 64])
+    y = R.reshape(R.permute_dims(y, [0, 1, 3, 2, 4, 5]), [8, 16, 64])
+    return R.matmul(y, weight(64, 32))
+
+
 def volumes(x):
     return R.nn.conv3d(x, weight(16, 4, 2, 2, 2))
 
@@ -70,6 +77,7 @@ def volumes(x):
         pytest.param(network, (1, 3, 28, 28), None, TARGETS[1], marks=pytest.mark.full),
         (transformer, (2, 9, 48), [2, "n", 48], TARGETS[0]),
         (transformer, (1, 20, 48), None, TARGETS[1]),
+        (windows, (2, 64, 48), None, TARGETS[0]),
         (volumes, (1, 4, 5, 6, 7), None, TARGETS[0]),
     ],
 )

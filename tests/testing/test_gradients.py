@@ -39,6 +39,8 @@ def test_our_own_gradients(name):
     "spec",
     [
         product(both_gradients),
+        product(None),
+        OpSpec(lambda x, i: topi.take(x, i, 0), lambda x, i: x[i], [(np.eye(3), np.array([2, 2]))]),
         product(lambda *arguments: (None, both_gradients(*arguments)[1])),
         OpSpec(
             topi.nn.softmax,
@@ -54,7 +56,15 @@ def test_our_own_gradients(name):
             gradient=lambda dy, y, a, b: (None, topi.matmul(a, dy, transp_a=True)),
         ),
     ],
-    ids=["own", "second only", "relax", "relax compute", "a sum over no rows"],
+    ids=[
+        "own",
+        "derived",
+        "derived with indices",
+        "second only",
+        "relax",
+        "relax compute",
+        "a sum over no rows",
+    ],
 )
 def test_a_right_gradient_passes(spec):
     check_grad(spec)
@@ -80,10 +90,14 @@ def test_any_subgradient_passes_at_a_kink():
         check_grad(magnitude(2))
 
 
-@pytest.mark.parametrize("spec", [SPECS["iou_similarity"], product(None)])
-def test_an_operator_without_a_gradient_is_refused(spec):
+def test_an_operator_without_a_gradient_is_refused():
     with pytest.raises(tvm_ext.Error, match="has no gradient"):
-        check_grad(spec)
+        check_grad(SPECS["bipartite_match"])
+
+
+def test_a_derived_gradient_of_another_function_fails():
+    with pytest.raises(CheckError, match="the gradient of x"):
+        check_grad(OpSpec(topi.sin, np.tanh, [(3,)]), shrink=False)
 
 
 def each(f):

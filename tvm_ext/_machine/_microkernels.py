@@ -85,9 +85,21 @@ define linkonce_odr <16 x float> @tvm_ext_dpbf16ps(
     <16 x float> %s, <32 x bfloat> %a, <32 x bfloat> %b)
   ret <16 x float> %sums
 }
+define linkonce_odr i32 @tvm_ext_free_registers() #0 {
+  call void asm sideeffect "", "REGISTERS"()
+  ret i32 0
+}
 declare <16 x float> @llvm.x86.avx512bf16.dpbf16ps.512(<16 x float>, <32 x bfloat>, <32 x bfloat>)
 attributes #0 = { "target-features"="+avx512bf16" "min-legal-vector-width"="512" }
-"""
+""".replace("REGISTERS", ",".join(f"~{{zmm{n}}}" for n in range(32)))
+
+
+@contextlib.contextmanager
+def _with_dpbf16ps() -> Iterator[None]:
+    with T.attr(0, "pragma_import_llvm", tvm.ir.StringImm(_DPBF16PS)):
+        # LLVM would keep an epilogue's constants in registers, and spill the sums instead.
+        T.evaluate(tirx.call_extern("int32", "tvm_ext_free_registers"))
+        yield
 
 
 def _bfloat16_rows() -> Iterator[MicroKernel]:
@@ -95,8 +107,7 @@ def _bfloat16_rows() -> Iterator[MicroKernel]:
         return tirx.call_pure_extern(dtype_of(total), "tvm_ext_dpbf16ps", total, weights, data)
 
     features, dtypes = frozenset({"avx512bf16"}), ("bfloat16", "bfloat16", "float32")
-    row = MicroKernel("vdpbf16ps", features, *dtypes, step, n=16, k=2)
-    row = row._replace(scope=lambda: T.attr(0, "pragma_import_llvm", tvm.ir.StringImm(_DPBF16PS)))
+    row = MicroKernel("vdpbf16ps", features, *dtypes, step, n=16, k=2, scope=_with_dpbf16ps)
     # By cpufp's figures, it has twice float32's rate on AMD's CPUs, which alone have SSE4a, and
     # half of it on Intel's.
     yield row._replace(features=features | {"sse4a"})

@@ -34,7 +34,7 @@ from .codegen import (
     settle_arguments,
     small_buffers_on_stack,
 )
-from .fuse import fuse_across_reductions, release_unfusable_groups, sizes_first
+from .fuse import fuse_across_reductions, keep_kernel_blocks, release_unfusable_groups, sizes_first
 from .layout import (
     channels_last,
     convolve_before_enlarging,
@@ -119,6 +119,7 @@ def _graph_phases(target: Target, precision: str) -> Phases:
         ],
         "fuse": [
             *([fuse_across_reductions] if on_cpu else []),
+            keep_kernel_blocks,
             across_branches(relax.transform.FuseOps()),
             release_unfusable_groups,
             relax.transform.FuseTIR(),

@@ -4,7 +4,7 @@ from ..records import StaleRecordWarning
 from . import cpu, gpu, inline
 from ._apply import Noting, default_schedule, rules, schedule, schedule_module
 from ._notes import Note, noting
-from ._stages import as_stage, inline_stages, product
+from ._stages import as_stage, inline_stages, is_kernel, product
 from ._tensors import Buildable, as_program
 from ._tuned import replay_record, searched_function, workloads_of
 from .cpu import FINISH, decisions, lanes_for

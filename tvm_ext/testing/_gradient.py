@@ -40,7 +40,7 @@ def check_grad(
     """Raise `CheckError` unless the operator's gradient is the reference's.
 
     The gradient is `spec.gradient`, or else what `relax.transform.Gradient` makes of `spec.relax`.
-    Without either, `spec.compute` must be one of our operators or a function of Relax expressions.
+    Without either, it is that of `spec.compute`, which takes tensors or Relax expressions.
     It runs in float64, and in each float dtype of the spec, where it also gets `check_op`'s hard
     values. `only` and `shrink` are as for `check_op`.
 

@@ -8,6 +8,7 @@ import numpy as np
 import tvm
 from tvm import relax, te
 
+from .. import autodiff
 from .. import relax as our_relax
 from .._log import first_line
 from .._tirkit import TargetLike, dtype_of, is_cpu, resolve_target
@@ -19,7 +20,7 @@ from ._check import checked_kernel, function_of, kernels_of, scheduling_target, 
 from ._compare import Mismatch
 from ._emulator import EMULATED
 from ._run import run
-from ._samples import Arrays, Sample, is_float
+from ._samples import Arrays, Sample, is_defined, is_float
 from ._spec import OpSpec
 
 Gradients = dict[int, np.ndarray]  # by the number of an array among the arguments
@@ -40,20 +41,36 @@ def has_gradient(spec: OpSpec, target: TargetLike) -> bool:
 
 def gradient_kernel(spec: OpSpec, target: TargetLike, sample: Sample, ys: Arrays) -> GradientKernel:
     """For calls with the types of `sample`. `ys` are the reference's results."""
-    return (
-        _by_compute(spec, target, sample) if spec.gradient else _by_relax(spec, target, sample, ys)
-    )
+    if spec.gradient or is_derived(spec, sample):
+        return _by_compute(spec, target, sample)
+    return _by_relax(spec, target, sample, ys)
+
+
+def is_derived(spec: OpSpec, sample: Sample) -> bool:
+    """Whether the gradient to check is what `tvm_ext.gradient` makes of the compute."""
+    return not spec.gradient and _relax_form(spec) is spec.compute and is_defined(spec, sample)
+
+
+def _derived(y: Any, dy: Sequence[te.Tensor], xs: Sequence[te.Tensor]) -> list[te.Tensor | None]:
+    ys = [y] if isinstance(y, te.Tensor) else list(y)
+    heads = [head if "float" in dtype_of(head) else None for head in dy]
+    made = iter(autodiff.gradients(ys, heads, [x for x in xs if "float" in dtype_of(x)]))
+    return [next(made) if "float" in dtype_of(x) else None for x in xs]
 
 
 def _by_compute(spec: OpSpec, target: TargetLike, sample: Sample) -> GradientKernel:
-    """From `spec.gradient`. It runs unscheduled for the bounds checks, and then scheduled."""
+    """From `spec.gradient`, or derived. It runs with bounds checks, and then scheduled."""
     numbers: list[int] = []
     gradient: Any = spec.gradient
 
     def gradients(tensors: Sequence[te.Tensor], dy: Sequence[te.Tensor]) -> list[te.Tensor]:
         y = sample.call(spec.compute, tensors)
         first = (dy[0], y) if isinstance(y, te.Tensor) else (tuple(dy), tuple(y))
-        made = sample.call(functools.partial(gradient, *first), tensors)
+        made: Any = (
+            sample.call(functools.partial(gradient, *first), tensors)
+            if gradient
+            else _derived(y, dy, tensors)
+        )
         made = list(made) if isinstance(made, tuple | list) else [made]
         if len(made) > len(tensors):
             raise Mismatch(f"gradient returns {len(made)} results for {len(tensors)} arrays")
@@ -97,7 +114,7 @@ def _loss_module(spec: OpSpec, sample: Sample, dys: Arrays) -> tvm.IRModule:
                     raise
                 raise UnsupportedError(
                     f"{spec.name} has no gradient: give its OpSpec gradient= or relax=, as its "
-                    f"compute takes no Relax expressions ({first_line(error)})"
+                    f"compute takes neither tensors nor Relax expressions ({first_line(error)})"
                 ) from None
             ys = [y[i] for i in range(len(dys))] if isinstance(y.ty, relax.TupleType) else [y]
             triples = zip(ys, params[len(arrays) :], dys, strict=True)

@@ -1,4 +1,4 @@
 """What TVM's `FuseOps` and `FuseTIR` need around them."""
 
 from ._groups import fuse_across_reductions
-from ._repairs import release_unfusable_groups, sizes_first
+from ._repairs import keep_kernel_blocks, release_unfusable_groups, sizes_first

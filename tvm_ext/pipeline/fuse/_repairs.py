@@ -9,8 +9,19 @@ import tvm
 from tvm import relax
 from tvm.ir.transform import PassContext, module_pass
 
-from ..._tirkit import find, static
+from ..._tirkit import find, static, tir, with_root
 from ...graph import Block, operator_of, relax_functions, rewrite_blocks
+from ...schedules import is_kernel
+
+
+@module_pass(opt_level=0, name="tvm_ext.KeepKernelBlocks")
+def keep_kernel_blocks(mod: tvm.IRModule, _: PassContext) -> tvm.IRModule:
+    """Put a root block around a sequential kernel, as `FuseTIR` drops the outermost block."""
+    mod = mod.clone()
+    for name, func in list(mod.functions_items()):
+        if isinstance(func, tir.PrimFunc) and is_kernel(func.body):
+            mod[name] = with_root(func)
+    return mod
 
 
 @module_pass(opt_level=0, name="tvm_ext.ReleaseUnfusableGroups")

@@ -30,8 +30,23 @@ from ..._tirkit import (
 from ...graph import MOVEMENTS, Block, Dataflow, dims, operator_of, rewrite_blocks, shape_of
 from ..layout import IMAGES
 
-_VIEWS = (*MOVEMENTS, "memory.view", "strided_slice")
 _NARROW = "bfloat16"
+
+
+def _is_view(binding: relax.Binding) -> bool:
+    """Whether it only picks or moves the elements of its first operand."""
+    call = binding.value
+    if operator_of(call) == "memory.view":
+        has_offset = not isinstance(call.args[3], relax.Tuple)
+        return not has_offset and binding.var.ty.dtype == call.args[0].ty.dtype
+    return operator_of(call) in (*MOVEMENTS, "strided_slice")
+
+
+def _view_of(x: relax.Expr, view: relax.Binding) -> relax.Call:
+    call = view.value
+    if operator_of(call) == "memory.view":  # its dtype is a variable that the builder has not seen
+        return relax.op.memory.view(x, view.var.ty.shape)
+    return relax.Call(call.op, [x, *call.args[1:]], call.attrs)
 
 
 def _only_rounds(func: tir.PrimFunc, buffer: Buffer) -> bool:
@@ -83,7 +98,7 @@ class _Narrower:
 
     def _takes_narrow(self, reader: relax.Binding, var: relax.Var) -> bool:
         call, is_passed_on = reader.value, reader.var in self._may_be_narrow
-        if operator_of(call) in _VIEWS:
+        if _is_view(reader):
             return is_passed_on and call.args[0].same_as(var)
         if (func := self._layer(call)) is None:
             return False
@@ -97,9 +112,8 @@ class _Narrower:
         narrow: dict[relax.Expr, relax.Var] = {}
         for binding in self._bindings:
             var, call = binding.var, binding.value
-            if operator_of(call) in _VIEWS and call.args[0] in narrow:
-                arguments = [narrow[call.args[0]], *call.args[1:]]
-                narrow[var] = block.emit(relax.Call(call.op, arguments, call.attrs))
+            if _is_view(binding) and call.args[0] in narrow:
+                narrow[var] = block.emit(_view_of(narrow[call.args[0]], binding))
                 continue
             func = self._layer(call)
             given = list(call.args[1].fields) if func else []

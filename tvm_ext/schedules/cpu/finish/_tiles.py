@@ -441,7 +441,7 @@ def _across_lanes(fold: Fold, pieces: list[list[Cell]]) -> list[Cell]:
         if (width := cells[0].width // 2) == 0:
             return cells
         low, high = (
-            [tirx.Shuffle([cell.get()], list(range(start, start + width))) for cell in cells]
+            [kept(tirx.Shuffle([cell.get()], list(range(start, start + width)))) for cell in cells]
             for start in (0, width)
         )
         cells = [Cell.of(value) for value in fold.combine(low, high)]
