@@ -52,6 +52,7 @@ PACKED_FUNCTIONS = (
     "collective",
     "collective_into",
     "next_random_key",
+    "on_host",
     "raise_collective_error",
     "try_collective_into",
 )

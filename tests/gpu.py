@@ -3,6 +3,7 @@
 import contextlib
 import subprocess
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,12 +11,12 @@ import tvm
 from tvm import te
 
 import tvm_ext
-from tvm_ext.runtime import _cuda, _jit
+from tvm_ext.runtime import _build, _cuda, _jit
 from tvm_ext.schedules._tensors import as_program
 from tvm_ext.testing import available_targets
 from tvm_ext.testing._emulator import EMULATED, Emulator
 
-needs_pocl = pytest.mark.skipif(EMULATED not in available_targets(), reason="PoCL is not installed")
+needs_emulator = pytest.mark.skipif(EMULATED not in available_targets(), reason="no C++ compiler")
 needs_nvcc = pytest.mark.skipif(_cuda.find_nvcc() is None, reason="nvcc is not installed")
 
 
@@ -27,13 +28,14 @@ def function_of(compute, *types):
 
 
 def cuda_source(what, arch="sm_80"):
-    built = tvm_ext.build(what, {"kind": "cuda", "arch": arch})
+    with mock.patch.object(_build, "require_valid_source"):  # which would take nvcc's time
+        built = tvm_ext.build(what, {"kind": "cuda", "arch": arch})
     (module,) = _cuda.device_modules(built.mod)
     return module.inspect_source("cuda")
 
 
 def stand_in_gpu(monkeypatch, backwards=False):
-    """Make `jit(..., target="cuda")` work: the CPU's memory is the GPU's, and PoCL runs kernels."""
+    """Make `jit(..., target="cuda")` work, with emulated kernels on the CPU's memory."""
 
     def build(self, traced):
         func = as_program(traced.inputs + traced.outputs)

@@ -1,6 +1,7 @@
 /* A CUDA driver and runtime that show two sm_90 GPUs, which log their work and run nothing.
  * TVM's own CUDA runtime loads against it, so our host code can be tested with no GPU. */
 
+#include <dlfcn.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -13,7 +14,14 @@ enum { INVALID_VALUE = 1, HOST_TO_DEVICE = 1, DEVICE_TO_HOST = 2 };
 static int on_device(const void *address) { return ((uintptr_t)address & DEVICE) != 0; }
 static void *backing(const void *address) { return (void *)((uintptr_t)address & ~DEVICE); }
 
-static __thread int current;
+/* A thread's context is 1 more than its device, or 0. Both libraries use the runtime's. */
+uintptr_t *cudaIdleContext(void) {
+    static __thread uintptr_t context;
+    return &context;
+}
+#define CONTEXT \
+    (*((uintptr_t * (*)(void)) dlsym(dlopen("libcudart.so.13", RTLD_NOW), "cudaIdleContext"))())
+#define current (CONTEXT ? (int)CONTEXT - 1 : 0)
 
 int cudaMalloc(void **made, size_t size) {
     fprintf(stderr, "allocate %zu on %d\n", size, current);
@@ -66,7 +74,15 @@ int cuLaunchKernelEx(const unsigned *extents, const char *name, uintptr_t **argu
 int cudaMemGetInfo(size_t *unused, size_t *total) { return *unused = *total = 1ul << 34, 0; }
 int cudaGetDeviceCount(int *count) { return *count = 2, 0; }
 int cudaGetDevice(int *device) { return *device = current, 0; }
-int cudaSetDevice(int device) { return current = device, 0; }
+int cudaSetDevice(int device) {
+    static int used[2];
+    if (!used[device]++) fprintf(stderr, "context for %d\n", device);
+    return CONTEXT = device + 1, 0;
+}
+int cuCtxGetCurrent(uintptr_t *context) { return *context = CONTEXT, 0; }
+int cuCtxSetCurrent(uintptr_t context) { return CONTEXT = context, 0; }
+int cudaEventQuery(void) { return getenv("IDLE_CUDA_IS_BUSY") ? 600 : 0; }
+int cudaEventSynchronize(void) { return fputs("wait for an event\n", stderr), 0; }
 int cudaStreamSynchronize(void) { return fputs("wait\n", stderr), 0; }
 int cudaStreamWaitEvent(size_t stream) { return fprintf(stderr, "order stream %zu\n", stream), 0; }
 int cuGetErrorName(int error, const char **name) { return *name = "INVALID_VALUE", 0; }
@@ -81,7 +97,7 @@ SUCCEEDS(cudaEventRecord)
 #define ABSENT(name) void name(void) { fputs("the test's driver lacks " #name "\n", stderr); abort(); }
 ABSENT(cuDeviceGetName) ABSENT(cuGetErrorString) ABSENT(cuTensorMapEncodeTiled)
 ABSENT(cudaEventCreate) ABSENT(cudaEventElapsedTime)
-ABSENT(cudaEventSynchronize) ABSENT(cudaFreeHost)
+ABSENT(cudaFreeHost)
 ABSENT(cudaGetDeviceProperties) ABSENT(cudaGraphDestroy)
 ABSENT(cudaGraphExecDestroy) ABSENT(cudaGraphInstantiate) ABSENT(cudaGraphLaunch)
 ABSENT(cudaMallocHost) ABSENT(cudaMemcpyPeerAsync)

@@ -77,7 +77,7 @@ def test_a_second_import_from_scratch_works_and_heavy_parts_stay_unloaded():
         import sys, numpy, tvm
         before = set(sys.modules)
         import tvm_ext
-        heavy = ("scipy", "google", "mpi4py", "xgboost", "matplotlib", "paddle", "pyopencl")
+        heavy = ("scipy", "google", "mpi4py", "xgboost", "matplotlib", "paddle")
         heavy += tuple(f"tvm_ext.{name}" for name in ("paddle", "tuning", "testing", "bench"))
         print([name for name in set(sys.modules) - before if name.startswith(heavy)])
         for name in [name for name in sys.modules if name.startswith("tvm_ext")]:

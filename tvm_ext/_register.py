@@ -17,7 +17,7 @@ from . import collectives, errors, pipeline
 from ._te import any_scan, create_prim_func
 from ._tirkit import RELAX_PASSES, TE_FUNCTIONS
 from ._vmath import INTRINSICS
-from .ops import NEXT_KEY, OPERATORS, next_key
+from .ops import NEXT_KEY, ON_HOST, OPERATORS, next_key, on_host
 from .relax import RELAX_OPERATORS, gradient_rule, with_derived_gradients
 from .schedules import inline
 from .schedules.gpu import exact_doubles
@@ -28,6 +28,7 @@ _PACKED: dict[str, Callable[..., Any]] = {
     collectives.TRY_INTO: collectives.try_collective_into,
     collectives.RAISE: collectives.raise_collective_error,
     NEXT_KEY: next_key,
+    ON_HOST: on_host,
 }
 
 # For each role that a name has in TVM, the function from the name to what fills the role.

@@ -10,14 +10,14 @@ from tvm import relax, te, tirx, topi
 
 import tvm_ext
 from tests.answers.running import assert_right, call, draw, module, run, wide
-from tests.gpu import needs_pocl, run_emulated, stand_in_gpu
+from tests.gpu import needs_emulator, run_emulated, stand_in_gpu
 from tests.helpers import run_python
 from tests.paddle.writers import Legacy, pir_op, save_pir
 
 R, RNG = relax.op, np.random.default_rng(0)
 
 
-@pytest.fixture(params=["llvm", pytest.param("cuda", marks=needs_pocl)])
+@pytest.fixture(params=["llvm", pytest.param("cuda", marks=needs_emulator)])
 def target(request, monkeypatch):
     if request.param == "cuda":
         stand_in_gpu(monkeypatch)

@@ -141,7 +141,7 @@ def on_cuda():
 
 
 def between_emulated_kernels():
-    from tests.gpu import stand_in_gpu  # which starts PoCL
+    from tests.gpu import stand_in_gpu
 
     stand_in_gpu(pytest.MonkeyPatch())
     root = tvm_ext.jit(lambda x: ops.cbrt(ops.c_allreduce_sum(x * x)), "cuda")

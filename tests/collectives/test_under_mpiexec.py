@@ -5,7 +5,7 @@ import textwrap
 import numpy as np
 import pytest
 
-from tests.gpu import idle_driver, needs_nvcc, needs_pocl
+from tests.gpu import idle_driver, needs_emulator, needs_nvcc
 from tests.helpers import ROOT
 
 from .launch import mpiexec
@@ -35,7 +35,7 @@ def test_more_than_2_gib():
 
 
 @needs_nvcc
-@needs_pocl
+@needs_emulator
 @pytest.mark.full
 def test_cuda_tensors_are_staged_through_the_host(tmp_path, monkeypatch):
     for name, value in idle_driver(tmp_path).items():

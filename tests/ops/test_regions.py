@@ -7,7 +7,7 @@ import pytest
 from tvm import te
 
 import tvm_ext
-from tests.gpu import needs_pocl
+from tests.gpu import needs_emulator
 from tvm_ext import jit, ops
 from tvm_ext.ops._ranking import best_first
 from tvm_ext.testing import SPECS, check_grad
@@ -86,7 +86,7 @@ def test_gradients(name):
 
 
 @pytest.mark.full
-@needs_pocl
+@needs_emulator
 @pytest.mark.parametrize("name", DIFFERENTIABLE)
 def test_gradients_in_the_emulator(name):
     entry = ops.OPERATORS[name]

@@ -3,7 +3,7 @@ import dataclasses
 import pytest
 
 import tvm_ext
-from tests.gpu import needs_pocl
+from tests.gpu import needs_emulator
 from tests.ops.families import OF_LARGE_DETECTORS
 from tvm_ext.testing import SPECS, available_targets, check_op
 from tvm_ext.testing._emulator import EMULATED
@@ -13,7 +13,7 @@ def row(name, dtype, target):
     # A GPU kernel is slow to compile, and its schedule depends little on the dtype.
     quick = target == "llvm" or dtype == "float32" or name == "cbrt"
     quick = quick and name not in OF_LARGE_DETECTORS
-    marks = ([] if quick else [pytest.mark.full]) + ([needs_pocl] if target == EMULATED else [])
+    marks = ([] if quick else [pytest.mark.full]) + ([needs_emulator] if target == EMULATED else [])
     return pytest.param(name, dtype, target, marks=marks)
 
 

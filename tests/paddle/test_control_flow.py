@@ -6,7 +6,7 @@ import tvm
 from tvm import relax
 
 import tvm_ext
-from tests.gpu import needs_pocl, run_emulated
+from tests.gpu import needs_emulator, run_emulated
 from tests.helpers import run_python
 from tvm_ext import compile_model, load_model
 from tvm_ext._tirkit import find, resolve_target
@@ -100,7 +100,7 @@ def test_storage_that_a_branch_took_is_not_used_where_that_branch_did_not_run():
         np.testing.assert_allclose(model(np.ones(8, "float32"), np.array(taken)), 1 / 8, rtol=1e-6)
 
 
-@needs_pocl
+@needs_emulator
 @pytest.mark.parametrize("name", ["nested_writes", "break_and_continue"])
 def test_emulated(exported, name):
     folder = exported(3, name)

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 
 import tvm_ext
-from tests.gpu import cuda_source, needs_nvcc, needs_pocl, run_emulated
+from tests.gpu import cuda_source, needs_emulator, needs_nvcc, run_emulated
 from tvm_ext.runtime import _cuda
 
 from .running import check_run
 from .writers import linear_answer, save_linear
 
 
-@needs_pocl
+@needs_emulator
 @pytest.mark.full
 @pytest.mark.parametrize("shapes", [{"x": (1, 3, 64, 64)}, None], ids=["fixed", "open"])
 def test_resnet18_emulated(exported, shapes):

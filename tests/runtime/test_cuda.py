@@ -10,7 +10,7 @@ import tvm
 import tvm_ffi
 
 import tvm_ext
-from tests.gpu import idle_driver, needs_nvcc, needs_pocl, stand_in_gpu
+from tests.gpu import idle_driver, needs_emulator, needs_nvcc, stand_in_gpu
 from tests.helpers import ROOT
 from tvm_ext import errors, ops
 from tvm_ext.runtime import _cuda, _device_arrays
@@ -73,14 +73,14 @@ def device_arrays(monkeypatch):
     )
 
 
-@needs_pocl
+@needs_emulator
 def test_numpy_in_and_numpy_out_at_any_size(cbrt):
     for count in (0, 1, 2, 3, 700, 701):
         roots = np.arange(2 * count, dtype="float64")
         np.testing.assert_array_equal(cbrt((roots**3)[::2]), roots[::2], strict=True)
 
 
-@needs_pocl
+@needs_emulator
 def test_device_arrays_are_not_copied_and_results_stay_there(cbrt, device_arrays):
     x = OnDevice(np.arange(9, dtype="float32")[1:] ** 3)
     viewed = _device_arrays.accept(tvm.cpu(), "x", x)
@@ -92,7 +92,7 @@ def test_device_arrays_are_not_copied_and_results_stay_there(cbrt, device_arrays
     assert cbrt(OnDevice(np.ones((0, 3), "float32"))).shape == (0, 3)
 
 
-@needs_pocl
+@needs_emulator
 def test_bad_device_arrays_are_named(cbrt, device_arrays):
     x = np.ones((4, 4), "float32")
     with pytest.raises(errors.InvalidValueError, match="x must be C-contiguous"):

@@ -8,7 +8,7 @@ import tvm
 from tvm import te
 
 import tvm_ext
-from tests.gpu import function_of, needs_pocl, stand_in_gpu
+from tests.gpu import function_of, needs_emulator, stand_in_gpu
 from tvm_ext import ops
 
 
@@ -21,7 +21,7 @@ def spare_workspace():
     return address
 
 
-@pytest.mark.parametrize("target", ["llvm", pytest.param("cuda", marks=needs_pocl)])
+@pytest.mark.parametrize("target", ["llvm", pytest.param("cuda", marks=needs_emulator)])
 def test_a_failed_check_gives_its_workspaces_back(target, monkeypatch):
     stand_in_gpu(monkeypatch)
     loss = tvm_ext.jit(ops.bpr_loss, target)

@@ -8,7 +8,7 @@ import tvm
 from tvm import relax, te, tirx, topi
 
 import tvm_ext
-from tests.gpu import function_of, needs_pocl, run_emulated, stand_in_gpu
+from tests.gpu import function_of, needs_emulator, run_emulated, stand_in_gpu
 from tests.schedules.programs import PROGRAMS
 from tvm_ext import ops
 from tvm_ext.schedules import gpu
@@ -16,7 +16,7 @@ from tvm_ext.testing import SPECS, OpSpec, check_op
 from tvm_ext.testing._run import emulate_kernel
 from tvm_ext.testing.specs._common import random_boxes
 
-pytestmark = needs_pocl
+pytestmark = needs_emulator
 RNG = np.random.default_rng(0)
 CUDA = tvm.target.Target({"kind": "cuda", "arch": "sm_80"})
 QUICK = {"broadcast", "row_max", "softmax", "dense", "extern", "to_int8"}
@@ -92,8 +92,24 @@ def large_samples():
     )
 
 
-@pytest.mark.parametrize(("name", "sample"), [pytest.param(*s, id=s[0]) for s in large_samples()])
-def test_more_work_than_a_block_has_threads(name, sample):
+LARGE = [pytest.param(*sample, id=sample[0]) for sample in large_samples()]
+
+
+@pytest.mark.parametrize("backwards", [False, True])
+@pytest.mark.parametrize(("name", "sample"), LARGE)
+def test_more_work_than_a_block_has_threads(monkeypatch, name, sample, backwards):
+    stand_in_gpu(monkeypatch, backwards)
+    floats = {
+        k: x.astype("f") for k, x in sample.items() if np.asarray(x).dtype == float and np.ndim(x)
+    }
+    results = (tvm_ext.jit(getattr(ops, name), x)(**sample | floats) for x in ("cuda", "llvm"))
+    for got, want in zip(*results, strict=True):
+        np.testing.assert_allclose(got, want, rtol=1e-5)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("name", "sample"), LARGE)
+def test_large_samples_with_hard_values(name, sample):
     spec = dataclasses.replace(SPECS[name], samples=[sample], dtypes=["float32"], symbolic=False)
     check_op(spec, "cuda-emulated")
 

@@ -8,7 +8,7 @@ import tvm
 from tvm import te, topi
 
 import tvm_ext
-from tests.gpu import cuda_source, function_of, needs_nvcc, needs_pocl
+from tests.gpu import cuda_source, function_of, needs_emulator, needs_nvcc
 from tvm_ext.runtime import nvcc
 from tvm_ext.schedules import gpu
 from tvm_ext.testing._emulator import Emulator
@@ -85,7 +85,7 @@ def assert_emulated(name, func, dtype, tolerance):
         np.testing.assert_allclose(got.numpy(), want, atol=tolerance * np.abs(want).max())
 
 
-@needs_pocl
+@needs_emulator
 @pytest.mark.parametrize("symbolic", [False, True])
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_each_rule(name, symbolic):
@@ -102,7 +102,7 @@ def test_symbolic_sizes_keep_the_tiles(name):
     assert "__shared__" in cuda_source(function(name, symbolic=True))
 
 
-@needs_pocl
+@needs_emulator
 @pytest.mark.parametrize(
     ("name", "symbolic"), [("matmul", True), ("convolution", False), ("split sum", False)]
 )

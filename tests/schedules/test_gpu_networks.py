@@ -6,7 +6,7 @@ import tvm
 from tvm import relax, te
 
 import tvm_ext
-from tests.gpu import needs_nvcc, needs_pocl, run_emulated
+from tests.gpu import needs_emulator, needs_nvcc, run_emulated
 from tvm_ext.bench._bundle_programs import network_module, on_this_cpu
 from tvm_ext.bench._cuda_kernels import kernel_facts
 from tvm_ext.bench.portable.networks import NETWORKS, seeded
@@ -21,7 +21,7 @@ def run_on_gpu(mod, *arrays):
     return main(*(tvm.runtime.tensor(x, tvm.cuda()) for x in arrays)).numpy()
 
 
-RUNS = [pytest.param(name, run_emulated, marks=needs_pocl) for name in SMALL]
+RUNS = [pytest.param(name, run_emulated, marks=needs_emulator) for name in SMALL]
 RUNS += [(name, run_on_gpu) for name in NETWORKS if "cuda" in available_targets()]
 
 

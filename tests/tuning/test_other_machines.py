@@ -13,7 +13,7 @@ from tvm.rpc.tracker import Tracker
 from tvm.s_tir import meta_schedule as ms
 
 import tvm_ext
-from tests.gpu import function_of, needs_nvcc, needs_pocl
+from tests.gpu import function_of, needs_emulator, needs_nvcc
 from tvm_ext.records._files import MANIFEST
 from tvm_ext.schedules._tuned import searched_function
 from tvm_ext.testing._run import emulate_kernel
@@ -96,7 +96,7 @@ PROGRAMS = [
 
 
 @needs_nvcc
-@needs_pocl
+@needs_emulator
 @pytest.mark.parametrize(("compute", "types"), [pytest.param(*p, marks=m) for *p, m in PROGRAMS])
 def test_cuda_candidates_compile_and_are_right_in_the_emulator(
     tmp_path, monkeypatch, compute, types

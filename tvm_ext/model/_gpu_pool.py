@@ -1,6 +1,8 @@
 """Virtual machines for a module that is compiled for CUDA, on whichever GPU a call is made."""
 
 import math
+import threading
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -10,7 +12,7 @@ import tvm
 
 from .._lock import COMPILING
 from .._tirkit import next_power_of_two, viewed_as
-from ..runtime import DTYPE_NAMES, DeviceArray, DeviceResult, on_device
+from ..runtime import DTYPE_NAMES, DeviceArray, DeviceResult, Event, on_device
 from ._vm_pool import Observer, free_blocks_with, start_machine
 
 
@@ -42,6 +44,26 @@ def _own(result: Any, given: Sequence[Any]) -> DeviceResult:
     return DeviceResult(result)
 
 
+class _Loans:
+    """Callers' arrays that queued kernels still read. Freed, their memory could be given out."""
+
+    def __init__(self) -> None:
+        self._held: list[tuple[Event, Sequence[Any]]] = []
+        self._lock = threading.Lock()
+
+    def hold(self, tensors: Sequence[Any]) -> None:
+        """Keep `tensors` for what has been launched, and let go of those whose kernels are done."""
+        with self._lock:
+            self._held = [loan for loan in self._held if not loan[0].has_passed()]
+            if tensors:
+                self._held.append((Event(), tensors))
+
+    def settle(self) -> None:
+        while self._held:
+            self._held[-1][0].wait()
+            self._held.pop()
+
+
 class GPUPool:
     """As `VMPool`. Each GPU gets the weights once, whichever threads call."""
 
@@ -51,6 +73,8 @@ class GPUPool:
         self._module, self._weights, self._observer = module, weights, observer
         self._uploaded: dict[int, tvm.runtime.Tensor] = {}
         self._idle: dict[int, list[_Machine]] = {}
+        self._loans = _Loans()
+        weakref.finalize(self, self._loans.settle).atexit = False
         free_blocks_with(self)
 
     @contextmanager
@@ -69,11 +93,14 @@ class GPUPool:
     def __call__(
         self, arrays: Sequence[np.ndarray | DeviceArray], device: tvm.runtime.Device
     ) -> Any:
-        stays = any(isinstance(array, DeviceArray) for array in arrays)
+        lent = [array.tensor for array in arrays if isinstance(array, DeviceArray)]
         with self._machine(device) as machine:
             given = [machine.argument(number, array) for number, array in enumerate(arrays)]
             given.append(self._uploaded[device.index])
-            result = machine.main(*given)
-            results = result if isinstance(result, Sequence) else [result]
-            taken = [_own(x, given) if stays else tvm.runtime.Tensor.numpy(x) for x in results]
+            try:
+                result = machine.main(*given)
+                results = result if isinstance(result, Sequence) else [result]
+                taken = [_own(x, given) if lent else tvm.runtime.Tensor.numpy(x) for x in results]
+            finally:
+                self._loans.hold(lent)
         return tuple(taken) if isinstance(result, Sequence) else taken[0]

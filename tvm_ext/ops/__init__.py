@@ -20,6 +20,7 @@ from ._guards import CHECK, ERROR_KIND, row_offsets
 from ._integers import greatest_common_divisor, integer_power
 from ._matrix_nms import write_detection
 from ._multiclass_nms import Suppression, area, lower_threshold, overlap, suppresses
+from ._on_host import ON_HOST, needs_host_memory, on_host
 from ._pooling import Bins, adaptive_bins, first_maximum, pool_bins, sliding_bins
 from ._ragged_nms import (
     first_rows,

@@ -6,6 +6,7 @@ from ._arrays import DTYPE_NAMES, is_array, taking_numpy, to_numpy
 from ._build import Built, build, build_model
 from ._compile import compile_scheduled
 from ._cuda import (
+    cuda_source,
     device_modules,
     first_gpu,
     local_arch,
@@ -15,7 +16,7 @@ from ._cuda import (
     resource_usage,
 )
 from ._device_arrays import DeviceArray, DeviceResult, accept, on_device
-from ._devices import gpu_for
+from ._devices import Event, gpu_for
 from ._jit import bound_call, jit
 from ._library import LibraryError, as_object_file, can_link, in_memory, link, load_library
 from ._memory import trim_heap

@@ -15,6 +15,7 @@ from ..pipeline import DEPTH, Compiler, Finish, SeparateWeights, run_pipeline
 from ..records import DatabaseLike
 from ..schedules import Buildable, as_program
 from ._compile import compile_scheduled
+from ._cuda import require_valid_source
 
 
 def build(
@@ -32,7 +33,9 @@ def build(
         configure_threads()
         mod = program if isinstance(program, tvm.IRModule) else tvm.IRModule.from_expr(program)
         lowered = run_pipeline(mod, resolved, database)
-        return compile_scheduled(lowered, resolved, relax_pipeline=None)
+        executable = compile_scheduled(lowered, resolved, relax_pipeline=None)
+        require_valid_source(executable.mod, resolved)
+        return executable
 
 
 class Built(NamedTuple):
@@ -61,4 +64,5 @@ def build_model(
         if is_cpu(target):
             lowered = compiler.with_kernels_compiled(lowered)
         executable = compile_scheduled(lowered, target, relax_pipeline=None)
+        require_valid_source(executable.mod, target)
     return Built(executable, weights.block, kernels)

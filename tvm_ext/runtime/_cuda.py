@@ -6,11 +6,12 @@ import os
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import tvm
 import tvm_ffi
+from tvm.target import Target
 
 from .._lock import COMPILING
 from .._tirkit import resolve_target
@@ -93,19 +94,29 @@ def resource_usage(source: str, arch: str) -> str:
 
 
 @contextlib.contextmanager
-def ieee_arithmetic(arch: str) -> Iterator[None]:
+def _compiling_with(compile_: Callable[[str], bytes]) -> Iterator[None]:
+    with COMPILING:
+        stock = tvm_ffi.get_global_func(_CALLBACK)
+        tvm_ffi.register_global_func(_CALLBACK, lambda code: compile_(str(code)), override=True)
+        try:
+            yield
+        finally:
+            tvm_ffi.register_global_func(_CALLBACK, stock, override=True)
+
+
+def ieee_arithmetic(arch: str) -> contextlib.AbstractContextManager[None]:
     """Have TVM compile CUDA source with `nvcc` above, within this block.
 
     TVM's own callback asks for fast math, which flushes subnormals and makes division inexact:
     `box_clip` would round some image sizes the wrong way.
     """
-    with COMPILING:
-        stock = tvm_ffi.get_global_func(_CALLBACK)
-        tvm_ffi.register_global_func(_CALLBACK, lambda code: nvcc(str(code), arch), override=True)
-        try:
-            yield
-        finally:
-            tvm_ffi.register_global_func(_CALLBACK, stock, override=True)
+    return _compiling_with(lambda source: nvcc(source, arch))
+
+
+def cuda_source(kernels: tvm.IRModule, target: Target) -> str:
+    """TVM's source for lowered kernels. It is not compiled, even where there is a GPU."""
+    with _compiling_with(lambda _: b"\0"):
+        return str(tvm.get_global_func("target.build.cuda")(kernels, target).inspect_source("cuda"))
 
 
 def device_modules(module: tvm.runtime.Module) -> Iterator[tvm.runtime.Module]:
@@ -114,3 +125,11 @@ def device_modules(module: tvm.runtime.Module) -> Iterator[tvm.runtime.Module]:
         if imported.kind == "cuda":
             yield imported
         yield from device_modules(imported)
+
+
+def require_valid_source(module: tvm.runtime.Module, target: Target) -> None:
+    """Have nvcc read a module's CUDA source, if it is here. With no GPU, TVM does not call it."""
+    if target.kind.name == "cuda" and find_nvcc() and not tvm.cuda().exist:
+        for kernels in device_modules(module):
+            source = kernels.inspect_source("cuda")
+            _nvcc(source, str(target.attrs["arch"]), "ptx", "--fdevice-syntax-only")

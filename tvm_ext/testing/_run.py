@@ -10,8 +10,7 @@ from .._threads import configure_threads
 from .._tirkit import is_cpu, tir
 from ..errors import UnsupportedError
 from ..runtime import ArrayType, compile_scheduled, first_gpu, missing_cuda, on_device, taking_numpy
-from ._emulator import EMULATED, Emulator
-from ._opencl import has_pocl
+from ._emulator import EMULATED, Emulator, missing_compiler
 
 # Writes the second list of arrays from the first.
 Kernel = Callable[[Sequence[np.ndarray], Sequence[np.ndarray]], None]
@@ -29,15 +28,15 @@ class StrayStoreError(Exception):
 def available_targets() -> list[str]:
     """The targets that `check_op` can run on this machine.
 
-    "llvm" is always one. "cuda-emulated" runs CUDA schedules on the CPU, and needs
-    `pyopencl[pocl]`. "cuda" needs a GPU and nvcc.
+    "llvm" is always one. "cuda-emulated" runs the CUDA source on the CPU, and needs a C++
+    compiler. "cuda" needs a GPU and nvcc.
     """
     return [target for target in TARGETS if why_missing(target) is None]
 
 
 def why_missing(target: str) -> str | None:
     if target == EMULATED:
-        return None if has_pocl() else "it needs PoCL. Run: pip install 'pyopencl[pocl]'"
+        return missing_compiler()
     return missing_cuda() if target == "cuda" else None
 
 

@@ -8,6 +8,7 @@ from tvm import relax
 from tvm.ir.transform import PassContext, module_pass
 
 from ..._refusals import refusing
+from ..._tirkit import is_gpu
 from ._arithmetic import (
     in_float32,
     in_int64,
@@ -17,6 +18,7 @@ from ._arithmetic import (
     with_zero_as_tensor,
     without_unused_factors,
 )
+from ._host_calls import with_results_on_device
 from ._indices import with_checked_indices
 from ._scatter import scatter
 from ._slices import dynamic_slice, slice_by_tensors
@@ -56,4 +58,6 @@ def _legalize(builder: relax.BlockBuilder, call: relax.Call) -> relax.Expr:
 def legalize_ops(mod: tvm.IRModule, _: PassContext) -> tvm.IRModule:
     names = [name for name in tvm.ir.Op.list_op_names() if name.startswith("relax.")]
     known = [name for name in names if tvm.ir.Op.get(name).get_attr("FLegalize") is not None]
-    return relax.transform.LegalizeOps(dict.fromkeys(known, _legalize))(mod)
+    mod = relax.transform.LegalizeOps(dict.fromkeys(known, _legalize))(mod)
+    target = tvm.target.Target.current()
+    return with_results_on_device(mod) if target is not None and is_gpu(target) else mod

@@ -12,9 +12,12 @@ _EXTENTS = {
 }
 _THREADS_PER_BLOCK = 1024
 _SHARED_BYTES = 48 * 1024  # for arrays of constant size
+_ALL_SHARED_BYTES = 99 * 1024  # with the dynamic ones, on sm_86 and sm_89, which have least
 
 
-def launch_fault(extents: Mapping[str, int], shared_bytes: int = 0) -> str | None:
+def launch_fault(
+    extents: Mapping[str, int], shared_bytes: int = 0, dynamic_bytes: int = 0
+) -> str | None:
     """Why CUDA would refuse a launch with these extents, by thread tag, or None."""
     threads = 1
     for tag, limit in _EXTENTS.items():
@@ -26,4 +29,8 @@ def launch_fault(extents: Mapping[str, int], shared_bytes: int = 0) -> str | Non
         return f"a block has {threads} threads, and CUDA allows {_THREADS_PER_BLOCK}"
     if shared_bytes > _SHARED_BYTES:
         return f"a block has {shared_bytes} bytes of shared memory, and CUDA allows {_SHARED_BYTES}"
+    if (total := shared_bytes + dynamic_bytes) > _ALL_SHARED_BYTES:
+        return (
+            f"a block has {total} bytes of shared memory, and some GPUs allow {_ALL_SHARED_BYTES}"
+        )
     return None

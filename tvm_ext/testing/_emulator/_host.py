@@ -1,13 +1,11 @@
-"""Running GPU-scheduled functions on the CPU.
+"""The host's side of an emulated function.
 
 TVM lowers the function as for any GPU. Its host code, with its checks, workspaces and launches,
-runs as it would there, but on CPU memory. It looks its kernels up by name, and finds ours, which
-hand them to PoCL.
+runs as it would there, but on CPU memory. It looks its kernels up by name, and finds ours.
 """
 
 import contextlib
 import itertools
-import math
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -19,51 +17,59 @@ from tvm import tirx
 from tvm.target import Target
 from tvm.tirx.compilation_pipeline import PIPELINE_MAP
 
-from .._tirkit import accesses, find, is_cpu, sequence, size, tir
-from ..errors import InvalidValueError
-from ..pipeline import tir_pipeline
-from ..runtime import compile_scheduled
-from ..schedules.gpu import launch_fault
-from ._fragments import without_tensor_cores
-from ._opencl import Program
+from ..._lock import COMPILING
+from ..._tirkit import (
+    accesses,
+    find,
+    int64,
+    is_cpu,
+    sequence,
+    size,
+    tir,
+)
+from ...errors import InvalidValueError
+from ...pipeline import generate_code, tir_pipeline
+from ...runtime import cuda_source
+from ...schedules.gpu import launch_fault
+from ._program import Array, Program
 
 EMULATED = "cuda-emulated"
 EMULATED_TARGET = {"kind": "cuda", "arch": "sm_80"}  # what its functions are scheduled for
 
-# With warps of one thread, TVM reduces through shared memory: PoCL has no shuffle.
-_OPENCL = {
-    "kind": "opencl",
-    "max_num_threads": 1024,
-    "max_threads_per_block": 1024,
-    "thread_warp_size": 1,
-    "target_device_type": 1,  # so the host code takes, and allocates, CPU memory
-}
+_TARGET = {**EMULATED_TARGET, "target_device_type": 1}  # so the host code takes CPU memory
+_TAGS = [f"{of}Idx.{axis}" for of in ("block", "thread") for axis in "xyz"]
+_DYNAMIC_SHARED = "tirx.use_dyn_shared_memory"
+_LOCAL_BYTES = 512 * 1024  # the most that CUDA gives a thread
 _SERIAL_NUMBERS = itertools.count()
 
 
-def shared_bytes(kernel: tir.PrimFunc) -> int:
+def _bytes(buffer: tirx.Var) -> tirx.Expr:
+    return (int64(buffer.elem_offset) + size(buffer.shape)) * tvm.DataType(
+        str(buffer.dtype)
+    ).itemsize
+
+
+def _allocated(kernel: tir.PrimFunc, *scopes: str) -> int:
     buffers = [alloc.buffer for alloc in find(kernel.body, tir.AllocBuffer)]
-    return sum(
-        math.prod(map(int, buffer.shape)) * tvm.DataType(str(buffer.dtype)).itemsize
-        for buffer in buffers
-        if buffer.scope() == "shared"
-    )
+    return sum(int(_bytes(buffer)) for buffer in buffers if buffer.scope() in scopes)
+
+
+def shared_bytes(kernel: tir.PrimFunc) -> int:
+    return _allocated(kernel, "shared")
 
 
 class Emulator:
     """A scheduled PrimFunc or a lowered Relax module, compiled. Keep it while `module` is in use.
 
-    Between two barriers, PoCL runs a block's threads one after another. `backwards` reverses that
+    Between two barriers, a block's threads run one after another. `backwards` reverses that
     order and that of the blocks, so that a race gives a wrong answer in one of the two.
     """
 
     def __init__(self, program: tir.PrimFunc | tvm.IRModule) -> None:
         self._order = {"backwards": False}  # apart from self, which the launchers must not hold
         self._prefix = f"tvm_ext.emulated.{next(_SERIAL_NUMBERS)}."
-        with self._pipeline() as name:
-            self.module = compile_scheduled(
-                program, Target(_OPENCL, "llvm"), tir_pipeline=name
-            ).jit()
+        with COMPILING, self._pipeline() as name:
+            self.module = generate_code(program, Target(_TARGET, "llvm"), tir_pipeline=name).jit()
 
     def set_backwards(self, backwards: bool) -> None:
         self._order["backwards"] = backwards
@@ -77,9 +83,6 @@ class Emulator:
             of_shapes = {
                 name.name_hint for name, f in mod.functions_items() if is_cpu(f.attrs["target"])
             }
-            mod = mod.clone()
-            for name, func in list(mod.functions_items()):
-                mod[name] = without_tensor_cores(func)
             mod = lower(mod)
             kernels = tirx.transform.Filter(_is_kernel)(mod)
             if len(kernels.functions):
@@ -100,16 +103,24 @@ class Emulator:
             del PIPELINE_MAP[self._prefix]
 
     def _diverted(self, body: tir.Stmt, kernels: set[str]) -> tir.Stmt:
-        def rename(text: tvm.ir.StringImm) -> tvm.ir.StringImm:
-            return tvm.ir.StringImm(self._prefix + text.value) if text.value in kernels else text
+        """Launches by our names for the kernels, with each array's bytes before the arguments."""
 
-        return tvm_ffi.structural_map(body, (tvm.ir.StringImm, rename))
+        def divert(call: tvm.ir.Call) -> tirx.Expr:
+            name, *arguments = call.args or [None]
+            if getattr(name, "value", None) not in kernels:
+                return call
+            pointers = [x for x in arguments if not isinstance(x.ty, tvm.ir.PrimType)]
+            sizes = [_bytes(next(filter(tirx.is_buffer_var, find(x, tirx.Var)))) for x in pointers]
+            return tirx.call_packed(self._prefix + name.value, *sizes, *arguments)
+
+        return tvm_ffi.structural_map(body, (tvm.ir.Call, divert))
 
     def _register(self, kernels: tvm.IRModule) -> None:
-        program = Program(kernels, Target(_OPENCL))
+        names = [name.name_hint for name in kernels.functions]
+        program = Program(cuda_source(kernels, Target(_TARGET)), names)
         for name, kernel in kernels.functions_items():
             launcher = _launcher(program, name.name_hint, kernel, self._order)
-            tvm_ffi.register_global_func(self._prefix + name.name_hint, launcher)
+            tvm_ffi.register_global_func(self._prefix + name.name_hint, launcher, override=True)
             weakref.finalize(self, tvm_ffi.remove_global_func, self._prefix + name.name_hint)
 
 
@@ -138,7 +149,7 @@ def _poisoned(host_code: tir.Stmt) -> tir.Stmt:
     def after(stmt: tir.Stmt) -> Iterator[tir.Stmt]:
         yield stmt
         if isinstance(stmt, tir.AllocBuffer):
-            count = size(stmt.buffer.shape) * tvm.DataType(str(stmt.buffer.dtype)).itemsize
+            count = _bytes(stmt.buffer)
             yield tir.Evaluate(tirx.call_extern("handle", "memset", stmt.buffer.data, 255, count))
 
     def visit(stmts: tir.SeqStmt) -> tir.Stmt:
@@ -151,20 +162,28 @@ def _launcher(
     program: Program, name: str, kernel: tir.PrimFunc, order: dict[str, bool]
 ) -> Callable[..., None]:
     tags = [str(tag) for tag in kernel.attrs["tirx.kernel_launch_params"]]
-    scalars = [str(p.ty) if isinstance(p.ty, tvm.ir.PrimType) else None for p in kernel.params]
+    dtypes = [str(x.ty) if isinstance(x.ty, tvm.ir.PrimType) else None for x in kernel.params]
+    names = [
+        x.name.removesuffix("_ptr") for x, t in zip(kernel.params, dtypes, strict=True) if not t
+    ]
     shared = shared_bytes(kernel)
+    if (local := _allocated(kernel, "local", "global")) > _LOCAL_BYTES:
+        raise InvalidValueError(
+            f"a thread of {name} has {local} bytes of local memory, and CUDA allows {_LOCAL_BYTES}"
+        )
 
     def launch(*values: Any) -> None:
-        extents = dict(zip(tags, values[len(scalars) :], strict=True))
-        if (fault := launch_fault(extents, shared)) is not None:
+        sizes, values = values[: len(names)], values[len(names) :]
+        extents = dict(zip(tags, values[len(dtypes) :], strict=True))
+        if (fault := launch_fault(extents, shared, extents.get(_DYNAMIC_SHARED, 0))) is not None:
             raise InvalidValueError(f"{name} cannot be launched: {fault}")
-        arguments = [
-            value if dtype is None else np.dtype(dtype).type(value)
-            for dtype, value in zip(scalars, values, strict=False)
+        given = [
+            (x if t else getattr(x, "value", 0) or 0, t)
+            for x, t in zip(values, dtypes, strict=False)
         ]
-        grid, block = (
-            [extents.get(f"{of}Idx.{a}", 1) for a in "xyz"] for of in ("block", "thread")
-        )
-        program.launch(name, arguments, grid, block, order["backwards"])
+        arrays = list(map(Array, names, [x for x, dtype in given if not dtype], sizes))
+        arguments = b"".join(np.array(x, t or "uint64").tobytes().ljust(8, b"\0") for x, t in given)
+        shape = [*(extents.get(tag, 1) for tag in _TAGS), extents.get(_DYNAMIC_SHARED, 0)]
+        program.launch(name, arguments, arrays, shape, order["backwards"])
 
     return launch
