@@ -1,6 +1,6 @@
 """Differential fuzzers. `python -m tests.answers.fuzz te 0 2000` runs those seeds of one.
 
-A fourth argument, such as `haswell`, is the CPU to compile for.
+A fourth argument, such as `haswell`, is the CPU to compile for. `cuda` emulates a GPU.
 """
 
 import functools
@@ -10,6 +10,8 @@ import traceback
 from unittest import mock
 
 import loky
+import pytest
+import tvm
 
 import tvm_ext
 from tests.answers.chains import check_chain
@@ -17,7 +19,10 @@ from tests.answers.programs import Program
 from tests.answers.reductions import check_reductions
 from tests.answers.running import call, guarded, module
 from tests.answers.scripts import check_script
+from tests.gpu import stand_in_gpu
 from tvm_ext.runtime import _shapes
+from tvm_ext.schedules import as_program
+from tvm_ext.testing._emulator import Emulator
 
 _SECONDS_FOR_EACH = 60
 
@@ -65,6 +70,23 @@ def _judged(program, shapes, run):
     return len(cases)
 
 
+def emulated(check, seed):
+    """`check` for CUDA, with `jit` and `build` running their kernels in the emulator."""
+
+    def build(what, _):
+        program = as_program(what)
+        is_module = isinstance(program, tvm.IRModule)
+        mod = program if is_module else tvm.IRModule({"main": program})
+        emulators.append(Emulator(tvm_ext.get_pipeline("cuda")(mod)))
+        return tvm.runtime.Executable(emulators[-1].module)
+
+    emulators = []
+    with pytest.MonkeyPatch.context() as patch:
+        stand_in_gpu(patch)
+        patch.setattr(tvm_ext, "build", build)
+        return check(seed, "cuda")
+
+
 def _in_time(check, seed):
     signal.alarm(_SECONDS_FOR_EACH)
     try:
@@ -88,6 +110,8 @@ if __name__ == "__main__":
     target = {"kind": "llvm", "mcpu": cpu[0]} if cpu else "llvm"
     checks = {"te": check_te, "chains": check_chain, "relax": check_relax}
     check = functools.partial(checks[name], target=target)
+    if cpu == ["cuda"]:
+        check = functools.partial(emulated, checks[name])
     counts, wrong = [], 0
     for seed, outcome in _outcomes(check, range(int(first), int(end))):
         if isinstance(outcome, str):

@@ -144,7 +144,7 @@ def check_script(seed, target="llvm"):
     head = f'@T.prim_func(s_tir=True)\ndef main({matrices}, picks: T.Buffer(({n},), "int32")):\n'
     source = (head + textwrap.indent(body, "    ")).replace("DTYPE", repr(dtype))
     func = tvm.script.from_source(source, {"T": T})
-    is_by_hand = rng.random() < 0.3 and "T.sblock(" in source
+    is_by_hand = rng.random() < 0.3 and "T.sblock(" in source and target != "cuda"
     try:
         kernel = tvm_ext.build(_by_hand(rng, func) if is_by_hand else func, target)
         for at_end in (True, False):

@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.answers.fuzz import check_chain, check_relax, check_te
+from tests.answers.fuzz import check_chain, check_relax, check_te, emulated
+from tests.gpu import needs_emulator
 
 
 @pytest.mark.parametrize("first", range(0, 40, 10))
@@ -16,3 +17,12 @@ def test_random_programs_agree_with_numpy(check, first):
 )
 def test_random_chains_agree_with_numpy(seed, caplog):
     assert check_chain(seed) and "partly" not in caplog.text
+
+
+@needs_emulator
+@pytest.mark.parametrize(
+    "first", [0, *(pytest.param(n, marks=pytest.mark.full) for n in range(6, 150, 6))]
+)
+@pytest.mark.parametrize("check", [check_te, check_relax])
+def test_random_programs_on_emulated_cuda(check, first):
+    assert sum(emulated(check, seed) for seed in range(first, first + 6)) >= 3

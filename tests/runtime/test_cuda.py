@@ -28,7 +28,7 @@ def test_says_what_is_missing(monkeypatch, gpu, toolchain):
 
 def test_refuses_another_gpu_target():
     with pytest.raises(errors.UnsupportedError, match="llvm or cuda"):
-        tvm_ext.jit(ops.cbrt, "opencl")
+        tvm_ext.jit(ops.cbrt, "vulkan")
 
 
 @needs_nvcc
@@ -204,3 +204,62 @@ def test_a_model_keeps_to_its_arrays_gpu_and_neither_allocates_nor_waits_again(t
     assert {line.split()[0] for line in log["again"].splitlines()} == {"launch"}
     assert log["another stream"] == "order stream 77\n"
     assert "allocate" not in log["host again"]
+
+
+A_CALLER_ON_THE_SECOND_GPU = """
+import ctypes, os, pathlib, sys, threading, weakref
+import numpy as np, tvm, tvm_ext
+from tvm import relax, topi
+from tests.answers.running import module
+from tests.paddle.writers import save_linear
+
+cuda = ctypes.CDLL("libcudart.so.13")
+model = tvm_ext.compile_model(save_linear(pathlib.Path(sys.argv[1]), ".json"), target="cuda")
+there = tvm.runtime.tensor(np.ones((5, 3), "f"), tvm.cuda(1))
+count = tvm.get_global_func("testing.object_use_count")
+
+class AsPyTorch:
+    __dlpack_device__ = there.__dlpack_device__
+
+    def __dlpack__(self, **_):
+        cuda.cudaGetDevice(ctypes.byref(current := ctypes.c_int()))
+        assert current.value == 1
+        return there.__dlpack__()
+
+def call(x):
+    (thread := threading.Thread(target=model, args=[x])).start()  # which has no context
+    thread.join()
+
+call(AsPyTorch())
+unused = count(there)
+os.environ["IDLE_CUDA_IS_BUSY"] = "1"
+for _ in range(3):
+    call(AsPyTorch())
+assert count(there) == unused + 3
+del os.environ["IDLE_CUDA_IS_BUSY"]
+call(AsPyTorch())
+assert count(there) == unused
+print("-- dropped", file=sys.stderr, flush=True)
+del model
+
+x = np.ones(9, "int32")
+tvm_ext.jit(lambda x: topi.argsort(x), "cuda")(x)
+main = relax.VirtualMachine(tvm_ext.build(module(relax.op.nonzero, [x]), "cuda"), tvm.cuda())
+assert main["main"](tvm.runtime.tensor(x, tvm.cuda())).device == tvm.cuda()
+"""
+
+
+@needs_nvcc
+def test_inputs_are_held_no_other_gpu_is_touched_and_the_host_gets_copies(tmp_path):
+    script = f"import tvm_ffi.testing{A_CALLER_ON_THE_SECOND_GPU}"
+    calls, rest = run_with_idle_driver(script, tmp_path).stderr.split("-- dropped\n")
+    assert "Traceback" not in calls and "context for 0" not in calls
+    assert "wait for an event" in rest and "wait for an event" not in calls
+
+
+@needs_nvcc
+def test_with_no_gpu_a_build_still_fails_on_what_nvcc_rejects():
+    x = tvm.te.placeholder((4,))
+    y = tvm.te.compute(x.shape, lambda i: tvm.tirx.call_pure_extern("float32", "absent", x[i]))
+    with pytest.raises(errors.UnsupportedError, match=r"nvcc cannot compile.*absent"):
+        tvm_ext.build([x, y], "cuda")

@@ -108,6 +108,17 @@ def test_a_wave_read_at_any_rows(seed):
     np.testing.assert_array_equal(tvm_ext.jit(wave)(guarded(x)), u[row])
 
 
+@pytest.mark.parametrize("row", [-1, 2, 9])
+def test_a_state_read_at_a_row_from_data(row):
+    def pick(x, at):
+        every = running_sum(x)
+        return te.compute(x.shape[1:], lambda i: every[tirx.max(tirx.min(at[0], 5), 0), i])
+
+    x = normal(6, 5)
+    got = tvm_ext.jit(pick)(x, np.int64([row]))
+    np.testing.assert_allclose(got, x.cumsum(0)[np.clip(row, 0, 5)], atol=1e-5)
+
+
 def test_a_step_that_reads_its_own_row_is_refused():
     def ahead(x):
         state = te.placeholder(x.shape, name="state")

@@ -25,12 +25,12 @@ from ._dumps import dump_folder, dump_module
 from .codegen import (
     Compiler,
     collectives_raise_apart,
-    drop_restrict,
     drop_settled_checks,
     ensure_code,
     finish_host_functions,
     free_before_raising,
     keep_tuple_fields,
+    repair_kernels,
     settle_arguments,
     small_buffers_on_stack,
 )
@@ -191,7 +191,7 @@ def tir_pipeline() -> tuple[Pass, Callable[[], Pass], Callable[[], Pass]]:
     return (
         lower,
         lambda: Sequential(finish_host),
-        lambda: Sequential([drop_restrict, finish_device()]),
+        lambda: Sequential([repair_kernels, finish_device()]),
     )
 
 

@@ -12,7 +12,7 @@ from tvm.target import Target
 from .._interrupts import interruptible
 from .._log import LOG
 from .._machine import Machine
-from .._tirkit import TargetLike, find, is_cpu, is_gpu, resolve_target, tir
+from .._tirkit import TargetLike, find, is_cpu, resolve_target, tir
 from ..errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from ..records import DatabaseLike, Winners, open_winners
 from . import cpu, gpu
@@ -30,9 +30,9 @@ def rules(target: TargetLike) -> list[ScheduleRule]:
     target = resolve_target(target)
     if is_cpu(target):
         return [cpu.Stages()]
-    if is_gpu(target):
+    if target.kind.name == "cuda":
         return [gpu.Stages()]
-    raise UnsupportedError(f"target must be llvm or a GPU, not {target.kind.name}")
+    raise UnsupportedError(f"target must be llvm or cuda, not {target.kind.name}")
 
 
 @interruptible()

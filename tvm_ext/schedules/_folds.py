@@ -26,7 +26,7 @@ from .._tirkit import (
 
 Pair: TypeAlias = tuple[tirx.Expr, tirx.Expr]
 _ASSOCIATIVE = (tirx.Add, tirx.Mul, tirx.Min, tirx.Max, tirx.And, tirx.Or)
-_ON_BOOLS = {tirx.Add: tirx.Or, tirx.Max: tirx.Or, tirx.Mul: tirx.And, tirx.Min: tirx.And}
+ON_BOOLS = {tirx.Add: tirx.Or, tirx.Max: tirx.Or, tirx.Mul: tirx.And, tirx.Min: tirx.And}
 _MAX_BINDINGS = 8  # each may double the size of what it is substituted into
 
 
@@ -109,7 +109,7 @@ def as_fold(stores: Sequence[tir.BufferStore]) -> Fold | None:
     if tirx.Select not in kinds:
         is_bool = [dtype_of(term) == "bool" for term in terms]
         return Fold(
-            terms, [_ON_BOOLS.get(k, k) if b else k for k, b in zip(kinds, is_bool, strict=True)]
+            terms, [ON_BOOLS.get(k, k) if b else k for k, b in zip(kinds, is_bool, strict=True)]
         )
     if kinds != [tirx.Select] * 2:
         return None

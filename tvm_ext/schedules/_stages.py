@@ -183,7 +183,7 @@ class Stage:
         """
         block = self.block
         spatial = [axis for axis in block.iter_vars if axis.iter_type == tirx.IterVar.DataPar]
-        reads = [region for region in block.reads if uses(block.init, region.source)]
+        reads = [whole_region(x.source) for x in block.reads if uses(block.init, x.source)]
         start = s_tir.SBlock(spatial, reads, block.writes, f"{block.name_hint}_init", block.init)
         step = s_tir.SBlock(
             block.iter_vars,

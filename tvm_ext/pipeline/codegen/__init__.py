@@ -1,7 +1,7 @@
 """From a lowered module to machine code, and the repairs that TVM's code generators need."""
 
 from ._argument_checks import drop_settled_checks, settle_arguments
-from ._device_code import drop_restrict
+from ._device_code import repair_kernels
 from ._generate import generate_code
 from ._host_code import collectives_raise_apart, free_before_raising, small_buffers_on_stack
 from ._parallel import Compiler, Finish

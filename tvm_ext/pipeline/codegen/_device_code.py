@@ -1,12 +1,13 @@
-"""A repair to a GPU's kernels, once TVM has split them from the host's code."""
+"""Repairs to a GPU's kernels, once TVM has split them from the host's code."""
 
 import tvm
 from tvm import tirx
 
 from ..._tirkit import callee_of, find, tir
+from ...schedules.gpu import in_float32
 
 
-def _without_restrict(kernel: tir.PrimFunc, *_: object) -> tir.PrimFunc:
+def _without_restrict(kernel: tir.PrimFunc) -> tir.PrimFunc:
     """Threads may talk through global memory, and `restrict` lets a load cross their barrier."""
     calls = find(kernel.body, tvm.ir.Call)
     if not any(callee_of(call).endswith("storage_sync") for call in calls):
@@ -17,6 +18,8 @@ def _without_restrict(kernel: tir.PrimFunc, *_: object) -> tir.PrimFunc:
     return kernel.without_attr("tirx.noalias") if talks else kernel
 
 
-drop_restrict = tirx.transform.prim_func_pass(
-    _without_restrict, opt_level=0, name="tvm_ext.DropRestrict"
-)
+def _repaired(kernel: tir.PrimFunc, *_: object) -> tir.PrimFunc:
+    return _without_restrict(kernel.with_body(in_float32(kernel.body, only_functions=True)))
+
+
+repair_kernels = tirx.transform.prim_func_pass(_repaired, opt_level=0, name="tvm_ext.RepairKernels")

@@ -46,9 +46,8 @@ from ._search import is_ever_true, search_at_the_call
 
 
 class _Checker:
-    def __init__(self, func: tir.PrimFunc, marks_data: bool) -> None:
+    def __init__(self, func: tir.PrimFunc) -> None:
         self._scope = Scope.of(func)
-        self._marks_data = marks_data
         # A stage that reads one of these is our operator's, whose sizes and indices are checked.
         blocks = find(func.body, s_tir.SBlock)
         checks = [block for block in blocks if block.annotations.get(OPERATOR) == CHECK]
@@ -192,7 +191,7 @@ class _Checker:
         elif is_certain:
             search = search_at_the_call(scope, is_outside, complaint)
             self.checks.append(tir.IfThenElse(tirx.Not(suffices), search, None))
-        elif self._marks_data and lanes_of(made) == 1:
+        elif lanes_of(made) == 1:
             return checked(made, extent, complaint)
         return made
 
@@ -204,12 +203,12 @@ def _complaint(stage: str, verb: str, buffer: Buffer, axis: int) -> str:
     return f"an index is out of range: {subject} {verb} {place}"
 
 
-def check_bounds(func: tir.PrimFunc, marks_data: bool) -> tuple[tir.PrimFunc, list[tir.Stmt]]:
+def check_bounds(func: tir.PrimFunc) -> tuple[tir.PrimFunc, list[tir.Stmt]]:
     """`func` with its indices from data marked, and the checks of its sizes to run before it.
 
     It raises if an index is out of range whatever the arguments are.
     """
-    checker = _Checker(func, marks_data)
+    checker = _Checker(func)
     body = checker.visit(func.body)
     if checker.faults:
         raise InvalidValueError(checker.faults[0])

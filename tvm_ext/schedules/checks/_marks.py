@@ -4,13 +4,14 @@ It is wrapped in a call, which survives scheduling and which `finish` takes out.
 index is out of range is skipped, and sets a flag. The kernel raises once its threads have ended.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import tvm
+import tvm_ffi
 from tvm import tirx
 
-from ..._tirkit import T, built, callee_of, dtype_of, find, load, put, tir
+from ..._tirkit import T, built, callee_of, dtype_of, find, int64, load, put, tir
 from ...ops import ERROR_KIND
 
 _NAME = "tvm_ext.checked_index"
@@ -76,3 +77,28 @@ class IndexFlag:
                 require(load(self._buffer, number) < 1, complaint)
 
         return [tir.AllocBuffer(self._buffer), built(clear), *stmts, built(test)]
+
+
+def with_checked_accesses(stmt: tir.Stmt, setting: Callable[[CheckedIndex], tirx.Expr]) -> tir.Stmt:
+    """`stmt` with each access whose index is marked under a test of it.
+
+    `setting` makes the expression that is evaluated in place of one that is out of range.
+    """
+
+    def guarded(node: Any, mutator: Any) -> Any:
+        if isinstance(node, tvm.ir.Call):
+            return (
+                mutator.mutate(node.args[1]) if is_checked(node) else mutator.default_mutate(node)
+            )
+        made = mutator.default_mutate(node)
+        for index in reversed(checked_parts(node.indices)):
+            value = int64(mutator.mutate(index.value))
+            is_inside = tirx.all(value >= 0, value < int64(index.extent))
+            if isinstance(node, tir.BufferStore):
+                made = tir.IfThenElse(is_inside, made, tir.Evaluate(setting(index)))
+            else:
+                made = tirx.if_then_else(is_inside, made, setting(index).astype(dtype_of(node)))
+        return made
+
+    kinds = tvm.ir.TensorLoad, tir.BufferStore, tvm.ir.Call
+    return tvm_ffi.structural_mutate(stmt, (kinds, guarded)) if checked_parts(stmt) else stmt

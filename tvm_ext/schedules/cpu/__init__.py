@@ -6,6 +6,7 @@ from tvm.target import Target
 
 from ..._machine import Machine
 from ..._tirkit import has_stages, is_cpu, tir, with_root
+from .._runs import run_by_run
 from .._stages import with_bounded_regions, with_trace
 from ._complete import IN_BOUNDS, completed
 from ._constants import PROLOGUE, after_prologue, prologue_inputs
@@ -13,7 +14,6 @@ from ._default import schedule_stages
 from ._explanation import note_loops, note_nests
 from ._prepare import prepared
 from ._rows import has_only_rows
-from ._runs import run_by_run
 from ._spatial import can_vectorize
 from ._variation import NO_VARIATION, VARIATIONS, Variation, decisions
 from ._words import in_words

@@ -33,7 +33,7 @@ def completed(
     func = _with_wide_indices(with_root(func))
     checks: list[tir.Stmt] = []
     if not func.attrs.get(IN_BOUNDS):
-        func, checks = check_bounds(func, marks_data=True)
+        func, checks = check_bounds(func)
 
     def scheduled(part: tir.PrimFunc) -> tir.PrimFunc:
         part = part if schedule is None else schedule(part)

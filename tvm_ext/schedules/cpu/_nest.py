@@ -11,8 +11,8 @@ from tvm.s_tir.schedule import ExprRV, LoopRV, SBlockRV
 
 from ..._tirkit import Access, Buffer, find, is_constant, simplify, static, tir, uses
 from ..._vmath import has_formula
+from .._runs import fills
 from .._stages import Axis, Stage, product, read_stage
-from ._runs import fills
 from ._variation import NO_VARIATION, Variation, decide
 from .finish import LANES, THREADS, steps, threads_pay
 

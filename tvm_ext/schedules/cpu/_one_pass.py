@@ -37,10 +37,10 @@ from ..._tirkit import (
     uses,
     with_fields,
 )
+from .._runs import fills
 from .._stages import Axis, Stage, as_stage, read_stage, regions
 from ._graph import is_regular
 from ._reduction import fold_of, operand_strides
-from ._runs import fills
 
 # In elements: a row that the second-level cache no longer holds, and a chunk that it holds well.
 _LONG_ROW, _CHUNK = 2**19, 2**16

@@ -1,6 +1,7 @@
 """Run-time checks. A kernel cannot raise, so it sets a flag which the host then reads."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 import tvm
 import tvm_ffi
@@ -9,18 +10,20 @@ from tvm import tirx
 from ..._tirkit import (
     Buffer,
     T,
-    allocate,
+    built,
     find,
     int64,
     is_constant,
+    scratch,
     sequence,
     store,
     substitute,
     tir,
     uses,
 )
+from ...ops import ERROR_KIND
 from .._stages import Axis
-from ..checks import is_about_sizes
+from ..checks import CheckedIndex, checked_parts, is_about_sizes, with_checked_accesses
 from ._launch import each_thread
 from ._spatial import iterations, position
 
@@ -35,28 +38,51 @@ def emit_checked(body: tir.Stmt, emit: Callable[[tir.Stmt], None]) -> None:
     if not assertions:
         emit(body)
         return
-    flags = allocate(len(assertions), "int64")
+    errors = [("".join(x.value for x in a.message_parts), a.error_kind.value) for a in assertions]
+    with _flags(errors) as flags:
 
-    def flagged(assertion: tir.AssertStmt) -> tir.Stmt:
-        number = next(i for i, other in enumerate(assertions) if other.same_as(assertion))
-        failed = tir.store(flags, tirx.const(1, "int64"), [number])
-        return tir.IfThenElse(tirx.Not(assertion.condition), failed, None)
+        def flagged(assertion: tir.AssertStmt) -> tir.Stmt:
+            number = next(i for i, other in enumerate(assertions) if other.same_as(assertion))
+            failed = tir.store(flags, tirx.const(1, "int32"), [number])
+            return tir.IfThenElse(tirx.Not(assertion.condition), failed, None)
 
-    with each_thread(len(assertions)) as i:
+        emit(tvm_ffi.structural_map(body, (tir.AssertStmt, flagged)))
+
+
+def with_index_checks(body: tir.Stmt) -> tir.Stmt:
+    """`body`, whose kernels skip each access at a bad index from data. The host raises after it."""
+    complaints = list(dict.fromkeys(index.complaint for index in checked_parts(body)))
+
+    def emit() -> None:
+        with _flags([(complaint, ERROR_KIND) for complaint in complaints]) as flags:
+
+            def setting(index: CheckedIndex) -> tirx.Expr:
+                flag = tirx.address_of(flags[complaints.index(index.complaint)])
+                return tirx.call_extern("int32", "atomicExch", flag, 1)
+
+            T.add_to_parent(with_checked_accesses(body, setting))
+
+    return built(emit) if complaints else body
+
+
+@contextmanager
+def _flags(errors: Sequence[tuple[str, str]]) -> Iterator[Buffer]:
+    """A flag for each message and kind of error. The host raises the first that a kernel sets."""
+    flags = scratch(len(errors), "int32")
+    with each_thread(len(errors)) as i:
         store(flags, [i], 0)
-    emit(tvm_ffi.structural_map(body, (tir.AssertStmt, flagged)))
-    seen = _on_host(flags, len(assertions))
-    for number, assertion in enumerate(assertions):
-        message = "".join(part.value for part in assertion.message_parts)
-        with T.Assert(seen[number] < 1, message, error_kind=assertion.error_kind.value):
+    yield flags
+    seen = _on_host(flags, len(errors))
+    for number, (message, kind) in enumerate(errors):
+        with T.Assert(seen[number] < 1, message, error_kind=kind):
             pass
 
 
 def _on_host(flags: Buffer, count: int) -> Buffer:
     """A copy of `flags`, made once the kernels are done. It needs only TVM's runtime library."""
     # Any buffer that the host code allocates is on the device, so we take a "shape" off its stack.
-    seen = T.decl_buffer((count,), "int64", data=tirx.tvm_stack_alloca("shape", count), layout=None)
-    copy = tirx.call_packed("runtime.TVMTensorCopyToBytes", flags, seen.data, int64(8 * count))
+    seen = T.decl_buffer((count,), "int32", data=tirx.tvm_stack_alloca("shape", count), layout=None)
+    copy = tirx.call_packed("runtime.TVMTensorCopyToBytes", flags, seen.data, int64(4 * count))
     T.evaluate(copy)
     return seen
 

@@ -1,5 +1,8 @@
 """Reductions other than products. Each writes its result even if there is nothing to reduce."""
 
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
 from tvm import tirx
 
 from ..._tirkit import (
@@ -18,11 +21,12 @@ from ..._tirkit import (
     substitute,
     when,
 )
-from .._stages import Stage
+from .._stages import Axis, Stage
+from ._combining import as_folding
 from ._fusion import Kernel, Total
 from ._launch import MULTIPROCESSORS, THREADS, WARP, blocks, each_thread, share
 from ._spatial import iterations, position
-from ._thread_groups import reduce
+from ._thread_groups import Values, assign, reduce
 
 _STEPS_PER_THREAD = 8  # with fewer, combining the threads' totals costs more than making them
 _BLOCK = 256  # terms of a long sum that are added before they join its total
@@ -31,8 +35,46 @@ _PART = 2**14  # terms for one block, where a few long reductions are shared amo
 _MAX_PARTS = 8 * MULTIPROCESSORS
 
 
-def emit_in_memory(stage: Stage) -> None:
-    """Any reduction, such as an argmax: a thread for each result."""
+class _Reduction(NamedTuple):
+    """`variables` stand for its results, and `terms` are in terms of its kernel's axes."""
+
+    stage: Stage
+    variables: Sequence[tirx.Var]
+    starts: Values
+    terms: Values
+    combine: Callable[[Values, Values], Values]
+
+
+def emit_reduction(stage: Stage) -> None:
+    """A reduction on its own, such as an argmax. Only a fold's terms are shared among threads."""
+    folding = as_folding(stage.block)
+    if folding is None or not folding.may_restart:
+        _emit_in_memory(stage)
+        return
+    variables = [tirx.Var("total", str(x.buffer.dtype)) for x in folding.stores]
+
+    def finish(at: Bindings) -> None:
+        for x, var in zip(folding.stores, variables, strict=True):
+            store(x.buffer, substitute(stage.in_loops(x.indices), at), at[var])
+
+    terms = stage.in_loops(folding.fold.terms)
+    whole = _Reduction(stage, variables, folding.starts, terms, folding.combine)
+    _emit_rows([whole], stage.spatial, [], finish)
+
+
+def emit_rows(kernel: Kernel) -> None:
+    """A thread, or a group of them, for each row: its totals, and then its results."""
+
+    def reduction(total: Total) -> _Reduction:
+        stage, kind = total.stage, type(total.stage.body.value)
+        starts = [stage.block.init.value]
+        return _Reduction(stage, [total.var], starts, [total.term], lambda a, b: [kind(*a, *b)])
+
+    _emit_rows(list(map(reduction, kernel.totals)), kernel.rows, kernel.columns, kernel.finish)
+
+
+def _emit_in_memory(stage: Stage) -> None:
+    """A thread for each result, which takes the terms in order."""
     start, step = stage.split_reduction()
     with each_thread(iterations(stage.spatial)) as i:
         at = position(i, stage.spatial)
@@ -62,75 +104,88 @@ def _group_size(stage: Stage) -> int:
 
 def _is_long_sum(stage: Stage, group: int) -> bool:
     """Whether a thread may add so many floats that the later ones would be rounded away."""
-    step, length = stage.body.value, static(iterations(stage.reduction))
-    is_sum = isinstance(step, tirx.Add) and "float" in dtype_of(step)
+    folding, length = as_folding(stage.block), static(iterations(stage.reduction))
+    is_sum = folding is not None and folding.fold.is_float_sum
     return is_sum and (length is None or length > 4 * _BLOCK * group)
 
 
+def _values(variables: Sequence[Variable]) -> list[tirx.Expr]:
+    return [variable.value for variable in variables]
+
+
 def _share(
-    total: Total, at: Bindings, member: tirx.Expr, group: int, exists: tirx.Expr
-) -> tirx.Expr:
-    """One thread's share of a total. A long sum is taken in blocks."""
-    stage, operation = total.stage, type(total.stage.body.value)
-    start, axes, is_long = stage.block.init.value, stage.reduction, _is_long_sum(stage, group)
-    own = Variable(start)
+    whole: _Reduction, at: Bindings, member: tirx.Expr, group: int, exists: tirx.Expr
+) -> Values:
+    """One thread's share of a reduction. A long sum is taken in blocks."""
+    axes, is_long = whole.stage.reduction, _is_long_sum(whole.stage, group)
+    own = list(map(Variable, whole.starts))
+
+    def take(here: Bindings) -> None:
+        terms = [snapshot(substitute(term, {**at, **here})) for term in whole.terms]
+        assign(own, whole.combine(_values(own), terms))
+
     if group == 1 and not is_long:  # a window
         with when(exists), each_element([axis.extent for axis in axes]) as steps:
-            here = dict(zip((axis.var for axis in axes), steps, strict=True))
-            own.value = operation(own.value, snapshot(substitute(total.term, {**at, **here})))
-        return own.value
-    blocked = (Variable(start), Variable(tirx.const(0))) if is_long else None
+            take(dict(zip((axis.var for axis in axes), steps, strict=True)))
+        return _values(own)
+    blocked = (list(map(Variable, whole.starts)), Variable(tirx.const(0))) if is_long else None
     with when(exists), share(iterations(axes), member, group) as number:
-        term = snapshot(substitute(total.term, {**at, **position(number, axes)}))
-        own.value = operation(own.value, term)
+        take(position(number, axes))
         if blocked is not None:
             done, count = blocked
             count.value += 1
             with when(count.value >= _BLOCK):
-                done.value, own.value, count.value = done.value + own.value, 0, 0
-    return own.value if blocked is None else blocked[0].value + own.value
+                assign(done, whole.combine(_values(done), _values(own)))
+                assign([*own, count], [*whole.starts, tirx.const(0)])
+    return _values(own) if blocked is None else whole.combine(_values(blocked[0]), _values(own))
 
 
-def _joined(total: Total, own: tirx.Expr, thread: tirx.Expr, group: int) -> tirx.Expr:
-    operation = type(total.stage.body.value)
-    return own if group == 1 else reduce([own], lambda a, b: [operation(*a, *b)], thread, group)[0]
+def _joined(whole: _Reduction, own: Values, thread: tirx.Expr, group: int) -> Bindings:
+    values = map(snapshot, own) if group == 1 else reduce(own, whole.combine, thread, group)
+    return dict(zip(whole.variables, values, strict=True))
 
 
-def _emit_in_parts(kernel: Kernel, parts: int) -> None:
+def _emit_in_parts(
+    whole: _Reduction, rows: Sequence[Axis], finish: Callable[[Bindings], None], parts: int
+) -> None:
     """Many blocks for each result, and then one that joins theirs."""
-    [total], results = kernel.totals, iterations(kernel.rows)
-    partial = scratch(results * parts, dtype_of(total.var))
+    results = iterations(rows)
+    partial = {var: scratch(results * parts, dtype_of(var)) for var in whole.variables}
     with blocks(results * parts) as (block, thread):
-        at, member = position(block // parts, kernel.rows), block % parts * THREADS + thread
-        own = _share(total, at, member, parts * THREADS, tirx.const(True))
-        whole = _joined(total, own, thread, THREADS)
+        at, member = position(block // parts, rows), block % parts * THREADS + thread
+        own = _share(whole, at, member, parts * THREADS, tirx.const(True))
+        totals = _joined(whole, own, thread, THREADS)
         with when(thread < 1):
-            store(partial, [block], whole)
+            for var, buffer in partial.items():
+                store(buffer, [block], totals[var])
     with blocks(results) as (block, thread):
-        joined = Variable(total.stage.block.init.value)
+        joined = list(map(Variable, whole.starts))
         with share(parts, thread) as part:
-            joined.value = type(total.stage.body.value)(joined.value, partial[block * parts + part])
-        whole = _joined(total, joined.value, thread, THREADS)
+            others = [snapshot(buffer[block * parts + part]) for buffer in partial.values()]
+            assign(joined, whole.combine(_values(joined), others))
+        totals = _joined(whole, _values(joined), thread, THREADS)
         with when(thread < 1):
-            kernel.finish({**position(block, kernel.rows), total.var: whole})
+            finish({**position(block, rows), **totals})
 
 
-def emit_rows(kernel: Kernel) -> None:
-    """A thread, or a group of them, for each row: its totals, and then its results."""
-    results, length = iterations(kernel.rows), static(iterations(kernel.totals[0].stage.reduction))
-    is_alone = len(kernel.totals) == 1 and not kernel.columns
-    if is_alone and 0 < (static(results) or 0) < MULTIPROCESSORS:
+def _emit_rows(
+    reductions: Sequence[_Reduction],
+    rows: Sequence[Axis],
+    columns: Sequence[Axis],
+    finish: Callable[[Bindings], None],
+) -> None:
+    results, length = iterations(rows), static(iterations(reductions[0].stage.reduction))
+    if len(reductions) == 1 and not columns and 0 < (static(results) or 0) < MULTIPROCESSORS:
         parts = _MAX_PARTS // int(results)
         parts = min(parts, MULTIPROCESSORS if length is None else length // _PART)
         if parts > 1:
-            _emit_in_parts(kernel, parts)
+            _emit_in_parts(reductions[0], rows, finish, parts)
             return
-    group = max(_group_size(total.stage) for total in kernel.totals)
+    group = max(_group_size(whole.stage) for whole in reductions)
     with blocks(simplify(ceil_div(int64(results), THREADS // group))) as (block, thread):
         number, member = block * (THREADS // group) + thread // group, thread % group
-        exists, at = number < results, dict(position(number, kernel.rows))
-        for total in kernel.totals:
-            own = _share(total, at, member, group, exists)
-            at[total.var] = snapshot(_joined(total, own, thread, group))
-        with when(exists), share(iterations(kernel.columns), member, group) as column:
-            kernel.finish({**at, **position(column, kernel.columns)})
+        exists, at = number < results, dict(position(number, rows))
+        for whole in reductions:
+            at.update(_joined(whole, _share(whole, at, member, group, exists), thread, group))
+        with when(exists), share(iterations(columns), member, group) as column:
+            finish({**at, **position(column, columns)})

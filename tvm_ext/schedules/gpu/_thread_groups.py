@@ -1,4 +1,4 @@
-"""Threads of one block that work on one result, through shared memory."""
+"""Threads of one block that work on one result."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -18,7 +18,8 @@ from ..._tirkit import (
     store,
     when,
 )
-from ._launch import THREADS
+from ._launch import THREADS, WARP
+from ._vectors import each_lane
 
 Values = Sequence[tirx.Expr]
 NOBODY = 2**31 - 1  # the index of a `Best` that has had no offer
@@ -37,36 +38,35 @@ def reduce(
 ) -> list[tirx.Expr]:
     """Combine `values` over each run of `group` threads, a power of two, and tell all of them.
 
-    Every thread of the block must get here. Two rounds of about `sqrt(group)` steps need two
-    barriers, where a binary tree needs eight. No warp shuffle is used, so that emulation runs the
-    very algorithm that a GPU does.
+    Every thread of the block must get here. A warp exchanges its registers, and several warps
+    then meet in shared memory, between two barriers. `combine` must be commutative.
     """
-    width = 1 << (group.bit_length() // 2)  # how many threads of a group work in the first round
-    number, member = thread // group, thread % group
+    totals, everyone = list(map(Variable, values)), tirx.const(2**WARP - 1, "uint32")
 
-    def shared(count: int) -> list[Buffer]:
-        return [allocate(count, dtype_of(value), "shared") for value in values]
+    def take(others: Values) -> None:
+        assign(totals, combine([total.value for total in totals], list(map(snapshot, others))))
 
-    def fold(buffers: list[Buffer], first: tirx.Expr, count: int, stride: int) -> list[tirx.Expr]:
-        totals = [Variable(buffer[first]) for buffer in buffers]
-        with loop(count - 1) as i:
-            others = [snapshot(buffer[first + (i + 1) * stride]) for buffer in buffers]
-            _assign(totals, combine([total.value for total in totals], others))
-        return [total.value for total in totals]
-
-    given, partial = shared(THREADS), shared(THREADS // group * width)
-    for buffer, value in zip(given, values, strict=True):
-        store(buffer, [thread], value)
-    barrier()
-    with when(member < width):
-        for buffer, value in zip(partial, fold(given, thread, group // width, width), strict=True):
-            store(buffer, [number * width + member], value)
-    barrier()
-    return fold(partial, number * width, width, 1)
+    with each_lane(min(group, WARP).bit_length() - 1) as step:
+        apart = tirx.const(1) << step.astype("int32")
+        take([tirx.op.tvm_warp_shuffle_xor(everyone, x.value, apart, WARP, WARP) for x in totals])
+    if group > WARP:
+        partial = [allocate(THREADS // WARP, dtype_of(value), "shared") for value in values]
+        barrier()
+        with when(thread % WARP < 1):
+            for buffer, total in zip(partial, totals, strict=True):
+                store(buffer, [thread // WARP], total.value)
+        barrier()
+        first = thread // group * (group // WARP)
+        assign(totals, [buffer[first] for buffer in partial])
+        with loop(group // WARP - 1) as i:
+            take([buffer[first + i + 1] for buffer in partial])
+    return [total.value for total in totals]
 
 
-def _assign(variables: Sequence[Variable], values: Values) -> None:
-    for variable, value in zip(variables, [snapshot(value) for value in values], strict=True):
+def assign(variables: Sequence[Variable], values: Values) -> None:
+    """Compute all of `values`, and only then store them."""
+    held = [snapshot(value) for value in values] if len(values) > 1 else values
+    for variable, value in zip(variables, held, strict=True):
         variable.value = value
 
 
@@ -87,12 +87,12 @@ class Best:
         return self._held[1].value
 
     def forget(self) -> None:
-        _assign(self._held, self._nothing)
+        assign(self._held, self._nothing)
 
     def offer(self, score: tirx.Expr, index: tirx.Expr) -> None:
         """`score` must not be NaN."""
         held = [variable.value for variable in self._held]
-        _assign(self._held, _better([score, index.astype("int32")], held))
+        assign(self._held, _better([score, index.astype("int32")], held))
 
     def of_block(self, thread: tirx.Expr) -> tirx.Expr:
         """The best index in the whole block, or `NOBODY`. Every thread must get here."""

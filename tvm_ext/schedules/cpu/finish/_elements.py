@@ -3,8 +3,6 @@
 Its loops stay as they are, and so does the order of its sums.
 """
 
-from typing import Any
-
 import tvm
 import tvm_ffi
 from tvm import tirx
@@ -15,12 +13,11 @@ from ...._tirkit import (
     cast,
     dtype_of,
     find,
-    int64,
     opaque,
     tir,
 )
 from ...._vmath import nesting, tanh
-from ...checks import IndexFlag, checked_parts, is_checked
+from ...checks import IndexFlag, with_checked_accesses
 from ._arithmetic import COMPARISONS, DIVISIONS, SHIFTS, binary
 
 _ARITHMETIC = (tirx.Add, tirx.Sub, tirx.Mul, tirx.Min, tirx.Max, *DIVISIONS, *SHIFTS)
@@ -68,7 +65,7 @@ def with_our_arithmetic(stmt: tir.Stmt, flag: IndexFlag) -> tir.Stmt:
         (tirx.Cast, to_bool),
         (tvm.ir.Call, function),
     ]
-    return _with_checks(tvm_ffi.structural_map(stmt, changes), flag)
+    return with_checked_accesses(tvm_ffi.structural_map(stmt, changes), flag.setting)
 
 
 def _is_number(value: tirx.Expr) -> bool:
@@ -77,27 +74,3 @@ def _is_number(value: tirx.Expr) -> bool:
 
 def _hidden(value: tirx.Expr) -> tirx.Expr:
     return value if _is_number(value) else opaque(value)
-
-
-def _with_checks(stmt: tir.Stmt, flag: IndexFlag) -> tir.Stmt:
-    """`stmt` with each access whose index is marked under a test of it."""
-
-    def guarded(node: Any, mutator: Any) -> Any:
-        if isinstance(node, tvm.ir.Call):
-            return (
-                mutator.mutate(node.args[1]) if is_checked(node) else mutator.default_mutate(node)
-            )
-        made = mutator.default_mutate(node)
-        for index in reversed(checked_parts(node.indices)):
-            value = int64(mutator.mutate(index.value))
-            is_inside = tirx.all(value >= 0, value < int64(index.extent))
-            if isinstance(node, tir.BufferStore):
-                made = tir.IfThenElse(is_inside, made, tir.Evaluate(flag.setting(index)))
-            else:
-                made = tirx.if_then_else(
-                    is_inside, made, flag.setting(index).astype(dtype_of(node))
-                )
-        return made
-
-    kinds = tvm.ir.TensorLoad, tir.BufferStore, tvm.ir.Call
-    return tvm_ffi.structural_mutate(stmt, (kinds, guarded)) if checked_parts(stmt) else stmt

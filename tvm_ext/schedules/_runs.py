@@ -8,7 +8,7 @@ from collections.abc import Callable
 import tvm
 from tvm import s_tir, tirx
 
-from ..._tirkit import Buffer, find, is_constant, same_extent, sequence, tir, top_level, with_fields
+from .._tirkit import Buffer, find, is_constant, same_extent, sequence, tir, top_level, with_fields
 
 DEFINITIONS = (tir.AllocBuffer, tir.DeclBuffer, tir.Bind)  # which reach all later statements
 

@@ -1,5 +1,6 @@
 """Finding the loops over time, their states, and the rows of those that must be kept."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -7,7 +8,8 @@ import tvm
 import tvm_ffi
 from tvm import s_tir, tirx
 
-from ..._tirkit import (
+from .._tirkit import (
+    SCAN,
     Access,
     Buffer,
     accesses,
@@ -15,16 +17,18 @@ from ..._tirkit import (
     find,
     holds,
     is_constant,
+    sequence,
     simplify,
     static,
+    structural_key,
     substitute,
     tir,
+    top_level,
     uses,
     with_fields,
 )
-from .._stages import as_accumulation, as_stage, is_kernel, with_own_regions
-from ._runs import DEFINITIONS
-from .finish import is_marked
+from ._runs import DEFINITIONS, fills
+from ._stages import as_accumulation, as_stage, is_kernel, with_own_regions
 
 
 class _Row(NamedTuple):
@@ -89,7 +93,7 @@ def _may_carry(loop: tir.For) -> bool:
 
 def as_steps(loop: tir.Stmt) -> Steps | None:
     """None unless it is a plain loop around stages, each turn of which needs the one before."""
-    if not isinstance(loop, tir.For) or not _may_carry(loop) or is_marked(loop):
+    if not isinstance(loop, tir.For) or not _may_carry(loop):
         return None
     if as_stage(loop) or as_accumulation(loop):
         return None
@@ -146,7 +150,8 @@ def _needs_only_last_rows(
             return False
         ends = {x.var: x.extent - 1 for x in (*stage.spatial, *stage.reduction)}
         for index in (at[axis] for buffer, at in stage.accesses if buffer.same_as(state)):
-            is_fixed = ends.keys().isdisjoint(find(index, tirx.Var))
+            is_from_data = bool(find(index, tvm.ir.TensorLoad))
+            is_fixed = not is_from_data and ends.keys().isdisjoint(find(index, tirx.Var))
             if is_after and not (is_fixed and holds(index >= last - depth)):
                 return False
             if not is_after and not holds(ends.get(index, index) <= depth):
@@ -184,3 +189,84 @@ def _in_ring(stmt: tir.Stmt, state: Buffer, ring: Buffer, axis: int, wraps: bool
         return Access(ring, indices)
 
     return with_accesses(stmt, change)
+
+
+def as_stages(steps: Steps) -> tuple[list[tir.Stmt], dict[tirx.Var, tirx.Expr]]:
+    """The step's nests, and what the scalars and buffers that they use instead stand for."""
+    time, scalars = steps.loop.loop_var, dict[object, tuple[tirx.Var, tirx.Expr]]()
+    past = {x: tirx.decl_buffer(x.shape, x.dtype, x.name, layout=None) for x in steps.states}
+
+    def scalar(index: tirx.Expr) -> tirx.Expr:
+        if {*find(index, tirx.Var)} != {time}:
+            return index
+        index = simplify(index)
+        if any((static(x.b) or 0) < 0 for x in find(index, (tirx.FloorDiv, tirx.FloorMod))):
+            return index  # `finish` computes it, as TVM's own lowering may be wrong
+        return scalars.setdefault(structural_key(index), (tirx.Var("row", index.ty), index))[0]
+
+    stores = find(steps.nests, tir.BufferStore)
+    written = {x.buffer: x.indices for x in stores if x.buffer in past}
+
+    def change(access: Access) -> Access:
+        buffer, indices = access.buffer, list(map(scalar, access.indices))
+        if buffer in past:
+            axis = steps.states[buffer].axis
+            buffer = (
+                buffer if indices[axis].same_as(scalar(written[buffer][axis])) else past[buffer]
+            )
+        return Access(buffer, indices)
+
+    nests = [with_accesses(nest, change) for nest in steps.nests]
+    return nests, {**dict(scalars.values()), **{alias: x for x, alias in past.items()}}
+
+
+def _is_kept(buffer: Buffer, part: list[tir.Stmt] | Steps) -> bool:
+    """Whether a step may leave something in `buffer` for the next."""
+    if not isinstance(part, Steps) or buffer in set(part.own):
+        return False
+    first = next(nest for nest in part.nests if uses(nest, buffer))
+    stage = as_stage(first := with_own_regions(first))
+    is_read = stage is None or any(x.source.same_as(buffer) for x in stage.block.reads)
+    return is_read or not (
+        stage and is_constant(stage.realize.predicate, 1) and fills(stage.block, buffer)
+    )
+
+
+class Timeline(NamedTuple):
+    """A function as its loops over time, and the runs of statements around them."""
+
+    func: tir.PrimFunc
+    parts: list[list[tir.Stmt] | Steps]
+    temporary: list[Buffer]
+    shared: list[Buffer]  # the temporaries that outlive a part, or a step
+
+    def function(self, stmts: list[tir.Stmt], more: Sequence[tirx.Var] = ()) -> tir.PrimFunc:
+        """A function of `stmts` alone. What they share with other parts is among its arguments."""
+        params = [*self.func.params, *self.shared, *more]
+        own = [x for x in self.temporary if x not in set(params) and uses(stmts, x)]
+        body = with_fields(self.func.body, body=sequence(stmts), alloc_buffers=own)
+        return tir.PrimFunc(params, body, attrs=self.func.attrs)
+
+
+def as_timeline(func: tir.PrimFunc, is_scheduled: Callable[[tir.Stmt], bool]) -> Timeline | None:
+    """`func` cut at its loops over time that have no schedule yet, or None if there is none."""
+    buffers, parts = list(func.body.block.alloc_buffers), list[tir.Stmt | Steps]()
+    for stmt in top_level(func):
+        is_scan = isinstance(stmt, s_tir.SBlockRealize) and SCAN in stmt.block.annotations
+        for part in opened(stmt, buffers) if is_scan else [stmt]:
+            steps = as_steps(part)
+            parts.append(part if steps is None or is_scheduled(part) else steps)
+    loops = [part for part in parts if isinstance(part, Steps)]
+    if not loops or any(isinstance(part, DEFINITIONS) for part in parts):
+        return None
+    with_short_states(parts, buffers)
+    buffers += [buffer for steps in loops for buffer in steps.own]
+    groups: list[list[tir.Stmt] | Steps] = []
+    for is_loop, run in itertools.groupby(parts, lambda part: isinstance(part, Steps)):
+        members = list(run)
+        groups += members if is_loop else [members]
+    shared = []
+    for buffer in buffers:
+        users = [x for x in groups if uses(x.nests if isinstance(x, Steps) else x, buffer)]
+        shared += [buffer] if users[1:] or (users and _is_kept(buffer, users[0])) else []
+    return Timeline(func, groups, buffers, shared)

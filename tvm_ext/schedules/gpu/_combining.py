@@ -1,0 +1,98 @@
+"""How a GPU starts and combines the parts of a reduction whose terms may be taken in any order."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import tvm
+import tvm_ffi
+from tvm import s_tir, tirx
+
+from ..._tirkit import FLOATS, dtype_of, find, sequence, tir, with_fields
+from .._folds import Fold, as_fold, plain_stores
+from ._arithmetic import c_cast
+
+_NO_INDEX = -1  # where TOPI starts an argmax
+
+
+class Folding(NamedTuple):
+    """A block's reduction, in terms of the block's variables."""
+
+    fold: Fold
+    stores: list[tir.BufferStore]
+    starts: list[tirx.Expr]
+
+    def combine(self, old: Sequence[tirx.Expr], new: Sequence[tirx.Expr]) -> list[tirx.Expr]:
+        fold, number = self.fold, self.fold.argument
+        if number is None:
+            return [kind(a, b) for kind, a, b in zip(fold.operations, old, new, strict=True)]
+        if fold.operations[number] is tirx.Max:
+            return fold.combine(old, new)
+        # Without its sign, the start is an index that loses every tie.
+        dtype, sides = dtype_of(old[number]), [list(old), list(new)]
+        for side in sides:
+            side[number] = c_cast(side[number], f"u{dtype}")
+        made = fold.combine(sides[0], sides[1])
+        made[number] = c_cast(made[number], dtype)
+        return made
+
+    @property
+    def may_restart(self) -> bool:
+        """Whether each of many threads may begin from `starts`."""
+        for number, (kind, start) in enumerate(zip(self.fold.operations, self.starts, strict=True)):
+            if not isinstance(start, tirx.IntImm | tirx.FloatImm):
+                return False
+            if number == self.fold.argument:
+                if start.value != _NO_INDEX or find(self.fold.terms[number], tvm.ir.TensorLoad):
+                    return False
+            elif kind in (tirx.Add, tirx.Mul) and start.value != int(kind is tirx.Mul):
+                return False
+        return True
+
+
+def as_folding(block: s_tir.SBlock) -> Folding | None:
+    stores = plain_stores(block.body) if block.init is not None else None
+    if not stores or (fold := as_fold(stores)) is None:
+        return None
+    starts = {store.buffer: store.value for store in plain_stores(block.init) or ()}
+    if len(starts) != len(stores) or any(store.buffer not in starts for store in stores):
+        return None
+    return Folding(fold, stores, [starts[store.buffer] for store in stores])
+
+
+def from_infinity(func: tir.PrimFunc) -> tir.PrimFunc:
+    """TE starts a maximum from the lowest finite float, which would be the result for all -inf."""
+
+    def restarted(realize: s_tir.SBlockRealize) -> s_tir.SBlockRealize:
+        if (folding := as_folding(realize.block)) is None:
+            return realize
+        better = {}
+        for number, (kind, start) in enumerate(
+            zip(folding.fold.operations, folding.starts, strict=True)
+        ):
+            if kind in (tirx.Min, tirx.Max) and (dtype := dtype_of(start)) in FLOATS:
+                stock = tirx.max_value(dtype) if kind is tirx.Min else tirx.min_value(dtype)
+                if tvm_ffi.structural_equal(start, stock):
+                    better[folding.stores[number].buffer] = folding.fold.identity(number, dtype)
+        if not better:
+            return realize
+        firsts = plain_stores(realize.block.init) or []
+        init = [tir.store(x.buffer, better.get(x.buffer, x.value), x.indices) for x in firsts]
+        return with_fields(realize, init=sequence(init))
+
+    return tvm_ffi.structural_map(func, (s_tir.SBlockRealize, restarted))
+
+
+def with_our_argmax(nest: tir.Stmt) -> tir.Stmt:
+    """`nest`, in whose loops an argmax takes NaN as the extreme, and a row of -inf has an index."""
+
+    def stepped(realize: s_tir.SBlockRealize) -> s_tir.SBlockRealize:
+        folding = as_folding(realize.block)
+        if folding is None or folding.fold.argument is None or not folding.may_restart:
+            return realize
+        old = [tirx.BufferLoad(x.buffer, x.indices) for x in folding.stores]
+        new = [tirx.Var("best", x.ty) for x in old]
+        steps = map(tir.Bind, new, folding.combine(old, folding.fold.terms))
+        stores = [tir.store(x.source, var, x.indices) for x, var in zip(old, new, strict=True)]
+        return with_fields(realize, body=sequence([*steps, *stores]))
+
+    return tvm_ffi.structural_map(nest, (s_tir.SBlockRealize, stepped))
