@@ -38,7 +38,6 @@ nav:
       - tuning.md
       - testing.md
       - cuda.md
-      - cuda-kernels.md
       - collectives.md
   - Models:
       - compiling.md
