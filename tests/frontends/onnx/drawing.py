@@ -140,7 +140,7 @@ def case_of(name, seed, run=0, for_judge=False):
     return DRAWS[name][0](Draw(name, seed, run, for_judge))
 
 
-def _model(name, case):
+def model_of(name, case):
     """The model, and its inputs by name."""
     values, nodes, names = dict(case.extra), list(case.before), []
     for number, x in enumerate(case.inputs):
@@ -177,7 +177,7 @@ def _model(name, case):
 
 
 def _answer(name, case):
-    model, inputs = _model(name, case)
+    model, inputs = model_of(name, case)
     errors = onnxruntime.capi.onnxruntime_pybind11_state
     if case.judge != "evaluator":
         options = onnxruntime.SessionOptions()
@@ -200,13 +200,13 @@ def _moments(x):
 
 def check(name, seed):
     draw = Draw(name, seed)
-    proto = _model(name, case_of(name, seed))[0]
+    proto = model_of(name, case_of(name, seed))[0]
     model = compile_model(proto)
     inferred = onnx.shape_inference.infer_shapes(proto).graph.output
     for run in range(1 + draw.is_dynamic):
         case = case_of(name, seed, run)
         wanted = _answer(name, case_of(name, seed, run, for_judge=True))
-        got = model(**_model(name, case)[1])
+        got = model(**model_of(name, case)[1])
         got = got if isinstance(got, tuple) else [got]
         for ours, theirs, declared in zip(got, map(np.asarray, wanted), inferred, strict=True):
             if code := declared.type.tensor_type.elem_type:

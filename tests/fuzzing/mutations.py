@@ -14,6 +14,7 @@ import zipfile
 import zlib
 from collections import defaultdict
 
+import onnx
 from google.protobuf.message import DecodeError, Message
 
 from tvm_ext.paddle.formats.messages import CLASSES
@@ -108,7 +109,9 @@ _NO_SUCH_FILE = (
 def _tree(value):
     if isinstance(value, Message):
         return {field.name: _tree(item) for field, item in value.ListFields()}
-    return value if isinstance(value, bytes | int | float) else [_tree(item) for item in value]
+    return (
+        value if isinstance(value, bytes | str | int | float) else [_tree(item) for item in value]
+    )
 
 
 def _open_weights(data):
@@ -142,14 +145,16 @@ def _close_weights(tensors):
 def _open_archive(data):
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         members = {name: archive.read(name) for name in archive.namelist()}
-    return {
-        name: _MEMBERS[name][0](contents) if name in _MEMBERS else contents
-        for name, contents in members.items()
-    }
+    return {name: _codec_of(name)[0](contents) for name, contents in members.items()}
 
 
 def _close_archive(trees):
-    return zipped({n: _MEMBERS[n][1](tree) if n in _MEMBERS else tree for n, tree in trees.items()})
+    return zipped({name: _codec_of(name)[1](tree) for name, tree in trees.items()})
+
+
+def _codec_of(member):
+    codecs = {"json": JSON, "pdiparams": PDIPARAMS, "onnx": ONNX, "pt2": ARCHIVE}
+    return codecs.get(member.rpartition(".")[2], (bytes, bytes))
 
 
 def _open_tar(data):
@@ -217,8 +222,11 @@ PDMODEL = (
     lambda data: _tree(CLASSES["Program"].FromString(data)),
     lambda tree: CLASSES["Program"](**tree).SerializeToString(),
 )
+ONNX = (
+    lambda data: _tree(onnx.ModelProto.FromString(data)),
+    lambda tree: onnx.ModelProto(**tree).SerializeToString(),
+)
 PDIPARAMS = _open_weights, _close_weights
 ARCHIVE = _open_archive, _close_archive
 TAR = _open_tar, tarred
 ZIP = _open_zip, _close_zip
-_MEMBERS = {"tvm_ext.json": JSON, "inference.json": JSON, "inference.pdiparams": PDIPARAMS}

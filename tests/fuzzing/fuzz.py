@@ -1,9 +1,10 @@
 """Fuzz a reader with atheris: every file must give a result or one line of `tvm_ext.Error`.
 
     python -m tests.paddle.export EXPORTED    # by Paddle 2 for pdmodel, and otherwise by Paddle 3
-    python -m tests.paddle.fuzz json WORK --exported EXPORTED --seconds 600
+    python -m tests.fuzzing.fuzz json WORK --exported EXPORTED --seconds 600
+    python -m tests.fuzzing.fuzz onnx WORK
 
-The first file that shows each fault is kept in WORK. `test_fuzz.py` runs a seeded sample.
+The first file that shows each fault is kept in WORK. The tests run a seeded sample.
 """
 
 import argparse
@@ -17,9 +18,10 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["tvm_ext"]):
-    from .fuzz_targets import TARGETS
     from .mutations import MAX_BYTES
+    from .targets import TARGETS
 
+ROOT = Path(__file__).parents[2]
 _MEMORY_CAP = 4 * 2**30
 
 
@@ -30,7 +32,7 @@ def main():
     parser.add_argument("--exported", type=Path)
     parser.add_argument("--seconds", type=int, default=600)
     args = parser.parse_args()
-    resource.setrlimit(resource.RLIMIT_AS, (_MEMORY_CAP, _MEMORY_CAP))
+    resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY_CAP, _MEMORY_CAP))
     corpus = args.work / "corpus"
     corpus.mkdir(parents=True, exist_ok=True)
     target = TARGETS[args.reader](args.work, args.exported.iterdir() if args.exported else [])
@@ -47,7 +49,7 @@ def main():
                 counts["refused"] += 1
         except Exception as error:
             frames = traceback.extract_tb(error.__traceback__)
-            place = [frame for frame in frames if "paddle" in Path(frame.filename).parts][-1]
+            place = [frame for frame in frames if Path(frame.filename).is_relative_to(ROOT)][-1]
             fault = f"{type(error).__name__}-{place.name}-{place.lineno}"
             counts[fault] += 1
             if counts[fault] == 1:

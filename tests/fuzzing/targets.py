@@ -1,8 +1,9 @@
-"""The readers, each with valid files to start from, for `fuzz.py` and `test_fuzz.py`."""
+"""The readers, each with valid files to start from, for `fuzz.py` and the tests."""
 
 import functools
 import io
 import math
+import random
 import warnings
 import zipfile
 from unittest import mock
@@ -10,16 +11,20 @@ from unittest import mock
 import numpy as np
 
 import tvm_ext
+from tests.frontends.graphs import parse
+from tests.frontends.onnx import drawing, draws_of_layers, draws_of_tensors  # noqa: F401
+from tests.paddle import writers
 from tvm_ext import compile_model, load_model
 from tvm_ext._files import blame
 from tvm_ext.errors import SetupError
+from tvm_ext.frontends import open_source
 from tvm_ext.model import _archive, _model
 from tvm_ext.paddle import Program, TensorType, from_paddle, load
 from tvm_ext.paddle.formats import pdiparams, pir
 from tvm_ext.paddle.formats.loader import weight_types
 from tvm_ext.paddle.summary import summarize
 
-from . import mutations, writers
+from . import mutations
 
 
 def _ancestors(operations, last, reads, writes):
@@ -91,6 +96,12 @@ class Target:
             return False
         return True
 
+    def try_a_sample(self, trials):
+        """Some of the damaged files must be accepted, and some refused."""
+        rng = random.Random(0)
+        damaged = (self.mutate(rng, rng.choice(self.samples)) for _ in range(trials))
+        assert 0.05 < sum(map(self.accepts, damaged)) / trials < 0.95
+
 
 def _made_up_weights(program):
     """Ones, for those weights that are small."""
@@ -151,6 +162,17 @@ def _without_code(program):
     return mutations.zipped(members | {"inference.pdiparams": b"".join(weights)})
 
 
+def _saved_from_onnx(path):
+    """One with a recipe, and with no code."""
+    text = "(float[n, 16] x) => (float[n, 8] y) { y = MatMul(x, w) }"
+    compile_model(parse(text, w=np.ones((16, 8), "float32")), precision="bfloat16").save(path)
+    opened, closed = mutations.ARCHIVE
+    members = opened(path.read_bytes())
+    del members["model.so"], members["model.bin"]
+    members["tvm_ext.json"]["code"] = None
+    return closed(members)
+
+
 def _saved_target(folder, exported):
     """The models are loaded and never called."""
     path = folder / "model.tvm"
@@ -168,7 +190,7 @@ def _saved_target(folder, exported):
             warnings.filterwarnings("ignore", ".*recompiling")
             repr(load_model(path))
 
-    others = map(_without_code, _programs(exported, ".json"))
+    others = [_saved_from_onnx(path), *map(_without_code, _programs(exported, ".json"))]
     samples = [sample, *(other for other in others if len(other) < mutations.MAX_BYTES)]
     return Target(mutations.ARCHIVE, path, samples, read)
 
@@ -238,6 +260,26 @@ def _cache_target(folder, _):
     return Target(mutations.ARCHIVE, folder / "entry", [file.getvalue()], read)
 
 
+def _import(path):
+    source = open_source(path)
+    source.summary().encode()
+    source.to_relax()
+
+
+def _onnx_target(folder, _):
+    """Each operator, with all that is optional."""
+    models = (drawing.model_of(name, drawing.case_of(name, 1))[0] for name in drawing.DRAWS)
+    samples = [model.SerializeToString() for model in models]
+    samples = [sample for sample in samples if len(sample) < mutations.MAX_BYTES]
+    return Target(mutations.ONNX, folder / "model.onnx", samples, _import)
+
+
+def _pt2_target(folder, _):
+    from tests.frontends.pytorch.programs import saved_programs  # which imports PyTorch
+
+    return Target(mutations.ARCHIVE, folder / "model.pt2", saved_programs(), _import)
+
+
 # Each takes a folder to work in, and the folders of the cases that Paddle exported.
 TARGETS = {
     "json": functools.partial(_program_target, ".json"),
@@ -248,4 +290,6 @@ TARGETS = {
     "tar": _tar_target,
     "zip": _zip_target,
     "cache": _cache_target,
+    "onnx": _onnx_target,
+    "pt2": _pt2_target,
 }
