@@ -6,6 +6,7 @@ import shlex
 import numpy as np
 import pytest
 
+import tvm_ext
 from tests.helpers import ROOT, run_python
 from tests.paddle.writers import pir_op, save_pir
 
@@ -65,10 +66,14 @@ def test_every_link_of_the_readme_leads_somewhere():
 def test_the_api_reference_has_every_public_function_and_class():
     listed = re.findall(r"^::: (.+)\.(\w+)$", (ROOT / "docs" / "api.md").read_text(), re.MULTILINE)
     known = [getattr(importlib.import_module(module), name) for module, name in listed]
+    files = [x for x in (ROOT / "tvm_ext").rglob("*.py") if "\n__all__ =" in x.read_text("utf-8")]
+    modules = (".".join(x.relative_to(ROOT).with_suffix("").parts) for x in files)
+    modules = (name.removesuffix(".__init__") for name in modules)
     public = {
-        f"{name}.{item}": getattr(module, item)
-        for name, module in ((name, importlib.import_module(name)) for name, _ in listed)
+        f"{module.__name__}.{item}": getattr(module, item)
+        for module in (importlib.import_module(name) for name in modules if "._" not in name)
         for item in module.__all__
+        if module is not tvm_ext.relax or item not in tvm_ext.ops.__all__
     }
     documented = {
         name: x for name, x in public.items() if inspect.isfunction(x) or inspect.isclass(x)

@@ -7,5 +7,3 @@ from ._paddle import start_paddle
 from ._profile import peak_rate
 from ._program_race import PROGRAMS, measure_program
 from ._workloads import WORKLOADS
-
-__all__: list[str] = []

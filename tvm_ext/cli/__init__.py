@@ -13,8 +13,6 @@ from . import compile as compile_
 from . import print as print_
 from ._options import add_converters_option, import_converters
 
-__all__ = ["main"]
-
 _COMMANDS = {
     "ops": ops,
     "bench": bench,

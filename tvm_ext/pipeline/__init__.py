@@ -14,5 +14,3 @@ from .legalize import legalize_ops
 from .memory import SeparateWeights, weight_block
 from .precision import FLOAT32, PRECISIONS, checked_precision, with_precision
 from .simplify import kernel_results
-
-__all__ = ["get_pipeline"]

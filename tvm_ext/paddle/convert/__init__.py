@@ -39,5 +39,3 @@ from .registry import (
     register_converter,
     unsupported,
 )
-
-__all__ = ["Context", "from_paddle", "register_converter"]
