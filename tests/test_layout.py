@@ -151,3 +151,8 @@ def test_only_the_toolkit_knows_tvms_statements_and_private_names():
         ("_tvm.py",),
         *(("_tirkit", name) for name in ("tir.py", "_private.py", "_nodes.py")),
     }
+
+
+def test_a_test_takes_its_helpers_from_no_other_test():
+    files = (ROOT / "tests").rglob("*.py")
+    assert [(x.name, name) for x in files for name in imports(x) if ".test_" in name] == []

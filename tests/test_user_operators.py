@@ -11,7 +11,7 @@ from tvm_ext.testing import OpSpec
 SCRIPT = """
 import numpy as np, pytest, tvm, tvm_ext
 from tvm import relax, te, topi
-from tests.relax.test_operators import module, run
+from tests.relax.running import module, run
 from tvm_ext.testing import SPECS, OpSpec, check_op
 
 def cube(x, gain=1.0):

@@ -12,7 +12,7 @@ from mpi4py import MPI
 from tvm import te
 
 import tvm_ext
-from tests.relax.test_operators import module, run
+from tests.relax.running import module, run
 from tvm_ext import collectives, ops
 from tvm_ext._tirkit._dtypes import FLOATS
 from tvm_ext.collectives import _calls, _transport

@@ -101,3 +101,15 @@ def test_a_saved_paddle_model_gathers(tmp_path):
 def test_paddles_average_is_refused(tmp_path):
     with pytest.raises(NotImplementedError, match="reduce_type"):
         tvm_ext.from_paddle(pir_program(tmp_path, "1.all_reduce", ring_id=0, reduce_type=4))
+
+
+@pytest.mark.parametrize("name", ["WORLD_SIZE", "PADDLE_TRAINERS_NUM"])
+def test_a_collective_under_another_launcher_is_refused(name):
+    code = """
+        import numpy as np, tvm_ext
+        try:
+            tvm_ext.jit(tvm_ext.ops.c_allreduce_sum)(np.ones(2))
+        except tvm_ext.Error as error:
+            print(error)
+    """
+    assert "mpiexec -n 4" in run_python(code, **{name: "4"})

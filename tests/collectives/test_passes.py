@@ -9,7 +9,7 @@ from tvm import relax, s_tir, te, topi
 from tvm.relax.frontend import nn
 
 import tvm_ext
-from tests.relax.test_operators import module, run
+from tests.relax.running import module, run
 from tvm_ext import ops
 from tvm_ext._tirkit._nodes import find
 from tvm_ext.collectives import _calls

@@ -5,24 +5,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tvm_ext import compile_model, load_model
-from tvm_ext.cli import main
+from tests.frontends.comparing import check
 
 pytestmark = pytest.mark.full
-
-
-def check(what, file, inputs, wanted, tmp_path):
-    def compare(route, got):
-        error = np.abs(got - wanted).max()
-        print(f"{file.name}, {route}: {error:.1e} of at most {np.abs(wanted).max():.2g}")
-        assert got.shape == wanted.shape and error <= 1e-4
-
-    compare("compile_model", (model := compile_model(what))(**inputs))
-    model.save(tmp_path / "m.tvm")
-    compare("load_model", load_model(tmp_path / "m.tvm")(**inputs))
-    np.savez(tmp_path / "in.npz", **inputs)
-    assert main(["run", str(file), f"--input={tmp_path}/in.npz", f"-o={tmp_path}/y.npy"]) == 0
-    compare("tvm-ext run", np.load(tmp_path / "y.npy"))
 
 
 def test_minilm(tmp_path):

@@ -4,22 +4,15 @@ import tvm
 from tvm import relax, te
 
 import tvm_ext
+from tests.frontends.modules import module
+from tests.model.archives import rewrite
 from tests.paddle.refusals import refused
-from tests.paddle.test_saved import rewrite
 from tests.paddle.writers import linear_answer, save_linear
 from tvm_ext import compile_model, load_model
 from tvm_ext.cli import main
 from tvm_ext.frontends import open_source
 
 X = np.arange(6, dtype="float32").reshape(2, 3)
-
-
-def module(function, name="main", attrs=None, **types):
-    types = types or {"x": relax.TensorType([te.var("n", "int64"), 3], "float32")}
-    builder, given = relax.BlockBuilder(), [relax.Var(*item) for item in types.items()]
-    with builder.function(name, given, attrs):
-        builder.emit_func_output(builder.emit(function(*given)))
-    return builder.get()
 
 
 def test_results_come_flat_from_the_only_public_function():

@@ -3,7 +3,7 @@ import pytest
 from tvm import relax, te, topi
 
 import tvm_ext
-from tests.relax.test_operators import module, run
+from tests.relax.running import module, run
 from tvm_ext.graph import interpret
 
 PROGRAMS = {

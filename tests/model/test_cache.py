@@ -11,7 +11,7 @@ from tvm import relax
 from tvm.s_tir import meta_schedule
 
 from tests.frontends.graphs import dense
-from tests.frontends.test_relax import module
+from tests.frontends.modules import module
 from tests.helpers import ROOT
 from tests.model.legalizers import negating
 from tests.paddle.conftest import restore_registry  # noqa: F401

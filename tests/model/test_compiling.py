@@ -9,7 +9,7 @@ import tvm
 from tvm import relax
 
 from tests.frontends.graphs import assert_as_onnx, normal, parse
-from tests.frontends.test_relax import module
+from tests.frontends.modules import module
 from tests.paddle.refusals import refused
 from tvm_ext import compile_model
 from tvm_ext.model import _model

@@ -10,12 +10,12 @@ import numpy as np
 import pytest
 from tvm import relax
 
-from tests.frontends.test_relax import module
+from tests.frontends.modules import module
+from tests.model.archives import rewrite
 from tests.model.legalizers import negating
 from tests.paddle.conftest import restore_registry  # noqa: F401
 from tests.paddle.programs import one_operation
 from tests.paddle.refusals import refused
-from tests.paddle.test_saved import rewrite
 from tests.tuning.programs import plant_winner, scaling
 from tvm_ext import compile_model, load_model
 from tvm_ext.paddle import register_converter

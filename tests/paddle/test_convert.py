@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from tvm import relax
 
+import tvm_ext
 from tvm_ext import compile_model
 from tvm_ext.paddle import (
     Block,
@@ -365,3 +366,33 @@ def test_a_sum_over_an_open_axis_that_is_empty():
 def test_the_sign_of_nan_is_nan():
     run = compile_model(one_operation("pd_op.sign", [(1, 4)]))
     np.testing.assert_array_equal(run(np.float32([[-3, 0, np.nan, 2]])), [[-1, 0, np.nan, 1]])
+
+
+def test_paddle_3s_all_reduce_in_place(tmp_path):
+    ops = [pir_op("1.data", [], {1: [2]}, name="x"), pir_op("1.all_reduce_", [1], {2: [2]})]
+    model = tvm_ext.compile_model(save_pir(tmp_path, [*ops, pir_op("1.fetch", [2], {}, name="y")]))
+    assert model(np.float32([1, 2])).tolist() == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("version", "answers"),
+    [
+        (1_008_005, [[-3, -3], [-1, 1], [1, -1], [-7, 14]]),  # as Paddle 1.8.5 gives them
+        (2_006_002, [[-4, -4], [1, -1], [1, -1], [-14, 7]]),
+    ],
+)
+def test_a_program_means_what_it_did_to_the_paddle_that_saved_it(tmp_path, version, answers):
+    program, dtypes = Legacy(), ["int64", "int64", "float32", "float32"]
+    program.message.version.number = version
+    for col, (name, dtype) in enumerate(zip("abcd", dtypes, strict=True)):
+        program.feed(name, [2], col, dtype=dtype)
+        program.variable(name.upper(), [2], dtype)
+    program.op("elementwise_floordiv", {"X": "a", "Y": "b"}, {"Out": "A"})
+    program.op("elementwise_mod", {"X": "a", "Y": "b"}, {"Out": "B"})
+    program.op("elementwise_mod", {"X": "c", "Y": "d"}, {"Out": "C"})
+    program.op("leaky_relu", {"X": "c"}, {"Out": "D"}, alpha=2.0)
+    for col, name in enumerate("ABCD"):
+        program.fetch(name, col)
+    tvm_ext.compile_model(program.save(tmp_path)).save(tmp_path / "saved")
+    inputs = map(np.array, [[-7, 7], [2, -2]] * 2, dtypes)
+    assert [y.tolist() for y in tvm_ext.load_model(tmp_path / "saved")(*inputs)] == answers

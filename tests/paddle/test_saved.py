@@ -1,15 +1,14 @@
 import contextlib
 import errno
-import json
 import math
 import os
 import random
-import zipfile
 
 import numpy as np
 import pytest
 
 import tvm_ext
+from tests.model.archives import rewrite, write_archive
 from tvm_ext import compile_model, load_model
 from tvm_ext.model import _model
 from tvm_ext.paddle import Block, Operation, load
@@ -31,21 +30,6 @@ def model(tmp_path_factory):
 def saved(model, tmp_path):
     model.save(tmp_path / "linear.tvm")
     return tmp_path / "linear.tvm"
-
-
-def write_archive(path, members):
-    with zipfile.ZipFile(path, "w") as archive:
-        for name, contents in members.items():
-            archive.writestr(name, contents)
-
-
-def rewrite(path, change):
-    """Call `change(manifest, members)`, and store what it leaves."""
-    with zipfile.ZipFile(path) as archive:
-        members = {name: archive.read(name) for name in archive.namelist()}
-    manifest = json.loads(members["tvm_ext.json"])
-    change(manifest, members)
-    write_archive(path, members | {"tvm_ext.json": json.dumps(manifest)})
 
 
 def check(model):

@@ -7,7 +7,7 @@ import tvm
 from tvm import relax
 
 import tvm_ext
-from tests.relax.test_operators import module, run
+from tests.relax.running import module, run
 from tvm_ext.testing._compare import difference
 
 op, nn = relax.op, relax.op.nn

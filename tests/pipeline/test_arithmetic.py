@@ -7,7 +7,7 @@ from tvm import relax
 
 import tvm_ext
 from tests.pipeline.networks import Weights, kernels, nn, op, with_runtime_weights
-from tests.relax.test_operators import module, run
+from tests.relax.running import module, run
 
 MAGIC = relax.const(1.5 * 2**23, "float32")
 

@@ -9,7 +9,7 @@ from tvm.relax.frontend.onnx import from_onnx
 
 import tvm_ext
 from tests.pipeline.networks import Weights, check, kernels, nn, op
-from tests.relax.test_operators import module, run
+from tests.relax.running import module, run
 
 SHAPE = (2, 12, 9, 10)
 OPEN = (tirx.Var("n", "int64"), 12, tirx.Var("h", "int64"), tirx.Var("w", "int64"))

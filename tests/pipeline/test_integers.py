@@ -5,16 +5,9 @@ import pytest
 from tvm import relax
 
 import tvm_ext
+from tests.pipeline.drawing import SEEDS, TARGETS, H, N, W, draw, window
 from tests.pipeline.networks import kernels, nn, op
-from tests.pipeline.test_layers import GENERIC, SEEDS, H, N, W, draw, window
-from tests.relax.test_operators import module, run
-from tvm_ext._machine import cpu_features
-from tvm_ext._tirkit import resolve_target
-
-HOST = cpu_features(resolve_target("llvm"))
-# Each has another instruction for the sums.
-TARGETS = ["llvm", GENERIC, *[{"kind": "llvm", "mcpu": "haswell"}] * ("avx2" in HOST)]
-TARGETS += [{"kind": "llvm", "mcpu": "skylake-avx512"}] * ("avx512bw" in HOST)
+from tests.relax.running import module, run
 
 
 def convolved(x, weights, groups=1, strides=(1, 1), dilation=(1, 1), padding=(0, 0, 0, 0)):

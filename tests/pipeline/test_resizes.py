@@ -5,10 +5,9 @@ import pytest
 from tvm import relax
 
 import tvm_ext
+from tests.pipeline.drawing import GENERIC, SEEDS, H, N, W, check_at_random, draw, kernels_of, shape
 from tests.pipeline.networks import Weights, check, nn, op
-from tests.pipeline.test_layers import GENERIC, SEEDS, H, N, W, check_at_random, draw
-from tests.pipeline.test_transformers import kernels_of, shape
-from tests.relax.test_operators import module, run
+from tests.relax.running import module, run
 
 SAMPLINGS = [
     ("linear", "half_pixel"),

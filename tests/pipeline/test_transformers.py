@@ -7,17 +7,13 @@ import pytest
 from tvm import relax
 
 import tvm_ext
-from tests.pipeline.networks import Weights, check, kernels, nn, op
-from tests.pipeline.test_layers import GENERIC, SEEDS, H, N, W, draw
-from tests.relax.test_operators import module, run
+from tests.pipeline.drawing import GENERIC, SEEDS, H, N, W, draw, kernels_of, shape
+from tests.pipeline.networks import check, kernels, nn, op
+from tests.relax.running import module, run
 
 
 def number(value):
     return relax.const(value, "float32")
-
-
-def shape(x):
-    return list(relax.BlockBuilder.current().normalize(x).ty.shape.values)
 
 
 def linear(x, w, outputs):
@@ -82,10 +78,6 @@ def attention(project, mask, heads, width):
         return linear(op.reshape(y, [*shape(x)[:2], heads * width]), w, 8)
 
     return body
-
-
-def kernels_of(body, dims):
-    return kernels(module(lambda x: body(x, Weights()), (dims, "float32")))
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -5,26 +5,12 @@ from tvm import relax, tirx
 from tvm.relax.frontend import nn
 
 import tvm_ext
+from tests.relax.running import module, run
 from tvm_ext.testing import SPECS
 from tvm_ext.testing._compare import difference
 from tvm_ext.testing._samples import samples
 
 N = tirx.Var("n", "int64")
-
-
-def module(body, *types):
-    params = [relax.Var(f"x{i}", relax.TensorType(*type_)) for i, type_ in enumerate(types)]
-    bb = relax.BlockBuilder()
-    with bb.function("main", params):
-        with bb.dataflow():
-            out = bb.emit_output(body(*params))
-        bb.emit_func_output(out)
-    return bb.get()
-
-
-def run(executable, *arrays, name="main"):
-    out = relax.VirtualMachine(executable, tvm.cpu())[name](*map(tvm.runtime.tensor, arrays))
-    return [out.numpy()] if isinstance(out, tvm.runtime.Tensor) else [x.numpy() for x in out]
 
 
 @pytest.mark.parametrize("name", SPECS)

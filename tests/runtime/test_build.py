@@ -4,7 +4,7 @@ import tvm
 from tvm import relax, te, tirx, topi
 
 import tvm_ext
-from tests.runtime.test_jit import at_offset
+from tests.runtime.memory import at_offset
 from tvm_ext._tirkit._nodes import find
 from tvm_ext.testing import SPECS
 

@@ -8,6 +8,7 @@ from tvm import te, topi
 
 import tvm_ext
 from tests.helpers import assert_same_bits
+from tests.runtime.memory import at_offset
 from tvm_ext import jit, ops
 from tvm_ext.runtime import _jit
 
@@ -25,14 +26,6 @@ def compiles(monkeypatch):
 
     monkeypatch.setattr(_jit, "build", build)
     return made
-
-
-def at_offset(array, offset):
-    raw = np.zeros(array.nbytes + 128, np.uint8)
-    start = -raw.ctypes.data % 64 + offset
-    view = raw[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
-    view[...] = array
-    return view
 
 
 def read_only(array):
@@ -222,3 +215,19 @@ def test_the_tensors_of_a_call_can_be_built():
     tensors = tvm_ext.jit(lambda x, by: topi.transpose(x) * by).tensors(x, by=2)
     tvm_ext.build(tensors)(x, y)
     np.testing.assert_array_equal(y, 2 * x.T)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: topi.strided_slice(x, [0], [10], [1], axes=[0]),
+        lambda x: topi.strided_slice(x, [-5], [99], [1], axes=[0]),
+        lambda x: x * 2 if x.shape[0] == 3 else x + 5,
+        lambda x: tvm_ext.ops.cbrt(x * (2 if x.shape[0] == 3 else 3)),
+    ],
+)
+def test_a_warm_call_equals_a_fresh_one(function):
+    warm, x = tvm_ext.jit(function), np.float32([1, 2, 3])
+    for size in (20, 30, 40, 50):
+        warm(np.ones(size, "float32"))
+    np.testing.assert_array_equal(warm(x), tvm_ext.jit(function)(x), strict=True)

@@ -1,24 +1,13 @@
-import ctypes
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
-import tvm
 from tvm import te
 
 import tvm_ext
 from tests.gpu import function_of, needs_emulator, stand_in_gpu
+from tests.runtime.memory import spare_workspace
 from tvm_ext import ops
-
-
-def spare_workspace():
-    """The address of the smallest block that is free in this thread's pool."""
-    runtime = ctypes.CDLL(str(next(Path(tvm.__file__).with_name("lib").glob("*tvm_runtime.*"))))
-    runtime.TVMBackendAllocWorkspace.restype = ctypes.c_void_p
-    address = runtime.TVMBackendAllocWorkspace(1, 0, ctypes.c_uint64(1), 0, 8)
-    runtime.TVMBackendFreeWorkspace(1, 0, ctypes.c_void_p(address))
-    return address
 
 
 @pytest.mark.parametrize("target", ["llvm", pytest.param("cuda", marks=needs_emulator)])

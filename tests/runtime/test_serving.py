@@ -15,7 +15,7 @@ from tvm import te, topi
 import tvm_ext
 from tests.helpers import run_python
 from tests.paddle.writers import linear_answer, pir_op, save_linear, save_pir
-from tests.runtime.test_lowering import spare_workspace
+from tests.runtime.memory import spare_workspace
 from tests.runtime.under_load import ROWS
 from tvm_ext import ops
 from tvm_ext.model import _compatibility

@@ -7,7 +7,7 @@ from tvm import te, topi
 
 import tvm_ext
 from tests.answers.running import guarded
-from tests.schedules.test_spellings import whole
+from tests.schedules.exact import whole
 
 ZEN = {"kind": "llvm", "mcpu": "znver4", "mtriple": "x86_64-linux-gnu"}
 CONTRACTIONS = {

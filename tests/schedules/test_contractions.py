@@ -221,3 +221,18 @@ def test_the_epilogue_of_a_product_whose_rows_and_columns_share_an_axis():
     rng = np.random.default_rng(0)
     a, w = (rng.integers(-3, 4, own).astype("float32") for own in [(20, 32), (32, 160)])
     np.testing.assert_array_equal(tvm_ext.jit(flat)(a, w), (a @ w + 1).ravel())
+
+
+def test_a_symbolic_product_packs_the_result_of_an_earlier_stage():
+    """Extents that are inferred from fused loops take TVM many minutes to lower."""
+
+    shape = 3, te.var("n", "int64"), te.var("k", "int64")
+    a, b = te.placeholder(shape), te.placeholder(shape)
+    x, y = (topi.nn.pad(operand, [1, 0, 2], [0, 2, 1]) for operand in (a, b))
+    k = te.reduce_axis((0, y.shape[2]))
+    product = te.compute(
+        (*x.shape[:2], y.shape[1]), lambda n, i, j: te.sum(x[n, i, k] * y[n, j, k], axis=k)
+    )
+    sch = tvm_ext.default_schedule(te.create_prim_func([a, b, product]), "llvm")
+    shapes = [buffer.shape for buffer in sch.mod["main"].body.block.alloc_buffers]
+    assert "cache_read" in str(sch.trace) and "Select" not in str(shapes)

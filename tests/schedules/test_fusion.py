@@ -10,7 +10,7 @@ from tvm import relax, s_tir, te, tirx, topi
 import tvm_ext
 from tests.answers.chains import shifted
 from tests.answers.running import guarded, module
-from tests.schedules.test_spellings import whole, whole_schedules  # noqa: F401
+from tests.schedules.exact import whole, whole_schedules  # noqa: F401
 from tvm_ext.schedules.inline import replay_trace
 
 

@@ -1,7 +1,5 @@
 """Convolutions and products as people write them. Each takes its fast path, and is right."""
 
-import logging
-
 import numpy as np
 import pytest
 import tvm
@@ -11,25 +9,14 @@ from tvm import s_tir, te, tirx, topi
 import tvm_ext
 from tests.answers.running import guarded
 from tests.gpu import function_of
-from tests.pipeline.test_integers import TARGETS
+from tests.pipeline.drawing import TARGETS
+from tests.schedules.exact import whole, whole_schedules  # noqa: F401
 from tvm_ext._tirkit import find
 from tvm_ext.ops import nn
 from tvm_ext.schedules import decisions
 from tvm_ext.schedules.inline import inline_all, replay_trace
 
 SEEDS = [*range(10), *(pytest.param(seed, marks=pytest.mark.full) for seed in range(10, 300))]
-
-
-@pytest.fixture(autouse=True)
-def whole_schedules(caplog):
-    caplog.set_level(logging.INFO, "tvm_ext")
-    yield
-    assert not [r.message for r in caplog.get_records("call") if r.levelno >= logging.WARNING]
-
-
-def whole(rng, *shape):
-    """Small integers, whose sums float32 holds exactly in any order."""
-    return rng.integers(-3, 4, shape).astype("float32")
 
 
 def check(function, arrays, want, target="llvm", shapes=None):

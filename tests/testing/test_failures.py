@@ -4,20 +4,10 @@ import re
 
 import numpy as np
 import pytest
-from tvm import te, tirx
 
 import tvm_ext
+from tests.testing.failures import capped, failure_of
 from tvm_ext.testing import CheckError, OpSpec, check_op
-
-
-def capped(x):
-    return te.compute(x.shape, lambda *i: tirx.Select(x[i] > 5, 5.0, x[i]))
-
-
-def failure_of(spec, **options):
-    with pytest.raises(CheckError) as caught:
-        check_op(spec, **options)
-    return str(caught.value)
 
 
 def test_a_failure_gives_the_worst_element_the_smallest_input_and_a_line_that_repeats_it():

@@ -10,7 +10,7 @@ from tvm.s_tir import meta_schedule as ms
 
 import tvm_ext
 from tests.pipeline.networks import Weights, nn, op
-from tests.relax.test_operators import module, run
+from tests.relax.running import module, run
 from tvm_ext.records import CHOICE, layer_workload
 from tvm_ext.schedules import StaleRecordWarning
 from tvm_ext.tuning import tunable_target

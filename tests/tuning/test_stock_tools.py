@@ -9,7 +9,7 @@ from tvm.s_tir import meta_schedule as ms
 import tvm_ext
 from tests.gpu import function_of
 from tests.helpers import call
-from tests.relax.test_operators import module, run
+from tests.relax.running import module, run
 from tvm_ext import cli
 from tvm_ext._tirkit import find, static
 from tvm_ext.records._files import MANIFEST, RECORDS, WORKLOADS

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
+from .._log import escape
 from ..errors import Error, InvalidValueError
 
 CHECKPOINT = (
@@ -27,7 +28,7 @@ def blame(path: Path) -> Iterator[None]:
     try:
         yield
     except Error as error:
-        raise type(error)(f"{path}: {error}") from None
+        raise type(error)(escape(f"{path}: {error}")) from None
     except OSError as error:
         raise InvalidValueError(f"{path}: cannot be read: {error.strerror}") from error
     except MemoryError as error:

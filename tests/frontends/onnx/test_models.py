@@ -10,8 +10,8 @@ import pytest
 
 import tvm_ext
 from tests.frontends.graphs import assert_as_onnx, dense, normal, parse
+from tests.model.archives import rewrite
 from tests.paddle.refusals import refused
-from tests.paddle.test_saved import rewrite
 from tvm_ext import compile_model, load_model
 from tvm_ext.frontends import open_source
 

@@ -4,7 +4,7 @@ import pytest
 from tvm import relax
 
 import tvm_ext
-from tests.frontends.test_relax import module
+from tests.frontends.modules import module
 
 torch = pytest.importorskip("torch", reason="needs PyTorch: pip install '.[torch]'")
 

@@ -1,9 +1,11 @@
 import runpy
 
-import torch
-import transformers
+import pytest
 
 from tests.helpers import ROOT
+
+torch = pytest.importorskip("torch", reason="needs PyTorch: pip install '.[torch]'")
+transformers = pytest.importorskip("transformers")
 
 
 def test_the_example_generates_what_transformers_does():

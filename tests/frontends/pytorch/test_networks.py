@@ -1,6 +1,6 @@
 import pytest
 
-from tests.frontends.test_networks import check
+from tests.frontends.comparing import check
 
 
 @pytest.mark.full

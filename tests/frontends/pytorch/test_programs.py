@@ -6,8 +6,8 @@ import zipfile
 import numpy as np
 import pytest
 
+from tests.model.archives import rewrite, write_archive
 from tests.paddle.refusals import refused
-from tests.paddle.test_saved import rewrite, write_archive
 from tvm_ext import compile_model, load_model
 from tvm_ext.cli import main
 from tvm_ext.frontends import open_source

@@ -3,7 +3,7 @@
 import pytest
 from tvm import te, tirx
 
-from tests.testing.test_failures import capped, failure_of
+from tests.testing.failures import capped, failure_of
 from tvm_ext.testing import OpSpec, check_op
 
 torch = pytest.importorskip("torch", reason="needs PyTorch: pip install '.[torch]'")
