@@ -42,7 +42,7 @@ ORDER += [
     "model",
 ]
 ORDER += ["paddle.ir", "paddle.formats", "paddle.convert", "paddle", "frontends"]
-ORDER += ["tuning", "testing", "bench", "_explain", "_register", "_user_operators"]
+ORDER += ["exporting", "tuning", "testing", "bench", "_explain", "_register", "_user_operators"]
 ORDER += ["cli", "__main__"]
 PACKAGE = ROOT / "tvm_ext"
 # It only passes on names, and so may import from anywhere.

@@ -19,6 +19,7 @@ from .schedules.inline import override_reverse_compute_inline
 
 if TYPE_CHECKING:
     from . import paddle, testing, tuning
+    from .exporting import export
     from .frontends import compile_model, load_model, register_torch_converter
     from .model import Model
     from .paddle import from_paddle
@@ -33,6 +34,7 @@ __all__ = [
     "default_schedule",
     "errors",
     "explain",
+    "export",
     "from_paddle",
     "get_pipeline",
     "grad",
@@ -56,6 +58,7 @@ __all__ = [
 _LAZY = {
     "Model": "model",
     "compile_model": "frontends",
+    "export": "exporting",
     "from_paddle": "paddle",
     "load_model": "frontends",
     "paddle": "paddle",

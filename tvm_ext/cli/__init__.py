@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from ..errors import Error, InvalidValueError
-from . import bench, bundle, check, compare, ops, run, tune
+from . import bench, bundle, check, compare, export, ops, run, tune
 from . import compile as compile_
 from . import print as print_
 from ._options import add_converters_option, import_converters
@@ -19,6 +19,7 @@ _COMMANDS = {
     "print": print_,
     "run": run,
     "compile": compile_,
+    "export": export,
     "check": check,
     "tune": tune,
     "compare": compare,
@@ -40,7 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     for name, command in _COMMANDS.items():
         own = commands.add_parser(name, help=command.HELP, description=command.HELP)
         command.add_arguments(own)
-        if command in (bench, print_, run, compile_, check, tune):
+        if command in (bench, print_, run, compile_, export, check, tune):
             add_converters_option(own)
     try:
         args = parser.parse_args(argv)

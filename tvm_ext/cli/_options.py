@@ -28,7 +28,7 @@ def path(text: str) -> Path:
     return as_path("a path", text)
 
 
-def _shape(text: str) -> tuple[str, list[int]]:
+def named_shape(text: str) -> tuple[str, list[int]]:
     name, _, extents = text.rpartition("=")
     extents = extents.strip()
     if extents[:1] + extents[-1:] in ("[]", "()"):
@@ -53,6 +53,13 @@ def add_model_argument(parser: argparse.ArgumentParser, or_saved: bool = False) 
     kinds = "a Paddle model (a folder, a prefix, a file or an archive), .onnx, .pt2 or .relax.json"
     saved = ", or a saved .tvm" if or_saved else ""
     parser.add_argument("model", metavar="MODEL", type=path, help=kinds + saved)
+
+
+def add_target_option(parser: argparse.ArgumentParser) -> None:
+    example = '{"kind": "llvm", "mcpu": "haswell"}'
+    parser.add_argument(
+        "--target", default="llvm", help=f"a name, or JSON such as {example} (default: this CPU)"
+    )
 
 
 def add_database_option(parser: argparse.ArgumentParser) -> None:
@@ -84,7 +91,7 @@ def add_cache_option(parser: argparse.ArgumentParser) -> None:
 def add_shape_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--shape",
-        type=_shape,
+        type=named_shape,
         action="append",
         default=[],
         metavar="[NAME=]N,N,...",

@@ -10,6 +10,7 @@ from ._options import (
     add_model_argument,
     add_precision_option,
     add_shape_option,
+    add_target_option,
     database_files,
     path,
     shapes_for,
@@ -22,7 +23,7 @@ HELP = "compile a model and save it as one file"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_argument(parser)
     add_shape_option(parser)
-    parser.add_argument("--target", default="llvm", help="a TVM target (default: this CPU)")
+    add_target_option(parser)
     add_database_option(parser)
     add_precision_option(parser)
     parser.add_argument("-o", "--output", type=path, required=True, metavar="FILE.tvm")

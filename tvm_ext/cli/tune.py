@@ -11,7 +11,13 @@ from .. import ops
 from ..errors import InvalidValueError
 from ..pipeline import FLOAT32, with_precision
 from ..runtime import Pattern, as_program, describe, trace
-from ._options import add_precision_option, add_shape_option, positive, shapes_for
+from ._options import (
+    add_precision_option,
+    add_shape_option,
+    add_target_option,
+    positive,
+    shapes_for,
+)
 
 if TYPE_CHECKING:
     from ..tuning import Kernel
@@ -26,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--database", metavar="DIR", required=True, help="made if need be")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--target", default="llvm", help="a name, or a target's JSON")
+    add_target_option(parser)
     parser.add_argument("--strategy", help="MetaSchedule's name for one, such as replay-trace")
     parser.add_argument("--cost-model", help="MetaSchedule's name for one, such as random")
     parser.add_argument(

@@ -27,6 +27,7 @@ from ._loops import (
     emit_loop,
     field,
     release_old_states,
+    turn_call,
     turn_operands,
 )
 from ._patterns import Match, Matcher, Pattern, calls

@@ -149,7 +149,9 @@ def _driver(
     return name
 
 
-def _turn_call(driver: relax.Function) -> relax.VarBinding:
+def turn_call(driver: relax.Function) -> relax.VarBinding:
+    """The binding in which a driver makes its turn."""
+
     def calls_turn(binding: relax.VarBinding) -> bool:
         callee = getattr(binding.value, "op", None)
         return isinstance(callee, tvm.ir.GlobalVar) and callee.name_hint == driver.attrs[TURN]
@@ -162,7 +164,7 @@ def turn_operands(driver: relax.Function) -> tuple[int, list[int]]:
 
     The captured values are numbered after the carried. TVM drops the parameters that are not read.
     """
-    call, carries = _turn_call(driver), int(driver.attrs[_CARRIES])
+    call, carries = turn_call(driver), int(driver.attrs[_CARRIES])
     numbers = {param: carries + n for n, param in enumerate(driver.params[2:])}
     for binding in find(driver, relax.VarBinding):
         if (taken := as_field(binding.value)) is not None:
@@ -173,7 +175,7 @@ def turn_operands(driver: relax.Function) -> tuple[int, list[int]]:
 @module_pass(opt_level=0, name="tvm_ext.ReleaseOldStates")
 def release_old_states(mod: tvm.IRModule, _: PassContext) -> tvm.IRModule:
     """Empty each state as it is unpacked, or every frame of a driver would keep its own alive."""
-    drivers = {_turn_call(f).var: f for f in relax_functions(mod).values() if TURN in f.attrs}
+    drivers = {turn_call(f).var: f for f in relax_functions(mod).values() if TURN in f.attrs}
 
     def release(bindings: Sequence[relax.Binding], block: Block) -> None:
         for binding in bindings:

@@ -74,7 +74,7 @@ from ._control_flow import branch, for_each, require_outcome, while_loop
 from ._convolution import convolution, filter_shape, transposed_convolution, transposed_sizes
 from ._creation import fill_value, filled_with, fitting, linspace, ramp, range_between
 from ._fourier import fourier, frames
-from ._function import build_module, within_limits
+from ._function import RESULT_BOUNDS, build_module, within_limits
 from ._guards import check_extents
 from ._indexing import (
     OUT_OF_RANGE,

@@ -5,13 +5,14 @@ it is seen to equal the length that another operator gives, and needs no check o
 """
 
 import bisect
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import tvm
 import tvm_ffi
 from tvm import tirx
 
-from .._tirkit import Condition, Extent, dtype_of, find, int64, static
+from .._limits import MAX_ELEMENTS
+from .._tirkit import Condition, Extent, Interval, Ranges, dtype_of, find, int64, static
 
 _GREATEST_LEAST = 2**20  # no window is longer
 _UNREACHED = 2**56  # above every size, and small enough to add a few without overflow
@@ -36,6 +37,26 @@ def least_values(condition: Condition) -> dict[tirx.Var, int]:
 
     least = 0 if may_hold(0) else bisect.bisect(range(_GREATEST_LEAST), False, key=may_hold)
     return {variables[0]: least} if least else {}
+
+
+def upper_bounds(
+    shapes: Sequence[Sequence[Extent]], limits: Sequence[tuple[tirx.Var, Sequence[Extent]]]
+) -> list[list[int]]:
+    """The most that each extent can be, or -1 if nothing limits it.
+
+    A variable is at most the greatest of its `limits`, which are in the variables before it.
+    """
+    known: dict[tirx.Var, Interval] = {}
+
+    def most(n: Extent) -> int:
+        high = Ranges(known).of(int64(n)).high
+        return max(int(high), 0) if high <= MAX_ELEMENTS else -1
+
+    for variable, extents in limits:
+        if -1 not in (found := list(map(most, extents))):
+            earlier = known[variable].high if variable in known else MAX_ELEMENTS
+            known[variable] = Interval(0, min(max(found), earlier))
+    return [list(map(most, shape)) for shape in shapes]
 
 
 def refined(n: Extent, least: Mapping[tirx.Var, int]) -> Extent:

@@ -54,6 +54,8 @@ class Context:
         sizes = set(find([var.ty for var in parameters], tirx.Var))
         self.scope = Scope(Folder(self.builder), sizes)  # a region has its own, while it is built
         self.conversions: Counter[str] = Counter()  # of each operation's regions, by its label
+        # Sizes that the data decide, each with extents of which one is at least as large.
+        self.limits: list[tuple[tirx.Var, Sequence[Extent]]] = []
         self._numbers = itertools.count()
 
     @contextlib.contextmanager
@@ -133,10 +135,16 @@ class Context:
         self.scope.read[x] = [variables[i] - variables[count + i] for i in range(count)]
         return self.scope.read[x]
 
-    def count_in(self, x: relax.Expr) -> Extent:
-        """The one int64 in `x`, which the caller vouches is a valid extent."""
+    def count_in(self, x: relax.Expr, most: Extent) -> Extent:
+        """The one int64 in `x`, which the caller vouches is an extent of at most `most`."""
         known = self.scope.folder.value(x)
-        return self._match(x, 1)[0] if known is None else known.item()
+        return self.limited(self._match(x, 1)[0], most) if known is None else known.item()
+
+    def limited(self, n: Extent, *limits: Extent) -> Extent:
+        """`n`, which is at most the greatest of `limits`. An export pads a result by that."""
+        if isinstance(n, tirx.Var):
+            self.limits.append((n, limits))
+        return n
 
     def _match(self, sizes: relax.Expr, count: int) -> list[Extent]:
         """A new variable for each item of an int64 vector."""
@@ -155,7 +163,7 @@ class Context:
     def _variable_for(self, n: Extent) -> Extent:
         if (key := structural_key(n)) not in self.scope.named:
             # By way of a tensor, or TVM would put the expression back in the variable's place.
-            [self.scope.named[key]] = self._match(self.builder.emit_te(_vector, n), 1)
+            self.scope.named[key] = self.count_in(self.builder.emit_te(_vector, n), n)
         return self.scope.named[key]
 
     def new_shape(self, extents: Sequence[Extent], name: str) -> list[Extent]:

@@ -104,7 +104,11 @@ def branch(ctx: Context, condition: Any, then: Branch, otherwise: Branch) -> lis
         bodies.append(
             region.giving(ctx.builder, [kinds.passed(x, kind) for x, kind in pairs if kind])
         )
-    return _unpacked(ctx, ctx.builder.emit(relax.If(condition.expr, *bodies)), joined, 0)
+    given = _unpacked(ctx, ctx.builder.emit(relax.If(condition.expr, *bodies)), joined, 0)
+    for x, kind, *sides in zip(given, joined, *(r.results for r in regions), strict=True):
+        for axis in (axis for axis, n in enumerate(kind.shape if kind else ()) if n is None):
+            ctx.limited(x.shape[axis], *(side.shape[axis] for side in sides if side is not None))
+    return given
 
 
 def _unpacked(ctx: Context, items: relax.Expr, joined: Sequence[Any], first: int) -> list[Any]:

@@ -5,13 +5,17 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import tvm
-from tvm import relax
+from tvm import relax, tirx
 
-from .._tirkit import is_unwieldy
+from .._tirkit import find, is_unwieldy
 from ..relax import IsolateCollectives
+from ._bounds import upper_bounds
 from ._checks import check_size
 from ._context import Context, with_shape
 from ._terms import Term
+
+# On `main`, if data decide some size: for each result, the most that each extent can be, or -1.
+RESULT_BOUNDS = "tvm_ext.result_bounds"
 
 
 def build_module(
@@ -37,6 +41,9 @@ def build_module(
             # After a refusal too, or TVM logs a warning about the unfinished function.
             builder.emit_func_output(result)
     mod = builder.finalize()
+    if ctx.limits and not find([var.ty for var in ctx.parameters], tirx.Var):
+        shapes = [list(getattr(x.ty.shape, "values", ())) for x in items]
+        mod["main"] = mod["main"].with_attr(RESULT_BOUNDS, upper_bounds(shapes, ctx.limits))
     if has_regions:
         # Its lists are its own, so a caller sees no effect.
         mod["main"] = mod["main"].with_attr("relax.force_pure", True)

@@ -193,7 +193,7 @@ def true_places(mask: Term) -> Term:
     if same_extent(mask.size, 0):
         return arange(mask.ctx, 0)
     places, count = mask.flat().compute(ops.true_places)
-    return places.rearranged("head", [mask.ctx.count_in(count.expr)], lambda at, _: at)
+    return places.rearranged("head", [mask.ctx.count_in(count.expr, mask.size)], lambda at, _: at)
 
 
 def places_of(mask: Term) -> list[Term]:

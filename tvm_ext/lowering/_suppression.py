@@ -24,7 +24,7 @@ def suppress_by_class(
     is_usable = scores.equals(scores) if least_score is None else scores > least_score
     counts = is_usable.astype("int64").sum([1])
     # Most boxes of a detector score too low, and need no sorting.
-    most = ctx.count_in(counts.reduce("max", keep=True).at_least(0).expr)
+    most = ctx.count_in(counts.reduce("max", keep=True).at_least(0).expr, count)
     _, order = ranked(where(is_usable, scores, scores.like(float("nan"))) * -1, 1, most, False)
     divisor = counts.like(classes).at_least(1)
     boxes = gathered(corners, [(arange(ctx, rows) // divisor).unsqueeze(1), order])

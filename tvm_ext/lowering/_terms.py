@@ -271,9 +271,10 @@ def extent(x: Term, name: str) -> Extent:
     return extents(x.item("int64"), name)[0]
 
 
-def length_of(count: Term) -> Extent:
-    """A count that the model computes, as an extent."""
-    return count.ctx.new_shape([extent(count, "a count")], "the result")[0]
+def length_of(count: Term, most: Extent | None = None) -> Extent:
+    """A count that the model computes, as an extent. The caller vouches for `most`."""
+    [length] = count.ctx.new_shape([extent(count, "a count")], "the result")
+    return length if most is None else count.ctx.limited(length, most)
 
 
 def concat(items: Sequence[Term], axis: int) -> Term:

@@ -20,7 +20,7 @@ from .._threads import configure_threads
 from .._tirkit import resolve_target
 from ..errors import Error, InvalidTypeError, InvalidValueError, SetupError
 from ..pipeline import FLOAT32, with_precision
-from ..records import Carried, DatabaseLike, Recorder, open_winners
+from ..records import DatabaseLike, Recorder, open_winners
 from ..runtime import (
     Built,
     LibraryError,
@@ -177,6 +177,13 @@ def signature_of(model: Model | Source) -> Signature:
     return model._signature if isinstance(model, Model) else model.signature
 
 
+def origin_of(model: Model) -> tuple[Any, Recipe]:
+    """The source and the recipe that compile `model` again."""
+    recipe = model._recipe or Recipe()
+    recipe.check_legalizers()
+    return model._source.with_converters(), recipe
+
+
 def _run(model: Model, arrays: list[Any], gpu: Any) -> Any:
     return model._run(arrays, gpu)
 
@@ -254,7 +261,7 @@ def _recompiled(
     """`source`, compiled as it was the first time. It keeps the records that do not apply here."""
     recipe = recipe or Recipe()
     recipe.check_legalizers()
-    database = Carried(recipe.tuning, f"of {name}") if recipe.tuning else None
+    database = recipe.database(name)
     model = compile_source(source, target, database, threads=threads, precision=recipe.precision)
     model._recipe = (model._recipe or recipe)._replace(tuning=recipe.tuning)
     return model

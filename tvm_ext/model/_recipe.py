@@ -11,12 +11,17 @@ import _tvm_ext_backend as backend
 from .._tirkit import find
 from ..errors import UnsupportedError
 from ..pipeline import FLOAT32
+from ..records import Carried
 
 
 class Recipe(NamedTuple):
     tuning: Sequence[Any] = ()  # the winning records of its kernels, as `Recorder` lists them
     legalizers: Sequence[str] = ()  # its operators that the user had given another legalizer
     precision: str = FLOAT32
+
+    def database(self, name: str) -> Carried | None:
+        """Its tuning, for compiling the model called `name` again."""
+        return Carried(self.tuning, f"of {name}") if self.tuning else None
 
     def check_legalizers(self) -> None:
         if missing := sorted(set(self.legalizers) - replaced_legalizers()):

@@ -18,7 +18,15 @@ from ._cuda import (
 from ._device_arrays import DeviceArray, DeviceResult, accept, on_device
 from ._devices import Event, gpu_for
 from ._jit import bound_call, jit
-from ._library import LibraryError, as_object_file, can_link, in_memory, link, load_library
+from ._library import (
+    LibraryError,
+    as_object_file,
+    can_link,
+    in_memory,
+    link,
+    load_library,
+    write_object,
+)
 from ._memory import trim_heap
 from ._results import to_torch
 from ._shapes import Pattern

@@ -56,12 +56,17 @@ def in_memory(library: tvm.runtime.Module, kernels: list[str]) -> tvm.runtime.Mo
     return library
 
 
+def write_object(library: tvm.runtime.Module, path: Path, data_bytes: int = 0) -> None:
+    """Write an LLVM module's machine code to a temporary folder, with the data that it includes."""
+    _require_room(_code_bytes(library) + data_bytes)
+    library.write_to_file(str(path))
+
+
 def as_object_file(library: tvm.runtime.Module, kernels: list[str]) -> tvm.runtime.Module:
     """An LLVM module as machine code that `link` only has to copy. It cannot run until then."""
-    _require_room(_code_bytes(library))
     with tempfile.TemporaryDirectory() as folder:
-        library.write_to_file(path := os.path.join(folder, "kernels.o"))
-        return tvm.runtime.load_static_library(path, kernels)
+        write_object(library, path := Path(folder, "kernels.o"))
+        return tvm.runtime.load_static_library(str(path), kernels)
 
 
 def link(executable: tvm.runtime.Executable) -> Contents | None:

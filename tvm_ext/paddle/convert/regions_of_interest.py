@@ -78,7 +78,7 @@ def distribute_fpn_proposals(
     rois, given = with_width(rois, 4, "fpn_rois"), _counts(ctx, rois_num, 0)
     padded, restore, counts = rois.apply_several(ours.distribute_fpn_proposals, *options, given)
     totals = extents(counts.sum([1]), "the levels")
-    lengths = [ctx.new_shape([total], "a level")[0] for total in totals]
+    lengths = [ctx.limited(ctx.new_shape([total], "a level")[0], rois.shape[0]) for total in totals]
     return (
         [padded.compute(ops.first_rows, length, level) for level, length in enumerate(lengths)],
         [counts.compute(ops.first_rows, counts.shape[1], level) for level in range(len(lengths))],

@@ -60,7 +60,8 @@ def multiclass_nms(
     _, index, kept = suppress(apart[0], apart[1], -1, -1)
     counts = kept.reshape([offsets.size - 1, classes]).sum([1])
     counts = counts.at_most(keep_top_k) if 0 <= keep_top_k < 2**31 else counts
-    total = length_of(counts.sum())
+    most = counts.size * keep_top_k if 0 <= keep_top_k < 2**31 else rows * classes
+    total = length_of(counts.sum(), most)
     return *boxes.compute(
         merge_classes, scores, offsets, index, kept, counts, longest, total
     ), counts
@@ -68,7 +69,8 @@ def multiclass_nms(
 
 def unpadded(counts: Term, *padded: Term) -> tuple[Term, ...]:
     """The rows that `counts` says are in use, of several results that have rows for each image."""
-    return counts.compute(unpad_rows, length_of(counts.sum()), *padded)
+    images, rows, *_ = padded[0].shape
+    return counts.compute(unpad_rows, length_of(counts.sum(), images * rows), *padded)
 
 
 def _offsets(ctx: Context, rois_num: Term | None, rows: Extent) -> Term:
@@ -114,4 +116,5 @@ def matrix_nms(
 def nms(boxes: Term, *, threshold: float = 1.0) -> Term:
     """The boxes are taken in the order given."""
     kept, counts = with_width(boxes, 4, "boxes").compute(nms_in_order, threshold)
-    return kept.compute(first_rows, length_of(counts.compute(first_rows, 1)), 0).astype("int64")
+    count = length_of(counts.compute(first_rows, 1), boxes.shape[0])
+    return kept.compute(first_rows, count, 0).astype("int64")
