@@ -41,14 +41,16 @@ def histogram(n):
     return main
 
 
-def sparse_product(n):
-    starts, values = te.placeholder((n + 1,), "int32"), te.placeholder((8 * n,))
+def triangle(n):
+    @T.prim_func(s_tir=True)
+    def main(x: T.Buffer((n,), "float32"), y: T.Buffer((n,), "float32")):
+        for i in range(n):
+            for k in range(i):
+                with T.sblock("below"):
+                    row, column = T.axis.spatial(n, i), T.axis.reduce(n, k)
+                    y[row] += x[column]
 
-    def row(i):
-        k = te.reduce_axis((starts[i], starts[i + 1]))
-        return te.sum(values[k], k)
-
-    return [starts, values, te.compute((n,), row, name="sparse")]
+    return main
 
 
 def test_a_product_has_its_rule_its_tile_and_its_epilogue():
@@ -79,7 +81,7 @@ def test_a_relax_module_names_its_kernels():
 
 @pytest.mark.parametrize(
     ("make", "name", "cause"),
-    [(histogram, "count", "stores may collide"), (sparse_product, "sparse", "bounds of a loop")],
+    [(histogram, "count", "stores may collide"), (triangle, "below", "bounds of a loop")],
 )
 def test_real_work_without_a_schedule_is_a_warning(make, name, cause, caplog):
     with caplog.at_level(logging.WARNING, "tvm_ext"):

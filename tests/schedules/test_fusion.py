@@ -267,3 +267,27 @@ def test_a_graph_is_fused_across_its_reductions():
     model, y = tvm_ext.compile_model(module(function, [x])), np.exp(x * x)
     np.testing.assert_allclose(model(x), (y / (y * x).sum(1, keepdims=True)).max(1), rtol=1e-5)
     assert len(model.profile(x)) == 1
+
+
+def test_a_group_is_normalized_while_it_is_in_the_cache(caplog):
+    def centred(x):
+        xp = np if isinstance(x, np.ndarray) else topi
+        groups = xp.reshape(x, (6, 8, 3, 40, 50))
+        groups = groups - xp.max(groups, (2, 3, 4), keepdims=True)
+        groups = groups * xp.min(groups, (2, 3, 4), keepdims=True)
+        return [xp.reshape(groups, x.shape) + x]
+
+    x = whole(np.random.default_rng(0), 6, 24, 40, 50) * np.arange(24, dtype="f").reshape(24, 1, 1)
+    run(centred, [x], centred(x))
+    assert "T_add: together, in tiles of 1 x 1" in caplog.text and "T_reshape," not in caplog.text
+
+
+def test_a_reduction_over_the_channels_of_a_large_image_takes_a_line_at_a_time(caplog):
+    def centred(x):
+        xp = np if isinstance(x, np.ndarray) else topi
+        y = x - xp.max(x, 1, keepdims=True)
+        return [y * xp.sum(y, 1, keepdims=True)]
+
+    x = whole(np.random.default_rng(0), 4, 21, 200, 190)
+    run(centred, [x], centred(x))
+    assert "together, in tiles of 1 x 1" in caplog.text

@@ -7,7 +7,7 @@ from .._tirkit import SCAN, find, static, tir, uses
 from ._stages import as_accumulation, as_stage, read_stage
 
 _REAL_WORK = 2**14  # iterations, which in scalars take about as long as it takes threads to pay
-_VARYING_EXTENT = 32  # a guess, for a loop whose length depends on the data or on another loop
+VARYING_EXTENT = 32  # a guess, for a loop whose length depends on the data or on another loop
 
 
 def _varies(loop: tir.For, loops: list[tir.For]) -> bool:
@@ -20,7 +20,7 @@ def has_real_work(nest: tir.Stmt) -> bool:
     loops, counts = find(nest, tir.For), dict[tir.Stmt, int]()
     for loop in find(nest, (tir.For, tir.While)):  # the inner ones first
         is_counted = isinstance(loop, tir.For) and not _varies(loop, loops)
-        extent = static(loop.extent) if is_counted else _VARYING_EXTENT
+        extent = static(loop.extent) if is_counted else VARYING_EXTENT
         inner = (counts[x] for x in find(loop.body, (tir.For, tir.While)))
         counts[loop] = (_REAL_WORK if extent is None else extent) * max(inner, default=1)
     inside = {x for loop in counts for x in find(loop.body, (tir.For, tir.While))}

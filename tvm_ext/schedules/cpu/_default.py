@@ -25,7 +25,9 @@ from ._fusion import fused_groups, in_runs, share_loops
 from ._graph import Group, Node, epilogue_of, stage_graph
 from ._nest import Nest, Tasks, guess, use_threads
 from ._packing import channels_last, copy_of
+from ._ragged import ragged_nodes, schedule_ragged
 from ._reduction import fold_of, schedule_reduction, split_among_threads
+from ._reshapes import simplify_splits, split_groups
 from ._spatial import schedule_spatial
 from ._variation import NO_VARIATION, Variation
 from ._windows import plan_window, schedule_window
@@ -36,6 +38,7 @@ from .winograd import without_winograd
 def schedule_stages(sch: s_tir.Schedule, machine: Machine, variation: Variation) -> None:
     """Apply primitives to the function `main`. A loop nest that is no stage stays as it is."""
     written = sch.mod["main"]
+    simplify_splits(sch)
     inline_forward(sch)
     inline_all(sch, epilogues=False)
     lifted, constants = constant_stages(sch.mod["main"])
@@ -43,9 +46,12 @@ def schedule_stages(sch: s_tir.Schedule, machine: Machine, variation: Variation)
     nodes = stage_graph(sch)
     if _arrange_padding(sch, nodes, setting):
         nodes = stage_graph(sch)
+    if split_groups(sch, nodes):
+        nodes = stage_graph(sch)
     note_inlining(written, sch.mod["main"])
+    ragged = ragged_nodes(sch)
     if variation == NO_VARIATION:
-        note_nests(sch.mod["main"], {node.position for node in nodes}, lifted)
+        note_nests(sch.mod["main"], {node.position for node in (*nodes, *ragged)}, lifted)
     windows = [x for x in nodes if x.stage.spatial[2:] and plan_window(x.stage, setting)]
     blocks = {block for stmt in lifted for block in find(stmt, s_tir.SBlock)}
     nodes = [node for node in nodes if node.stage.block not in blocks]
@@ -63,6 +69,9 @@ def schedule_stages(sch: s_tir.Schedule, machine: Machine, variation: Variation)
                 scheduler.stage(group.nodes[0], alone, is_alone=True)
             else:
                 scheduler.group(group)
+    for node in ragged:
+        with _attempt([node], variation):
+            use_threads(sch, schedule_ragged(sch, node, machine), variation)
     note_loops(sch.mod["main"])
 
 

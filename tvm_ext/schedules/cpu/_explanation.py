@@ -19,10 +19,14 @@ def note_nests(
             continue
         elif any(map(is_kernel, find(nest, tir.Stmt))):
             note_rule(nest, "a sequential kernel")
-        elif is_marked(nest) or any(x.kind != tir.ForKind.SERIAL for x in find(nest, tir.For)):
+        elif is_marked(nest) or any(map(_is_scheduled, find(nest, tir.For))):
             note_rule(nest, "its own loops")
         else:
             note_unscheduled(nest)
+
+
+def _is_scheduled(loop: tir.For) -> bool:
+    return loop.kind != tir.ForKind.SERIAL or bool({LANES, THREADS} & {*loop.annotations})
 
 
 def _side(loop: tir.For) -> str:

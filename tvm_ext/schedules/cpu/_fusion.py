@@ -14,10 +14,10 @@ from ..._tirkit import is_constant, static
 from ..._vmath import has_formula
 from .._stages import product
 from ._contraction_plan import Setting
-from ._graph import Group, Node, epilogue_of
+from ._graph import Group, Node, epilogue_of, outgrows_cache
 from ._nest import ANY_EXTENT, Nest, Tasks
 from ._reduction import operands, partial_results
-from ._regions import outgrows_cache, region_group
+from ._regions import region_group
 from ._rows import is_product, row_group
 from ._siblings import with_siblings
 from ._spatial import can_vectorize, in_store_order

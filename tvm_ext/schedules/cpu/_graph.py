@@ -8,6 +8,7 @@ most other stages into this form:
 """
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -17,10 +18,25 @@ import tvm
 from tvm import s_tir, tirx
 from tvm.s_tir.schedule import SBlockRV
 
-from ..._tirkit import Access, Buffer, find, is_constant, same_extent, tir, top_level, uses
+from ..._machine import Machine
+from ..._tirkit import (
+    Access,
+    Buffer,
+    Poly,
+    find,
+    is_constant,
+    same_extent,
+    static,
+    tir,
+    top_level,
+    uses,
+    working_dtype,
+)
 from .._stages import Axis, Stage, as_stage, has_narrow_indices, is_empty
 from ._spatial import can_vectorize
 from .finish import is_marked
+
+ANY_SIDE = 1024  # stands for a symbolic extent
 
 
 @dataclass(eq=False)
@@ -133,7 +149,7 @@ def _can_move(
 def matching_axes(producer: Stage, consumer: Stage, summed: bool = False) -> dict[tirx.Var, Axis]:
     """For each axis on which the consumer reads only its own position, the producer's."""
     stores = {access.buffer: access for access in producer.accesses[: len(producer.block.writes)]}
-    loads = [access for access in consumer.accesses if access.buffer in stores]
+    loads = [_settled(consumer, access) for access in consumer.accesses if access.buffer in stores]
     found = {}
     axes = [*consumer.spatial, *(consumer.reduction if summed else ())]
     for theirs, ours in itertools.product(producer.spatial, axes):
@@ -146,6 +162,14 @@ def matching_axes(producer: Stage, consumer: Stage, summed: bool = False) -> dic
         if loads and same_extent(theirs.extent, ours.extent) and all(map(agrees, loads)):
             found[ours.var] = theirs
     return found
+
+
+def _settled(stage: Stage, access: Access) -> Access:
+    """`access`, with a loop's variable for each quotient or remainder that comes to one."""
+    if not find(access.indices, tirx.FloorDiv):
+        return access
+    variables = {Poly.symbol(stage.symbol(axis)): axis.var for axis in stage.spatial}
+    return Access(access.buffer, [variables.get(stage.algebra.of(i), i) for i in access.indices])
 
 
 def _is_variable(index: tirx.Expr, axis: Axis) -> bool:
@@ -161,3 +185,23 @@ def epilogue_of(node: Node) -> Node | None:
     one_to_one = len(axes) == len(node.stage.spatial) == len(reader.stage.spatial)
     can_move = reader.producers == 1  # `reverse_compute_at` wants them all in the one loop
     return reader if one_to_one and can_move and can_vectorize(reader.stage) else None
+
+
+def side_of(axis: Axis) -> int:
+    return static(axis.extent) or ANY_SIDE
+
+
+def itemsize_of(node: Node) -> int:
+    return int(tvm.DataType(working_dtype(str(node.stage.accesses[0].buffer.dtype))).itemsize)
+
+
+def bytes_of(node: Node) -> int:
+    return math.prod(map(side_of, node.stage.spatial)) * itemsize_of(node)
+
+
+def outgrows_cache(group: Group, machine: Machine) -> bool:
+    """Whether what the other stages give to one tile of the last is more than the cache holds."""
+    *producers, head = group.nodes
+    axes = [*head.stage.spatial, *head.stage.reduction]
+    share = math.prod(size / side_of(axes[number]) for number, size in group.tile.items())
+    return share * sum(map(bytes_of, producers)) > machine.cache_bytes

@@ -296,10 +296,8 @@ def _across_outputs(nest: Nest, run: Sequence[Axis], lanes: int) -> Tasks:
         vectorize(sch, vector)
         return nest.tasks([*outer, tiles])
     itemsize = tvm.DataType(str(stage.accesses[0].buffer.dtype)).itemsize
-    length = min(
-        _STREAM_BYTES // itemsize, max((static(product(run)) or _STREAM_BYTES) // 2, width)
-    )
-    chunks, tiles, vector = sch.split(nest.fuse(run), [None, length // width, width])
+    length = min(_STREAM_BYTES // itemsize, ceil_div(static(product(run)) or _STREAM_BYTES, 2))
+    chunks, tiles, vector = sch.split(nest.fuse(run), [None, ceil_div(length, width), width])
     last, rows = sch.split(summed[-1], [None, _STREAMS])
     blocks = [*nest.unit_reduction, *summed[:-1], last]
     nest.reorder(*outer, chunks, *blocks, tiles, rows, *unrolled, vector)

@@ -9,18 +9,15 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
-import tvm
-
 from ..._machine import Machine
-from ..._tirkit import Poly, ceil_div, static, working_dtype
+from ..._tirkit import Poly, ceil_div, static
 from .._stages import Axis, Stage
-from ._graph import Group, Node, epilogue_of
+from ._graph import ANY_SIDE, Group, Node, bytes_of, epilogue_of, itemsize_of, side_of
 from ._nest import guess
 from ._reduction import operand_strides
 from ._rows import is_product
 from .finish import steps
 
-_ANY_SIDE = 1024  # stands for a symbolic extent
 _SIDES = (1, 4, 8, 16, 32, 64, 96, 128, 192)
 _LINES = (256, 512, 1024, 4096, 16384)  # lengths of a tile along the last axis
 _SHORTEST = 48
@@ -38,7 +35,7 @@ class _Reach(NamedTuple):
     high: int
 
     def length(self, count: int) -> int:
-        return min(self.scale * (count - 1) + self.high - self.low + 1, _side(self.axis))
+        return min(self.scale * (count - 1) + self.high - self.low + 1, side_of(self.axis))
 
 
 # By the number of an axis of the last stage. A stage needs all of any axis that none reaches.
@@ -47,10 +44,6 @@ _Reaches: TypeAlias = dict[int, _Reach]
 
 class _NoBox(Exception):
     """What a tile needs of a stage is not a box that moves with it."""
-
-
-def _side(axis: Axis) -> int:
-    return static(axis.extent) or _ANY_SIDE
 
 
 def _reach(producer: Stage, reader: Stage, known: _Reach) -> list[_Reach | None]:
@@ -98,14 +91,6 @@ def _reaches(node: Node, members: Mapping[Node, _Reaches]) -> _Reaches:
     return found
 
 
-def _itemsize(node: Node) -> int:
-    return int(tvm.DataType(working_dtype(str(node.stage.accesses[0].buffer.dtype))).itemsize)
-
-
-def _bytes(node: Node) -> int:
-    return math.prod(map(_side, node.stage.spatial)) * _itemsize(node)
-
-
 def _has_epilogue(node: Node, machine: Machine) -> bool:
     """Whether it is a product whose own rule takes its reader into each tile."""
     return epilogue_of(node) is not None and is_product(node, machine)
@@ -133,11 +118,13 @@ class _Costs:
     def __init__(self, members: Mapping[Node, _Reaches], machine: Machine) -> None:
         self._members, self._machine, self._head = members, machine, next(iter(members))
         self._works = {node: _work(node, machine) for node in members}
-        self._sides = list(map(_side, self._head.stage.spatial))
+        self._sides = list(map(side_of, self._head.stage.spatial))
 
     def apart(self) -> float:
-        stored = [_bytes(x) for x in list(self._members)[1:] if not _has_epilogue(x, self._machine)]
-        works = (work(list(map(_side, n.stage.spatial))) for n, work in self._works.items())
+        stored = [
+            bytes_of(x) for x in list(self._members)[1:] if not _has_epilogue(x, self._machine)
+        ]
+        works = (work(list(map(side_of, n.stage.spatial))) for n, work in self._works.items())
         return sum(works) + _BYTE_STEPS * sum(stored)
 
     def together(self, tile: Sequence[int]) -> tuple[float, float]:
@@ -145,9 +132,9 @@ class _Costs:
         boxes = {}
         for node, reaches in self._members.items():
             cut = {x.axis.var: x.length(tile[number]) for number, x in reaches.items()}
-            boxes[node] = [cut.get(axis.var, _side(axis)) for axis in node.stage.spatial]
+            boxes[node] = [cut.get(axis.var, side_of(axis)) for axis in node.stage.spatial]
         _, *producers = boxes
-        kept = sum(math.prod(boxes[node]) * _itemsize(node) for node in producers)
+        kept = sum(math.prod(boxes[node]) * itemsize_of(node) for node in producers)
         count, machine = math.prod(map(ceil_div, self._sides, tile)), self._machine
         each = sum(self._works[node](box) for node, box in boxes.items())
         fetches = math.prod(boxes[producers[-1]][:-1]) + math.prod(tile[:-1])
@@ -188,7 +175,7 @@ def region_group(free: Sequence[Node], machine: Machine, may_join: Callable[[Nod
     """The last of `free`, with those before it that are best computed for each of its tiles."""
     head, axes = free[-1], free[-1].stage.spatial
     best = Group([head])
-    if not axes or max(map(_bytes, free)) <= machine.cache_bytes // 4:
+    if not axes or max(map(bytes_of, free)) <= machine.cache_bytes // 4:
         return best
     members, gain = {head: {n: _Reach(axis, 1, 0, 0) for n, axis in enumerate(axes)}}, 0.0
     for node in reversed(free[:-1]):
@@ -211,7 +198,7 @@ def region_group(free: Sequence[Node], machine: Machine, may_join: Callable[[Nod
         cost, tile = costs.cheapest()
         if (saved := costs.apart() - cost) < gain:
             break
-        if static(axes[-1].extent) is None and tile[-1] == _ANY_SIDE:
+        if static(axes[-1].extent) is None and tile[-1] == ANY_SIDE:
             last = [own.get(len(axes) - 1) for own in members.values()]
             tile[-1] *= all(x and x.low >= 0 for x in last)
         sizes = [0 if n == static(axis.extent) else n for axis, n in zip(axes, tile, strict=True)]
@@ -233,12 +220,4 @@ def _is_worth_a_tile(node: Node, machine: Machine) -> bool:
     is_tiled = is_product(node, machine)
     # A chain of products gains only where it spares main memory.
     least = machine.cache_bytes * (4 if is_read_by_product or is_tiled else 0.25)
-    return (is_tiled or _side(node.stage.spatial[-1]) >= _SHORTEST) and _bytes(node) > least
-
-
-def outgrows_cache(group: Group, machine: Machine) -> bool:
-    """Whether what the other stages give to one tile of the last is more than the cache holds."""
-    *producers, head = group.nodes
-    axes = [*head.stage.spatial, *head.stage.reduction]
-    share = math.prod(size / _side(axes[number]) for number, size in group.tile.items())
-    return share * sum(map(_bytes, producers)) > machine.cache_bytes
+    return (is_tiled or side_of(node.stage.spatial[-1]) >= _SHORTEST) and bytes_of(node) > least

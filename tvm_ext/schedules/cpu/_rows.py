@@ -15,7 +15,7 @@ from ..._tirkit import ceil_div, same_extent, static, tir, top_level
 from .._stages import Axis, Stage, as_stage
 from ._contraction_axes import with_groups_apart
 from ._contraction_plan import Contraction, Setting, plan_contraction
-from ._graph import Group, Node, matching_axes
+from ._graph import Group, Node, matching_axes, outgrows_cache
 from ._nest import ANY_EXTENT, guess
 from ._reduction import fold_of, operand_strides, operands
 from ._spatial import can_vectorize
@@ -41,6 +41,11 @@ def row_group(free: Sequence[Node], machine: Machine) -> Group:
     for first in axes[1:-1] if len(best.nodes) == 1 else ():
         found = _grown(free, [first, *(axis for axis in axes if axis is not first)], machine)
         best = max(best, found, key=lambda group: len(group.nodes))
+    # A row may be a line of each channel, where a whole image is too large.
+    for inner in axes[1:-2] if best.nodes[1:] and outgrows_cache(best, machine) else ():
+        found = _grown(free, [*(axis for axis in axes if axis is not inner), inner], machine)
+        if found.nodes == best.nodes and not outgrows_cache(found, machine):
+            return found
     return best if best.nodes[1:] else _over_rows(free, machine)
 
 

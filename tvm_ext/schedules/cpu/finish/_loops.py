@@ -207,7 +207,10 @@ class LoopWriter:
         count = self._iterations(node, limits, count, state) if limits else count
         state = state.knowing(g for g in node.bounds if g in limits or not self._open([g], state))
         [first, *others] = node.body
-        if not others and isinstance(first, Loop) and first.in_tile:
+        fold = node.leaves[0].fold
+        is_sum = state.accumulators is not None and fold is not None and fold.is_float_sum
+        has_blocks = is_sum and IN_BLOCKS in node.marks
+        if not others and isinstance(first, Loop) and first.in_tile and not has_blocks:
             self._innermost(node, count, bool(limits), state)
             return
         if (
@@ -217,9 +220,7 @@ class LoopWriter:
             and not self._open(first.guards, state)
         ):
             node, count = with_checks_before(self._context, node, first, count, state.positions)
-        fold = node.leaves[0].fold
-        is_sum = state.accumulators is not None and fold is not None and fold.is_float_sum
-        if not is_sum or IN_BLOCKS not in node.marks:
+        if not has_blocks:
             self._in_blocks(node, count, [], state)
         elif node.extent.constant is not None:
             self._in_blocks(node, count, [n for n in _BLOCKS if node.count > 2 * n], state)

@@ -29,6 +29,7 @@ from ...._tirkit import (
     static,
     substitute,
     tir,
+    uses,
 )
 from ..._folds import Fold, as_fold, plain_stores
 from ..._masks import Padding, own_mask
@@ -163,13 +164,14 @@ def parse(stmt: tir.Stmt, algebra: Algebra, padding: Padding, is_ours: bool) -> 
     heads = [[loop.min, loop.extent] for loop in find(stmt, tir.For)]
     if any(access.buffer in written for access in accesses(heads)):
         raise UnknownNest("a loop whose bounds it changes")
-    return _Parser(algebra, padding, is_ours).nodes(stmt, {}, [])
+    return _Parser(algebra, padding, is_ours, []).nodes(stmt, {}, [])
 
 
 class _Parser(NamedTuple):
     algebra: Algebra
     padding: Padding
     is_ours: bool
+    lanes: list[tirx.Var]  # the loops so far that are marked `LANES`
 
     def nodes(self, stmt: tir.Stmt, values: Bindings, tests: list[tirx.Expr]) -> list[Node]:
         """`values` are for the variables of blocks, and of loops that do not start at 0."""
@@ -191,7 +193,10 @@ class _Parser(NamedTuple):
         """Each leaf makes the test for itself, so nothing may depend on when that is."""
         own = conjuncts(substitute(test, values))
         heads = [[loop.min, loop.extent] for loop in find(body, tir.For)]
-        if own and find([own, heads], tvm.ir.TensorLoad):
+        # The test for a vector's tail holds in its first lane, which has the same bounds.
+        is_tail = any(all(uses(x, var) for x in own) for var in self.lanes[-1:])
+        is_shared = is_tail and not uses(substitute(heads, values), self.lanes[-1])
+        if own and find([own, [] if is_shared else heads], tvm.ir.TensorLoad):
             raise UnknownNest("a condition on data")
         return self.nodes(body, values, [*tests, *own])
 
@@ -208,7 +213,7 @@ class _Parser(NamedTuple):
                 raise UnknownNest(f"the bindings of the block {block.name_hint}")
             return self._given(realize.predicate, block.body, inner, tests)
         tests = [*tests, *conjuncts(substitute(realize.predicate, values))]
-        leaf = _leaf(_without_idle_divisions(stores, block), self.algebra, inner, tests)
+        leaf = _leaf(_settled_by_ranges(stores, block), self.algebra, inner, tests)
         leaf.annotations = block.annotations if self.is_ours else {}
         if self.is_ours and leaf.fold is not None and len(leaf.fold.terms) == 1:
             [term] = leaf.fold.terms
@@ -238,6 +243,7 @@ class _Parser(NamedTuple):
             return self.nodes(stmt.body, {**values, var: first}, tests)
         symbol = algebra.declare(var, extent.constant)
         shifted = values if is_constant(first, 0) else {**values, var: var + first}
+        self.lanes.extend([var] * (LANES in marks))
         if not (body := self.nodes(stmt.body, shifted, tests)):
             return []
         kind = _KINDS[stmt.kind]
@@ -245,6 +251,8 @@ class _Parser(NamedTuple):
         if kind in (Kind.UNROLLED, Kind.VECTOR) and not _fits_tile(
             algebra, kind, symbol, extent, body
         ):
+            if kind is Kind.VECTOR and _can_sink(algebra, symbol, extent, body):
+                return [_sunk(algebra, symbol, extent, marks, node) for node in body]
             kind = Kind.SERIAL
         if (
             not self.is_ours
@@ -252,18 +260,43 @@ class _Parser(NamedTuple):
             and (extent.constant or math.inf) >= _LEAST_PARTIAL
         ):
             marks |= {PARTIAL, IN_BLOCKS}
-        inside = [
-            n.bounds if isinstance(n, Leaf) else at_start(algebra, n.bounds, n.symbol) for n in body
-        ]
-        return [Loop(symbol, extent, kind, marks, body, frozenset.intersection(*inside))]
+        return [_around(algebra, symbol, extent, kind, marks, body)]
 
 
-def _without_idle_divisions(root: Any, block: s_tir.SBlock) -> Any:
-    """`root` without the quotients that the block's ranges settle, as the rules have assumed.
+def _around(
+    algebra: Algebra, symbol: int, extent: Poly, kind: Kind, marks: frozenset[str], body: list[Node]
+) -> Loop:
+    inside = [
+        n.bounds if isinstance(n, Leaf) else at_start(algebra, n.bounds, n.symbol) for n in body
+    ]
+    return Loop(symbol, extent, kind, marks, body, frozenset.intersection(*inside))
+
+
+def _can_sink(algebra: Algebra, symbol: int, extent: Poly, body: list[Node]) -> bool:
+    """Whether a vector loop over results can stand just above each of the leaves in `body`."""
+    return all(
+        symbol in node.written and _fits_tile(algebra, Kind.VECTOR, symbol, extent, [node])
+        if isinstance(node, Leaf)
+        else node.kind is Kind.SERIAL
+        and symbol not in algebra.variables(node.extent)
+        and _can_sink(algebra, symbol, extent, node.body)
+        for node in body
+    )
+
+
+def _sunk(algebra: Algebra, symbol: int, extent: Poly, marks: frozenset[str], node: Node) -> Loop:
+    if isinstance(node, Leaf):
+        return _around(algebra, symbol, extent, Kind.VECTOR, marks, [node])
+    body: list[Node] = [_sunk(algebra, symbol, extent, marks, inner) for inner in node.body]
+    return _around(algebra, node.symbol, node.extent, node.kind, node.marks, body)
+
+
+def _settled_by_ranges(root: Any, block: s_tir.SBlock) -> Any:
+    """`root` without the quotients and the clamps that the block's ranges settle.
 
     The loops cannot tell that `v // 512` is 0 if they split 512 unevenly.
     """
-    if not find(root, (tirx.FloorDiv, tirx.FloorMod)):
+    if not find(root, (tirx.FloorDiv, tirx.FloorMod, tirx.Min, tirx.Max)):
         return root
     algebra = Algebra()
     for axis in block.iter_vars:
@@ -281,7 +314,15 @@ def _without_idle_divisions(root: Any, block: s_tir.SBlock) -> Any:
             else node
         )
 
-    return tvm_ffi.structural_map(root, ((tirx.FloorDiv, tirx.FloorMod), settled))
+    def unclamped(node: tirx.Expr) -> tirx.Expr:
+        if dtype_of(node) not in INDEX_DTYPES or find(node, tvm.ir.TensorLoad):
+            return node
+        low, high = algebra.bounds(algebra.of(node.a) - algebra.of(node.b))
+        least, greatest = (node.a, node.b) if high <= 0 else (node.b, node.a)
+        return node if low < 0 < high else least if isinstance(node, tirx.Min) else greatest
+
+    changes = [((tirx.FloorDiv, tirx.FloorMod), settled), ((tirx.Min, tirx.Max), unclamped)]
+    return tvm_ffi.structural_map(root, changes)
 
 
 def _fits_tile(algebra: Algebra, kind: Kind, symbol: int, extent: Poly, body: list[Node]) -> bool:
