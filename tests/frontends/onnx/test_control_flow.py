@@ -5,7 +5,7 @@ import pytest
 
 from tests.frontends.graphs import assert_as_onnx, normal, parse
 from tests.paddle.refusals import refused
-from tvm_ext import compile_model
+from tvm_ext import Error, compile_model
 
 SUMS = """(int64 count, float[n] x) => (float[] y, float[] each) {
     y, each = Loop(count, "", x) <body = sums (int64 i, bool c, float[] s)
@@ -78,3 +78,11 @@ def test_a_size_that_only_a_check_reads_stays_defined(name):
     text = f"(bool yes, int64 one, float[n] x) => (float y) {{ {FRESH_SIZES[name]} }}"
     model = compile_model(parse(text, zero=np.float32(0)))
     assert model(np.array(True), np.array(1), np.float32([1, 2, 3])) == 14
+
+
+def test_a_very_long_sequence_is_refused():
+    text = """(float[65535, 2] x) => (float[1, 2] y) {
+        rows = SplitToSequence(x)
+        y = SequenceAt(rows, last) }"""
+    with pytest.raises(Error, match="more than 4096 items"):
+        compile_model(parse(text, last=np.int64(-1)))

@@ -15,7 +15,7 @@ from ...errors import InvalidValueError, UnsupportedError
 from ...model import Effects, MemberReader
 from .._relax import module_identity
 from .._source import ImportedSource, Input, require
-from ._file import screened
+from ._file import refusing_damage, screened
 from ._registry import USER_CONVERTERS, register_torch_converter
 from ._signature import conditions_of, inputs_of
 from ._writes import may_write
@@ -44,13 +44,16 @@ class TorchSource(ImportedSource):
     @classmethod
     def _from_file(cls, file: Any) -> "TorchSource":
         archive, program, outputs, guards, keywords = screened(file)
-        inputs = inputs_of(program)
-        source = cls({_PROGRAM: archive}, inputs, outputs, conditions_of(program, inputs, guards))
+        with refusing_damage():
+            inputs = inputs_of(program)
+            conditions = conditions_of(program, inputs, guards)
+        source = cls({_PROGRAM: archive}, inputs, outputs, conditions)
         return source._called_with(keywords, source._find_effects(program))
 
     def _find_effects(self, program: Mapping[str, Any]) -> Effects:
-        if not may_write(program):
-            return Effects()
+        with refusing_damage():
+            if not may_write(program):
+                return Effects()
         decomposed = self._decomposed()
         from ._importer import effects_of
 

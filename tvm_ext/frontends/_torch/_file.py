@@ -7,10 +7,12 @@ are kept, and each text in them must have the form that `torch.export.save` give
 """
 
 import ast
+import contextlib
 import io
 import json
 import re
 import zipfile
+from collections.abc import Iterator
 from typing import IO, Any, NamedTuple, NoReturn
 
 from ..._files import ZIP_DAMAGE, Contents, check_not_impostor, check_zip, set_aside
@@ -215,16 +217,22 @@ def _rewritten(archive: zipfile.ZipFile) -> Screened:
     return Screened(set_aside(lambda: [copy.getvalue()]), program, output_names, guards, keywords)
 
 
-def screened(file: IO[bytes]) -> Screened:
-    file.seek(0)
-    if not (head := file.read(32)).startswith(b"\x80"):  # a pickle, but not one of Paddle's
-        check_not_impostor(head)
+@contextlib.contextmanager
+def refusing_damage() -> Iterator[None]:
+    """Make a refusal of whatever fails on an archive or on JSON of another form."""
     try:
-        with zipfile.ZipFile(file) as archive:
-            return _rewritten(archive)
+        yield
     except Error:
         raise
     except (AttributeError, LookupError, TypeError, *ZIP_DAMAGE) as error:
         raise InvalidValueError(
             f"is truncated, or is not a file of torch.export.save: {type(error).__name__}: {error}"
         ) from None
+
+
+def screened(file: IO[bytes]) -> Screened:
+    file.seek(0)
+    if not (head := file.read(32)).startswith(b"\x80"):  # a pickle, but not one of Paddle's
+        check_not_impostor(head)
+    with refusing_damage(), zipfile.ZipFile(file) as archive:
+        return _rewritten(archive)

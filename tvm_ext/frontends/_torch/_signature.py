@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ...errors import InvalidValueError, UnsupportedError
+from ...errors import UnsupportedError
 from ...model import Term
 from .._source import Input
 
@@ -42,15 +42,12 @@ def _dim(size: dict[str, Any]) -> int | str:
 
 def inputs_of(program: Mapping[str, Any]) -> dict[str, Input]:
     module, inputs = program["graph_module"], {}
-    try:
-        for spec in module["signature"]["input_specs"]:
-            if "user_input" in spec:
-                name = spec["user_input"]["arg"]["as_tensor"]["name"]
-                tensor = module["graph"]["tensor_values"][name]
-                dtype = _DTYPES.get(tensor["dtype"], f"number {tensor['dtype']} of PyTorch's")
-                inputs[name] = Input(tuple(map(_dim, tensor["sizes"])), dtype)
-    except (LookupError, TypeError, ValueError) as error:
-        raise InvalidValueError(f"is damaged: its inputs are malformed: {error}") from None
+    for spec in module["signature"]["input_specs"]:
+        if "user_input" in spec:
+            name = spec["user_input"]["arg"]["as_tensor"]["name"]
+            tensor = module["graph"]["tensor_values"][name]
+            dtype = _DTYPES.get(tensor["dtype"], f"number {tensor['dtype']} of PyTorch's")
+            inputs[name] = Input(tuple(map(_dim, tensor["sizes"])), dtype)
     return inputs
 
 

@@ -15,6 +15,8 @@ from .._table import Node, converts
 converts("SequenceConstruct")(lambda first, *others: [first, *others])
 converts("SequenceAt")(lambda sequence, position: sequence[_place(position, len(sequence))])
 
+_MAX_ITEMS = 4096  # in a sequence, each of which is a node of the graph
+
 
 def _place(position: Term, count: int, last: int = -1) -> int:
     """`position` counted from the front. It may be at most `count + last`."""
@@ -69,6 +71,8 @@ def split_up(x: Term, split: Term | None = None, *, axis: int = 0, keepdims: int
             "the length of its sequence depends on a dynamic size; fix the shapes"
         )
     x.ctx.require(each > 0, "split must be positive")
+    if size > each * _MAX_ITEMS:
+        raise UnsupportedError(f"its sequence would have more than {_MAX_ITEMS} items")
     if split is None and not keepdims:
         return [x.pick(axis, i) for i in range(size)]
     return [x.part(axis, start, min(each, size - start)) for start in range(0, size, each)]
