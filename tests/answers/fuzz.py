@@ -42,7 +42,7 @@ def check_topi(seed, target):
         return jitted(*map(guarded, inputs, (True, False)))
 
     with mock.patch.object(_shapes, "_EXACT_COMPILES", 1):
-        return _judged(program, program.shapes(axes, 4), run)
+        return judged(program, program.shapes(axes, 4), run)
 
 
 def check_relax(seed, target="llvm"):
@@ -56,10 +56,10 @@ def check_relax(seed, target="llvm"):
             built.append(tvm_ext.build(module(program, inputs, [shape, shape]), target))
         return call(built[0], inputs)
 
-    return _judged(program, program.shapes([0], 3 if is_open else 1), run)
+    return judged(program, program.shapes([0], 3 if is_open else 1), run)
 
 
-def _judged(program, shapes, run):
+def judged(program, shapes, run):
     """The number of calls that were checked."""
     cases = list(filter(None, map(program.case, shapes)))
     for inputs, judge in cases:

@@ -14,12 +14,16 @@ import tvm_ext
 STRICT = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
 ARM_COMPILER = "aarch64-linux-gnu-gcc"
 # LLVM's name for an Arm core, and qemu's for one that has its instructions.
-ARM_CORES = {"cortex-a72": "cortex-a72", "neoverse-v1": "max,sve256=on"}
+ARM_CORES = {
+    "cortex-a72": "cortex-a72",
+    "neoverse-n1": "neoverse-n1",
+    "neoverse-v1": "max,sve256=on",
+}
 _ARGUMENT = re.compile(r"^ \*   (\w+): (\w+)(?:\[(.*)\])?, (\w+)", re.MULTILINE)
 _FAILED = 3  # the driver's status
 
 
-class StatusError(ValueError):
+class StatusError(tvm_ext.errors.InvalidValueError):
     """The function gave a status other than 0, and this message."""
 
 

@@ -27,8 +27,22 @@ class Machine(NamedTuple):
         return Machine(bits, registers, masked, cores, found)
 
     @property
+    def is_arm(self) -> bool:
+        return "neon" in self.features
+
+    @property
+    def steps_per_load(self) -> int:
+        """The steps of a sum for which a product loads a row's data at once.
+
+        Arm multiplies a vector by any one lane of another, where x86 needs a load for each.
+        """
+        return self.lanes if self.is_arm else 1
+
+    @property
     def cache_bytes(self) -> int:
         """A core's second-level cache. LLVM does not say; this is the least that its peers have."""
+        if self.is_arm:  # four Cortex-A72 share 1 MiB, and an A76 or an N1 may have only 256 KiB
+            return 2**19 if "i8mm" in self.features else 2**18
         return 2**20 if self.vector_bits >= 512 else 2**19
 
     @property

@@ -18,7 +18,7 @@ _Instructions: TypeAlias = Callable[[tirx.Expr, tirx.Expr, tirx.Expr], tirx.Expr
 
 
 class MicroKernel(NamedTuple):
-    """One step of a product: `m` rows by `n` columns of sums each gain `k` terms.
+    """One step of a product: a row of `n` sums each gain `k` terms.
 
     The weights of a step are packed as `[n, k]`, so a lane's word holds neighbours along the sum.
     """
@@ -31,7 +31,11 @@ class MicroKernel(NamedTuple):
     instructions: _Instructions
     n: int | None = None  # None if it takes vectors of any width
     k: int = 1
-    m: int = 1
+    # An instruction that takes two steps at once, for a block of two rows by two columns. Each of
+    # its vectors is a 2 x 2 matrix: of sums by row, of words by row, and of words by column.
+    for_blocks: _Instructions | None = None
+    # What a vector of words of data must go through, for a step to take one from its lane.
+    for_lanes: Callable[[tirx.Expr], tirx.Expr] = lambda words: words
     cost: float = 1  # of a step, in multiply-adds of float32 vectors
     spare_registers: int = 0  # for its intermediate results and constants
     saturates: bool = False  # it is exact only if int16 holds the sum of any two products
@@ -45,14 +49,24 @@ class MicroKernel(NamedTuple):
             sums[i, j] += data[i, step] * weights[j, step]
         return sums
 
+    @property
+    def m(self) -> int:
+        """The rows that its best instruction takes."""
+        return 1 if self.for_blocks is None else 2
+
     def add(self, total: tirx.Expr, word: tirx.Expr, weights: tirx.Expr) -> tirx.Expr:
         """The code of a step. With `k` over 1, a word is an int32 that holds `k` elements."""
-        width = lanes_of(total)
-        operands = [splat(word, width), weights]
-        if self.k > 1:
-            narrow = f"int{32 // self.k}x{width * self.k}"
-            operands = [tirx.reinterpret(narrow, words) for words in operands]
-        return self.instructions(total, *operands)
+        return self.instructions(
+            total, *map(self._elements, (splat(word, lanes_of(total)), weights))
+        )
+
+    def add_block(self, total: tirx.Expr, data: tirx.Expr, weights: tirx.Expr) -> tirx.Expr:
+        assert self.for_blocks is not None
+        return self.for_blocks(total, self._elements(data), self._elements(weights))
+
+    def _elements(self, words: tirx.Expr) -> tirx.Expr:
+        narrow = f"int{32 // self.k}x{lanes_of(words) * self.k}"
+        return words if self.k == 1 else tirx.reinterpret(narrow, words)
 
 
 def _multiply_add(total: tirx.Expr, data: tirx.Expr, weights: tirx.Expr) -> tirx.Expr:
@@ -133,12 +147,63 @@ def _x86_rows(
         yield row._replace(cost=1.5, spare_registers=4, saturates=True)
 
 
+# LLVM takes a pair from a lane only of a vector of bfloat16, which the fence makes it keep.
+_BFDOT = """
+define linkonce_odr <4 x float> @tvm_ext_bfdot(<4 x float> %s, <8 x i16> %w, <8 x i16> %x) #0 {
+  %a = bitcast <8 x i16> %w to <8 x bfloat>
+  %b = bitcast <8 x i16> %x to <8 x bfloat>
+  %sums = call <4 x float> @llvm.aarch64.neon.bfdot(
+    <4 x float> %s, <8 x bfloat> %a, <8 x bfloat> %b)
+  ret <4 x float> %sums
+}
+define linkonce_odr <4 x i32> @tvm_ext_pairs(<4 x i32> %words) #0 {
+  %loaded = bitcast <4 x i32> %words to <8 x bfloat>
+  %held = call <8 x bfloat> @llvm.arithmetic.fence(<8 x bfloat> %loaded)
+  %same = bitcast <8 x bfloat> %held to <4 x i32>
+  ret <4 x i32> %same
+}
+declare <8 x bfloat> @llvm.arithmetic.fence(<8 x bfloat>)
+declare <4 x float> @llvm.aarch64.neon.bfdot(<4 x float>, <8 x bfloat>, <8 x bfloat>)
+attributes #0 = { "target-features"="+bf16,+neon" }
+"""
+
+
+def _arm_rows() -> Iterator[MicroKernel]:
+    """The data is the last operand, which is the one that these can take from a lane."""
+
+    def neon(name: str) -> _Instructions:
+        return functools.partial(_dot, f"llvm.aarch64.neon.{name}")
+
+    def swapped(name: str) -> _Instructions:
+        return lambda total, data, weights: neon(name)(total, weights, data)
+
+    def bfdot(total: tirx.Expr, data: tirx.Expr, weights: tirx.Expr) -> tirx.Expr:
+        return tirx.call_pure_extern(dtype_of(total), "tvm_ext_bfdot", total, weights, data)
+
+    for sign, data, weight in (
+        ("s", "int8", "int8"),
+        ("u", "uint8", "uint8"),
+        ("us", "uint8", "int8"),
+    ):
+        dot = swapped(f"{sign}dot") if data == weight else neon("usdot")
+        row = MicroKernel(
+            f"{sign}dot", frozenset({"dotprod"}), data, weight, "int32", dot, n=4, k=4
+        )
+        if data == weight:
+            yield row
+        # It has twice the rate, and half of that gain goes into putting its operands in blocks.
+        row = row._replace(name=f"{sign}mmla", features=frozenset({"dotprod", "i8mm"}), cost=0.75)
+        yield row._replace(for_blocks=neon(row.name))
+    row = MicroKernel("bfdot", frozenset({"bf16"}), "bfloat16", "bfloat16", "float32", bfdot, 4, 2)
+    row = row._replace(for_lanes=lambda x: tirx.call_pure_extern("int32x4", "tvm_ext_pairs", x))
+    yield row._replace(scope=lambda: T.attr(0, "pragma_import_llvm", tvm.ir.StringImm(_BFDOT)))
+
+
 FMA = MicroKernel("fma", frozenset(), "float32", "float32", "float32", _multiply_add)
-_SDOT = functools.partial(_dot, "llvm.aarch64.neon.sdot")
 
 MICROKERNELS = (
     FMA,
-    MicroKernel("sdot", frozenset({"dotprod"}), "int8", "int8", "int32", _SDOT, n=4, k=4),
+    *_arm_rows(),
     *_bfloat16_rows(),
     *_x86_rows(4, ("sse2", "ssse3"), "sse2.pmadd.wd", "ssse3.pmadd.ub.sw.128"),
     *_x86_rows(8, ("avx2", "avx2"), "avx2.pmadd.wd", "avx2.pmadd.ub.sw"),

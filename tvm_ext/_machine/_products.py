@@ -38,11 +38,13 @@ def accumulate(
     """
     data_stride, weight_stride = strides or (1, tile.block)
 
-    def step(k: tirx.Expr | int) -> None:
+    def step(k: tirx.Expr | int, lane: int, loaded: Sequence[tirx.Expr]) -> None:
         at = first + k * weight_stride
         vectors = [let(load(weights, at + v * tile.width, tile.width)) for v in range(tile.vectors)]
-        for row, own in zip(rows, sums, strict=True):
-            x = let(load(data, row + k * data_stride))
+        for n, (row, own) in enumerate(zip(rows, sums, strict=True)):
+            x = let(
+                tirx.Shuffle([loaded[n]], [lane]) if loaded else load(data, row + k * data_stride)
+            )
             for total, weight in zip(own, vectors, strict=True):
                 total.value = FMA.add(total.value, x, weight)
 
@@ -50,5 +52,7 @@ def accumulate(
     with loop(depth // unroll) as k:
         if ahead is not None:
             prefetch(weights, first + k * (unroll * weight_stride) + ahead)
+        by_lane = unroll == tile.steps > 1 and static(data_stride) == 1
+        loaded = [let(load(data, row + k * unroll, unroll)) for row in rows if by_lane]
         for i in range(unroll):
-            step(k * unroll + i)
+            step(k * unroll + i, i, loaded)

@@ -1,8 +1,12 @@
 """What a target name means, and what a target has."""
 
+import contextlib
+import difflib
 import functools
+import json
 import platform
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -14,6 +18,7 @@ from ..errors import InvalidTypeError, InvalidValueError
 TargetLike: TypeAlias = str | dict[str, Any] | Target
 
 _OLDEST_CUDA = "sm_80"
+_TRIPLES = ("aarch64-linux-gnu", "x86_64-linux-gnu")  # that an `mcpu` alone may imply
 # Instructions that a CPU is given if Linux lists them, though LLVM does not know its model.
 _VECTORS = ("avx", "fma", "f16c", "avx2", "avx512f", "avx512bw", "avx512dq", "avx512vl")
 # For each kind of machine, the instructions that LLVM may emit and a hypervisor may hide, as LLVM
@@ -37,7 +42,8 @@ _LINUX_NAMES = {
 def resolve_target(target: TargetLike) -> Target:
     """A `Target` with what the user left open filled in from this machine.
 
-    "llvm" with no CPU named is this host's CPU. "cuda" with no `arch` is the first GPU, or sm_80.
+    "llvm" with no CPU named is this host's CPU, and a CPU alone implies Linux on its kind of
+    machine. "cuda" with no `arch` is the first GPU, or sm_80.
     """
     if not isinstance(target, str | dict | Target):
         kind = type(target).__name__
@@ -45,6 +51,7 @@ def resolve_target(target: TargetLike) -> Target:
     config: Any = {"kind": target} if target in ("cuda", "llvm") else target
     if isinstance(config, dict) and config.get("kind") == "cuda" and "arch" not in config:
         config = {**config, "arch": _cuda_arch()}
+    config = _with_triple(config)
     try:
         resolved = config if isinstance(config, Target) else Target(config)
     except (ValueError, TypeError, RuntimeError) as error:
@@ -57,6 +64,37 @@ def resolve_target(target: TargetLike) -> Target:
     if is_bare_cpu(resolved) or (names_host and not config.get("mattr")):
         config |= _host_cpu()
     return Target(config)
+
+
+def _with_triple(config: Any) -> Any:
+    """`config`, with the triple that its `mcpu` implies. TVM would log an error, and go on."""
+    fields = config.export() if isinstance(config, Target) else config
+    if isinstance(config, str):
+        with contextlib.suppress(ValueError):
+            fields = json.loads(config)
+    if not isinstance(fields, Mapping) or fields.get("kind") != "llvm":
+        return config
+    name, given = fields.get("mcpu"), fields.get("mtriple")
+    if not (name and isinstance(name, str) and isinstance(given, str | None)):
+        return config
+    host = codegen.llvm_get_system_triple()
+    triples = [given] if given else [host, *_TRIPLES]
+    if (triple := next((x for x in triples if name in _cpu_names(x)), None)) is None:
+        near = difflib.get_close_matches(name, {n for x in triples for n in _cpu_names(x)}, 1)
+        raise InvalidValueError(
+            f"target: LLVM knows no mcpu {name!r} for {given or 'x86-64 or 64-bit Arm'}"
+            + (f"; did you mean {near[0]!r}?" if near else "")
+        )
+    return config if triple in (given, host) else {**fields, "mtriple": triple}
+
+
+@functools.cache
+def _cpu_names(triple: str) -> frozenset[str]:
+    try:
+        names = codegen.llvm_get_cpu_archlist(Target({"kind": "llvm", "mtriple": triple}))
+    except RuntimeError:
+        raise InvalidValueError(f"target: LLVM knows no mtriple {triple!r}") from None
+    return frozenset({"generic", *map(str, names)})
 
 
 def is_bare_cpu(target: Target) -> bool:

@@ -105,7 +105,7 @@ def plan_contraction(stage: Stage, setting: Setting) -> Contraction | None:
     lanes, machine = lanes_for(stage.body, setting.machine), setting.machine
     kernel = microkernel_of(stage, machine)
     free = machine._replace(registers=machine.registers - (kernel.spare_registers if kernel else 0))
-    planner = _Planner(stage, setting._replace(machine=free), lanes, kernel and kernel.n)
+    planner = _Planner(stage, setting._replace(machine=free), lanes, kernel)
     plans = [
         p for axis in stage.spatial if axis.var not in setting.phases for p in planner.plans(axis)
     ]
@@ -190,7 +190,7 @@ class _Planner(NamedTuple):
     stage: Stage
     setting: Setting
     lanes: int
-    width: int | None  # of a vector, if the micro-kernel fixes it
+    kernel: MicroKernel | None
 
     def plans(self, column: Axis) -> Iterator[Contraction]:
         stage, setting = self.stage, self.setting
@@ -202,7 +202,7 @@ class _Planner(NamedTuple):
         is_constant = all(loads[number].buffer in setting.constants for number in moving)
         if not rows and not is_constant:
             return
-        width = self.width or min(self.lanes, next_power_of_two(count))
+        width = (self.kernel and self.kernel.n) or min(self.lanes, next_power_of_two(count))
         packed = [loads[number] for number in moving if _can_pack(stage, loads[number], column)]
         packed = list({a.buffer: a for a in packed if setting.can_copy(a)}.values())
         in_place = [strides[n] for n in moving if all(loads[n].buffer != a.buffer for a in packed)]
@@ -230,7 +230,8 @@ class _Planner(NamedTuple):
                 if is_constant and packed and column.var not in setting.partial:
                     columns = tile.block  # so its panels are padded to whole vectors
                 copies = tile.vectors * (per_vector + stored * total_rows)
-                cost = ceil_div(count, columns) * (tile.cost(height, 1) * each + copies)
+                odd = tile.rows % (self.kernel.m if self.kernel else 1) / tile.rows  # a slower row
+                cost = ceil_div(count, columns) * (tile.cost(height, 1) * each * (1 + odd) + copies)
                 cost = others * (cost + staged)
                 yield Contraction(
                     column, order, tile, columns, packed, tile.vectors * per_vector, cost
@@ -252,7 +253,10 @@ class _Planner(NamedTuple):
                 columns = max(n for n in range(1, columns + 1) if count % n == 0)
             is_uneven = row is not None and row.var in partial and height % tile.rows
             is_idle = tile.rows > height or tile.block - columns >= width
-            if not (is_uneven or is_idle or loads * tile.vectors > _MAX_LOADS):
+            # To put them in blocks, LLVM loads the weights of all the steps at once.
+            held = (tile.steps - 1) * tile.vectors if self.kernel and self.kernel.m > 1 else 0
+            spills = tile.registers + held > self.setting.machine.registers
+            if not (is_uneven or is_idle or spills or loads * tile.vectors > _MAX_LOADS):
                 is_wanted = tile[:2] == wanted
                 found += [(tile, columns)] if len(found) < _TILES or is_wanted else []
                 if len(found) >= _TILES and not all(wanted):

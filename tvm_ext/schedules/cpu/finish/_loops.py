@@ -269,9 +269,11 @@ class LoopWriter:
         if None not in steps and not (tile.masks_freely(guards) and not any(steps)):
             whole = self._iterations(node, [g for g in greatest if g is not None], count, state)
         if not guards or not is_constant(whole, 0):
+            whole = whole if guards else count
+            done = tile.write_by_lane(state.knowing(guards), node, whole)
             with (
-                loop(whole if guards else count) as i,
-                self._step(node, at(i, state.knowing(guards))) as inner,
+                loop(whole - done) as i,
+                self._step(node, at(i + done, state.knowing(guards))) as inner,
             ):
                 tile.write(inner)
         if guards:

@@ -61,6 +61,11 @@ class Product(NamedTuple):
     rows: list[Loop]
     within: list[Loop]  # the loop over the elements of a word, if that has several
 
+    @property
+    def operand(self) -> str:
+        """The dtype of a lane of data or of weights."""
+        return self.kernel.total if self.kernel.k == 1 else "int32"
+
 
 def as_product(context: Context, loops: Sequence[Loop], leaf: Leaf) -> Product | None:
     """None unless the machine has the named micro-kernel, and it computes this tile."""

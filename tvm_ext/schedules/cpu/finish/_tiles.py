@@ -36,6 +36,7 @@ from ...._tirkit import (
 )
 from ...._vmath import has_formula
 from ..._folds import Fold
+from ._by_lane import in_blocks
 from ._cost import lanes_for
 from ._expressions import Context, Piece
 from ._lanes import Cell, converted, kept
@@ -213,27 +214,62 @@ class TileWriter:
                     self._write_piece(here, key, width, room, {} if tests else shared)
 
     def _multiply(self, state: State, product: Product, accumulators: Accumulators) -> None:
+        weights = self._weights(state, product)
+        self._prefetch(state, product)
+        for point, cells in self._rows(state, product, accumulators):
+            word = self._data(self._at(state, point), product)
+            word = word if len(weights) == 1 else kept(word)
+            for cell, vector in zip(cells, weights, strict=True):
+                cell.set(product.kernel.add(cell.get(), word, vector))
+
+    def _rows(
+        self, state: State, product: Product, accumulators: Accumulators
+    ) -> list[tuple[dict[int, int], list[Cell]]]:
+        """Each row of a product's tile, with its accumulators."""
+        return [
+            (point, [accumulators[self._key(point, first)][0] for first, _ in self._pieces(state)])
+            for point in self._points()
+            if not any(point[own.symbol] for own in product.within)
+        ]
+
+    def _data(self, state: State, product: Product, words: int = 1) -> tirx.Expr:
+        loaded = Values(self._context, state.positions).word(product.data, product.kernel.k, words)
+        return converted(loaded, product.operand)
+
+    def _weights(self, state: State, product: Product) -> list[tirx.Expr]:
         assert self.vector is not None
-        (lane, count), start = (
-            (self.vector.symbol, self.vector.count),
-            self._at(state, next(self._points())),
-        )
-        weights, operand = {}, product.kernel.total if product.kernel.k == 1 else "int32"
+        lane, count = self.vector.symbol, self.vector.count
+        start, weights = self._at(state, next(self._points())), []
         for first, width in self._pieces(state):
             piece = Piece(lane, width, None if first + width <= count else int64(count - first))
             values = Values(self._context, start.at(lane, int64(first)).positions, piece)
-            weights[first] = kept(converted(values.vector(product.weights), operand))
-        values = Values(self._context, start.positions)
+            weights.append(kept(converted(values.vector(product.weights), product.operand)))
+        return weights
+
+    def _prefetch(self, state: State, product: Product) -> None:
+        values = Values(self._context, self._at(state, next(self._points())).positions)
         prefetch_weights(self._context, values, product, self.leaf, state.summed)
-        for point in self._points():
-            if any(point[own.symbol] for own in product.within):
-                continue
-            values = Values(self._context, self._at(state, point).positions)
-            word = converted(values.word(product.data, product.kernel.k), operand)
-            word = word if len(weights) == 1 else kept(word)
-            for first, vector in weights.items():
-                [cell] = accumulators[self._key(point, first)]
-                cell.set(product.kernel.add(cell.get(), word, vector))
+
+    def write_by_lane(self, state: State, node: Loop, count: tirx.Expr) -> tirx.Expr:
+        """Write as many as it can of `count` steps of the sum `node`, and say how many that is.
+
+        A row's data for several steps is one load, and each step multiplies by one of its lanes.
+        """
+        product, steps = self.product, self._context.machine.steps_per_load
+        if product is None or state.accumulators is None:
+            return int64(0)
+        offset = self._context.storage.offset(product.data.source, product.data.indices)
+        is_short = (node.extent.constant or steps) < steps
+        if steps == 1 or is_short or self._algebra.stride(offset, node.symbol) != product.kernel.k:
+            return int64(0)
+        rows, groups = self._rows(state, product, state.accumulators), tirx.truncdiv(count, steps)
+        with in_blocks(product.kernel, [cells for _, cells in rows]) as multiply, loop(groups) as i:
+            each = [state.at(node.symbol, i * steps + step) for step in range(steps)]
+            self._prefetch(each[0], product)
+            loaded = (self._data(self._at(each[0], point), product, steps) for point, _ in rows)
+            data = [kept(product.kernel.for_lanes(words)) for words in loaded]
+            multiply(data, lambda step: self._weights(each[step], product))
+        return groups * steps
 
     def _write_piece(
         self,

@@ -104,13 +104,19 @@ class Values(Expressions):
         )
         return tirx.Shuffle([whole], pattern)
 
-    def word(self, source: tvm.ir.TensorLoad, count: int) -> tirx.Expr:
-        """The element of `source`, or with those after it, `count` of them as one int32."""
-        if count == 1:
+    def word(self, source: tvm.ir.TensorLoad, count: int, words: int = 1) -> tirx.Expr:
+        """The element of `source`, or with those after it, `count` of them as one int32.
+
+        With several `words`, it is a vector of that and the next ones.
+        """
+        if count == words == 1:
             return self.load(source)
         first = self.first(self._storage.offset(source.source, source.indices))
-        buffer = self._storage[source.source].buffer
-        return tirx.reinterpret("int32", tirx.BufferLoad(buffer, flat_index(buffer, first, count)))
+        place = self._storage[source.source]
+        loaded = load(place.buffer, first, count * words)
+        if count == 1:
+            return _value(place, loaded)
+        return tirx.reinterpret(vector_type("int32", words), loaded)
 
     @contextlib.contextmanager
     def _if_in_range(self, indices: Sequence[tirx.Expr]) -> Iterator[Values]:
