@@ -1,4 +1,4 @@
-/* Calls an export once: `driver THREADS ARGUMENT...`, each a number or @FILE.
+/* Calls an export for each line of arguments, which are numbers or @FILE, and prints the status.
  *
  * An array ends at a page that may not be touched, and is written back to its file.
  */
@@ -7,6 +7,7 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 
 #define JOINED(a, b) a##b
@@ -21,30 +22,38 @@ int NAME(WORDS, WORDS, WORDS);
 const char *OWN(NAME, _error)(void);
 void OWN(NAME, _set_threads)(int count);
 
-int main(int argc, char **argv) {
+static void call(char *line) {
   intptr_t words[MOST] = {0};
-  size_t sizes[MOST];
+  size_t sizes[MOST], rooms[MOST];
   FILE *files[MOST] = {0};
-  if (argc - 2 > MOST) abort();
-  for (int i = 0; i < argc - 2; i++) {
-    words[i] = atol(argv[i + 2]);
-    if (argv[i + 2][0] != '@') continue;
-    if (!(files[i] = fopen(argv[i + 2] + 1, "r+b")) || fseek(files[i], 0, SEEK_END)) abort();
+  int i = 0;
+  for (char *word = strtok(line, " \n"); word; word = strtok(NULL, " \n"), i++) {
+    if (i == MOST) abort();
+    words[i] = atol(word);
+    if (*word != '@') continue;
+    if (!(files[i] = fopen(word + 1, "r+b")) || fseek(files[i], 0, SEEK_END)) abort();
     sizes[i] = (size_t)ftell(files[i]);
-    size_t room = (sizes[i] + PAGE - 1) / PAGE * PAGE;
-    char *pages = mmap(NULL, room + PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (mprotect(pages + room, PAGE, PROT_NONE)) abort();
-    words[i] = (intptr_t)(pages + room - sizes[i]);
+    rooms[i] = (sizes[i] + PAGE - 1) / PAGE * PAGE;
+    int flags = MAP_PRIVATE | MAP_ANONYMOUS;
+    char *pages = mmap(NULL, rooms[i] + PAGE, PROT_READ | PROT_WRITE, flags, -1, 0);
+    if (mprotect(pages + rooms[i], PAGE, PROT_NONE)) abort();
+    words[i] = (intptr_t)(pages + rooms[i] - sizes[i]);
     rewind(files[i]);
     if (fread((void *)words[i], 1, sizes[i], files[i]) != sizes[i]) abort();
   }
-  OWN(NAME, _set_threads)(atoi(argv[1]));
   int status = NAME(EIGHT(words, 0), EIGHT(words, 8), EIGHT(words, 16));
-  for (int i = 0; i < MOST; i++) {
+  while (i--) {
     if (!files[i]) continue;
     rewind(files[i]);
     if (fwrite((void *)words[i], 1, sizes[i], files[i]) != sizes[i] || fclose(files[i])) abort();
+    munmap((char *)words[i] + sizes[i] - rooms[i], rooms[i] + PAGE);
   }
-  if (status) fputs(OWN(NAME, _error)(), stdout);
-  return status ? 3 : 0;
+  printf("%d %s%c", status, status ? OWN(NAME, _error)() : "", 0);
+  fflush(stdout);
+}
+
+int main(void) {
+  OWN(NAME, _set_threads)(2);
+  for (char line[4096]; fgets(line, sizeof line, stdin);) call(line);
+  return 0;
 }

@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import tempfile
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,13 @@ import pytest
 import tvm_ext
 
 STRICT = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
+VALGRIND = [
+    "valgrind",
+    "-q",
+    "--error-exitcode=1",
+    "--leak-check=full",
+    "--errors-for-leak-kinds=all",
+]
 ARM_COMPILER = "aarch64-linux-gnu-gcc"
 # LLVM's name for an Arm core, and qemu's for one that has its instructions.
 ARM_CORES = {
@@ -20,7 +28,6 @@ ARM_CORES = {
     "neoverse-v1": "max,sve256=on",
 }
 _ARGUMENT = re.compile(r"^ \*   (\w+): (\w+)(?:\[(.*)\])?, (\w+)", re.MULTILINE)
-_FAILED = 3  # the driver's status
 
 
 class StatusError(tvm_ext.errors.InvalidValueError):
@@ -59,17 +66,24 @@ def run_c(text, *folders, options=STRICT, under=()):
     return done.stdout
 
 
+def _end(process, scratch):
+    """The status that it exits with."""
+    with scratch:
+        process.communicate(timeout=60)
+    return process.returncode
+
+
 class Exported:
     """An export, linked with `driver.c`. All that it knows of the arguments is from the header."""
 
-    def __init__(self, what, target="llvm", **options):
-        self._scratch = tempfile.TemporaryDirectory()
-        self.folder = Path(self._scratch.name, "net")
+    def __init__(self, what, target="llvm", under=None, **options):
+        scratch = tempfile.TemporaryDirectory()
+        self.folder = Path(scratch.name, "net")
         emulated = ARM_CORES.get(target["mcpu"]) if isinstance(target, dict) else None
-        compiler, self.under, self.threads = "gcc", [], 2
+        compiler = "gcc"
         if emulated:
             require(ARM_COMPILER, "qemu-aarch64")
-            compiler, self.under = ARM_COMPILER, ["qemu-aarch64", "-cpu", emulated]
+            compiler, under = ARM_COMPILER, under or ["qemu-aarch64", "-cpu", emulated]
         tvm_ext.export(what, self.folder, target, **options)
         self.header = (self.folder / "net.h").read_text()
         self._arguments = [
@@ -78,7 +92,10 @@ class Exported:
         ]
         sources = Path(__file__).with_name("driver.c"), *files_of(self.folder)
         options = *STRICT, "-DNAME=net", *["-static"] * bool(emulated)
-        self._program = link(self.folder.parent / "driver", *options, *sources, compiler=compiler)
+        program = link(self.folder.parent / "driver", *options, *sources, compiler=compiler)
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        self._process = subprocess.Popen([*(under or ()), program], cwd=program.parent, **pipes)
+        self.close = weakref.finalize(self, _end, self._process, scratch)
 
     def run(self, arrays, **sizes):
         """Call it on every array, and return them as it leaves them."""
@@ -86,13 +103,16 @@ class Exported:
         for path, array, (_, _, shape, _) in zip(paths, arrays, self._arguments, strict=False):
             path.write_bytes(array.tobytes())
             sizes = dict(zip(shape, array.shape, strict=True)) | sizes
-        words = [f"@{path}" for path in paths]
+        words = [f"@{path.name}" for path in paths]
         words += [str(sizes[name]) for name, *_ in self._arguments[len(arrays) :]]
-        command = [*self.under, self._program, str(self.threads), *words]
-        done = subprocess.run(command, capture_output=True, text=True, timeout=600)
-        if done.returncode == _FAILED:
-            raise StatusError(done.stdout)
-        assert done.returncode == 0, (done.returncode, done.stderr)
+        print(*words, file=self._process.stdin, flush=True)
+        answer = ""
+        while (letter := self._process.stdout.read(1)) != "\0":
+            assert letter, f"the program ended with {self._process.wait()}"
+            answer += letter
+        status, _, message = answer.partition(" ")
+        if int(status):
+            raise StatusError(message)
         return [
             np.fromfile(p, x.dtype).reshape(x.shape) for p, x in zip(paths, arrays, strict=True)
         ]

@@ -30,7 +30,7 @@ ROWS = [
 ]
 
 
-@pytest.mark.parametrize(("name", "dtype", "core"), sampled(ROWS, ("box_clip", "float32", OLD)))
+@pytest.mark.parametrize(("name", "dtype", "core"), sampled(ROWS, ("bpr_loss", "float32", OLD)))
 def test_an_operator(name, dtype, core):
     errors = SPECS[name].errors if dtype == "float32" else ()
     check_spec(dataclasses.replace(SPECS[name], dtypes=[dtype], errors=errors), core)
@@ -108,7 +108,6 @@ def test_a_network(kind, core):
 
 
 def test_an_older_core_is_a_status_and_a_message():
-    exported = Exported(module(op.exp, ((3,), "float32")), cpu(DOTS))
-    exported.under = ["qemu-aarch64", "-cpu", ARM_CORES[OLD]]
+    exported = Exported(module(op.exp, ((3,), "float32")), cpu(DOTS), ["qemu-aarch64", "-cpu", OLD])
     with pytest.raises(StatusError, match=r"this CPU lacks \w+ instructions"):
         exported(np.zeros(3, "float32"))

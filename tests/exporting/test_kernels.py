@@ -10,7 +10,16 @@ from tvm.script import ir as I
 from tvm.script import tirx as T
 
 import tvm_ext
-from tests.exporting.running import Exported, StatusError, cpu, files_of, link, require, run_c
+from tests.exporting.running import (
+    VALGRIND,
+    Exported,
+    StatusError,
+    cpu,
+    files_of,
+    link,
+    require,
+    run_c,
+)
 from tvm_ext._tirkit import ALL_DTYPES
 
 RNG = np.random.default_rng(0)
@@ -148,9 +157,7 @@ def test_threads_and_a_forked_child_call_three_exports(exports):
 
 def test_valgrind_finds_nothing(exports):
     require("valgrind")
-    valgrind = "valgrind -q --error-exitcode=1 --leak-check=full --errors-for-leak-kinds=all"
-    folders = exports.values()
-    run_c("#define TURNS 3\n#define FORKS 0" + MANY_CALLERS, *folders, under=valgrind.split())
+    run_c("#define TURNS 3\n#define FORKS 0" + MANY_CALLERS, *exports.values(), under=VALGRIND)
 
 
 def test_it_uses_every_core_unless_told_otherwise(exports):

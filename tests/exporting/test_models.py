@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
-from tests.exporting.running import Exported, StatusError, cpu, require, run_c
+from tests.exporting.running import VALGRIND, Exported, StatusError, cpu, require, run_c
 from tests.frontends.graphs import dense, normal, parse
 from tests.paddle.programs import Builder
 from tests.paddle.random_flows import ROWS, check_program
@@ -31,7 +31,7 @@ def test_a_model_keeps_its_shapes_and_its_precision():
 
 def test_detections_are_padded_and_counted_and_valgrind_finds_nothing():
     require("valgrind")
-    model, exported = compile_model(detector()), Exported(detector(), cpu("haswell"))
+    model, exported = compile_model(detector()), Exported(detector(), cpu("haswell"), VALGRIND)
     assert "#define NET_Y0_BOUND 14\n" in exported.header
     assert "float *y0, int64_t *y0_count, int32_t *y1, int64_t *y1_count, int32_t *y2)" in (
         exported.header
@@ -42,8 +42,7 @@ def test_detections_are_padded_and_counted_and_valgrind_finds_nothing():
         results = exported(boxes, scores)
         np.testing.assert_equal(results, model(boxes, scores))
         assert len(results[0]) in counts
-    exported.under = ["valgrind", "-q", "--error-exitcode=1", "--leak-check=full"]
-    exported(boxes, scores + 9)
+    assert exported.close() == 0
 
 
 def test_onnxs_suppression_and_a_result_that_is_padded_along_its_last_axis():
