@@ -46,6 +46,7 @@ nav:
       - pytorch.md
       - models.md
       - serving.md
+      - deploying.md
   - Reference:
       - api.md
       - troubleshooting.md

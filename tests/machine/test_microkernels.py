@@ -1,13 +1,16 @@
 """Each row of the table, against its meaning as a plain loop."""
 
+import math
+
 import numpy as np
 import pytest
-import tvm
 from tvm import te, tirx
 
 import tvm_ext
+from tests.exporting import running
+from tests.helpers import call
 from tvm_ext._machine import MICROKERNELS, Machine, cpu_features, microkernel_for
-from tvm_ext._tirkit import load, put, resolve_target, serial_kernel
+from tvm_ext._tirkit import lanes_of, load, put, resolve_target, serial_kernel, vector_type
 
 HOST = cpu_features(resolve_target("llvm"))
 CPUS = {
@@ -18,6 +21,7 @@ CPUS = {
     "cooperlake": "x86_64-linux-gnu",
     "znver4": "x86_64-linux-gnu",
     "neoverse-n1": "aarch64-linux-gnu",
+    "neoverse-v1": "aarch64-linux-gnu",
 }
 TARGETS = {
     cpu: resolve_target({"kind": "llvm", "mcpu": cpu, "mtriple": t}) for cpu, t in CPUS.items()
@@ -25,14 +29,22 @@ TARGETS = {
 
 
 def one_step(row, lanes):
-    def body(sums, data, weights, result):
-        word, words = load(data, 0, row.k), load(weights, 0, lanes * row.k)
-        if row.k > 1:
-            word, words = tirx.reinterpret("int32", word), tirx.reinterpret(f"int32x{lanes}", words)
-        with row.scope():
-            put(result, 0, row.add(load(sums, 0, lanes), word, words))
+    """Its best instruction: on a row of `lanes` sums, or else on a block."""
 
-    shapes = {"sums": (row.m, lanes), "data": (row.m, row.k), "weights": (lanes, row.k)}
+    def body(sums, data, weights, result):
+        operands = [load(x, 0, math.prod(map(int, x.shape))) for x in (data, weights)]
+        if row.k > 1:
+            kinds = [vector_type("int32", lanes_of(x) // row.k) for x in operands]
+            operands = map(tirx.reinterpret, kinds, operands)
+        with row.scope():
+            put(
+                result,
+                0,
+                (row.add_block if row.m > 1 else row.add)(load(sums, 0, lanes), *operands),
+            )
+
+    m, n, k = row.m, lanes // row.m, row.k * row.m
+    shapes = {"sums": (m, n), "data": (m, k), "weights": (n, k)}
     dtypes = row.total, row.data, row.weight
     inputs = {n: te.placeholder(shapes[n], dtype) for n, dtype in zip(shapes, dtypes, strict=True)}
     made = serial_kernel("step", body, inputs, {"result": (shapes["sums"], row.total)})
@@ -45,13 +57,19 @@ def one_step(row, lanes):
     ids=lambda r: f"{r.name}-{r.data}-{r.n}-{max(r.features, default='')}-{r.weight}",
 )
 def test_a_row_is_its_meaning(row):
-    """Run where the host has its instructions, and otherwise compiled for a CPU that has."""
-    tensors = one_step(row, row.n or 8)
-    if not row.features <= HOST:
-        target = next(t for t in TARGETS.values() if row.features <= cpu_features(t))
-        assert row.name in tvm_ext.build(tensors, target).mod.inspect_source("asm")
-        return
-    kernel, rng = tvm_ext.build(tensors), np.random.default_rng(0)
+    """Run on the host or under qemu, and otherwise compiled for a CPU that has it."""
+    tensors, rng = one_step(row, row.n or 8), np.random.default_rng(0)
+    if row.features <= HOST:
+        built = tvm_ext.build(tensors)
+
+        def kernel(*given):
+            return call(built, given, [(given[0].shape, row.total)])[0]
+    else:
+        name = next(name for name, t in TARGETS.items() if row.features <= cpu_features(t))
+        assert row.name in tvm_ext.build(tensors, TARGETS[name]).mod.inspect_source("asm")
+        if name not in running.ARM_CORES:
+            return
+        kernel = running.Exported(tensors, running.cpu(name))
     ranges = {"uint8": (0, 255), "int8": (-128, 127), "int16": (-255, 255)}
     data, weights = ranges.get(row.data, (-99, 99)), ranges.get(row.weight, (-99, 99))
     data = (0, 127) if row.saturates else data
@@ -62,9 +80,7 @@ def test_a_row_is_its_meaning(row):
             .astype(str(x.dtype))
             for x, (low, high) in zip(tensors, [(-1000, 1000), data, weights], strict=False)
         ]
-        result = tvm.runtime.empty(given[0].shape, row.total)
-        kernel(*map(tvm.runtime.tensor, given), result)
-        np.testing.assert_array_equal(result.numpy(), row.meaning(*given))
+        np.testing.assert_array_equal(kernel(*given), row.meaning(*given))
 
 
 @pytest.mark.parametrize(
@@ -77,6 +93,8 @@ def test_a_row_is_its_meaning(row):
         ("haswell", "uint8", True, "pmaddubsw"),
         ("neoverse-n1", "int8", False, "sdot"),
         ("neoverse-n1", "uint8", False, None),
+        ("neoverse-v1", "int8", False, "smmla"),
+        ("neoverse-v1", "uint8", False, "usmmla"),
     ],
 )
 def test_the_cheapest_exact_row_is_taken(cpu, data, is_small, name):
@@ -84,6 +102,8 @@ def test_the_cheapest_exact_row_is_taken(cpu, data, is_small, name):
     assert (row and row.name) == name
 
 
-@pytest.mark.parametrize(("cpu", "name"), [("znver4", "vdpbf16ps"), ("cooperlake", "fma")])
+@pytest.mark.parametrize(
+    ("cpu", "name"), [("znver4", "vdpbf16ps"), ("cooperlake", "fma"), ("neoverse-v1", "bfdot")]
+)
 def test_the_cost_of_a_row_decides_and_not_the_flag(cpu, name):
     assert microkernel_for(Machine.of(TARGETS[cpu]), "bfloat16", "bfloat16", "float32").name == name

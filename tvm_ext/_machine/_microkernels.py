@@ -43,9 +43,9 @@ class MicroKernel(NamedTuple):
     scope: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext
 
     def meaning(self, sums: np.ndarray, data: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """What a step makes of `sums[m, n]`, `data[m, k]` and `weights[n, k]`."""
+        """What its steps make of `sums[m, n]`, `data[m, k]` and `weights[n, k]`."""
         sums, data, weights = (x.astype(self.total) for x in (sums, data, weights))
-        for i, j, step in itertools.product(*map(range, (*sums.shape, self.k))):
+        for i, j, step in itertools.product(*map(range, (*sums.shape, data.shape[1]))):
             sums[i, j] += data[i, step] * weights[j, step]
         return sums
 

@@ -121,7 +121,15 @@ from ._private import (
     viewed_as,
     with_type,
 )
-from ._targets import TargetLike, is_bare_cpu, is_cpu, is_gpu, resolve_target
+from ._targets import (
+    HOST_PLATFORM,
+    TargetLike,
+    is_bare_cpu,
+    is_cpu,
+    is_gpu,
+    platform_of,
+    resolve_target,
+)
 from ._vectors import (
     any_lane,
     divide,

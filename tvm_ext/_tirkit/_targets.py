@@ -6,6 +6,7 @@ import functools
 import json
 import platform
 import re
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -17,6 +18,7 @@ from ..errors import InvalidTypeError, InvalidValueError
 
 TargetLike: TypeAlias = str | dict[str, Any] | Target
 
+HOST_PLATFORM = f"{sys.platform} {platform.machine()}"
 _OLDEST_CUDA = "sm_80"
 _TRIPLES = ("aarch64-linux-gnu", "x86_64-linux-gnu")  # that an `mcpu` alone may imply
 # Instructions that a CPU is given if Linux lists them, though LLVM does not know its model.
@@ -74,8 +76,8 @@ def _with_triple(config: Any) -> Any:
             fields = json.loads(config)
     if not isinstance(fields, Mapping) or fields.get("kind") != "llvm":
         return config
-    name, given = fields.get("mcpu"), fields.get("mtriple")
-    if not (name and isinstance(name, str) and isinstance(given, str | None)):
+    name, given = fields.get("mcpu") or "generic", fields.get("mtriple")
+    if not (isinstance(name, str) and isinstance(given, str | None)):
         return config
     host = codegen.llvm_get_system_triple()
     triples = [given] if given else [host, *_TRIPLES]
@@ -90,11 +92,12 @@ def _with_triple(config: Any) -> Any:
 
 @functools.cache
 def _cpu_names(triple: str) -> frozenset[str]:
-    try:
-        names = codegen.llvm_get_cpu_archlist(Target({"kind": "llvm", "mtriple": triple}))
+    target = Target({"kind": "llvm", "mtriple": triple})
+    try:  # first, as asking for the names would crash
+        tvm.get_global_func("codegen.llvm_target_enabled")(str(target))
     except RuntimeError:
         raise InvalidValueError(f"target: LLVM knows no mtriple {triple!r}") from None
-    return frozenset({"generic", *map(str, names)})
+    return frozenset({"generic", *map(str, codegen.llvm_get_cpu_archlist(target))})
 
 
 def is_bare_cpu(target: Target) -> bool:
@@ -102,6 +105,15 @@ def is_bare_cpu(target: Target) -> bool:
     host_triple = codegen.llvm_get_system_triple()
     named = target.attrs.get("mcpu") or target.attrs.get("mattr")
     return is_cpu(target) and not named and target.attrs.get("mtriple", host_triple) == host_triple
+
+
+def platform_of(target: Target) -> str:
+    """What a CPU target's code runs on, as `sys.platform` and `platform.machine()` say it there."""
+    host = codegen.llvm_get_system_triple()
+    if (triple := str(target.attrs.get("mtriple", host))) == host:
+        return HOST_PLATFORM
+    linux = re.fullmatch(r"(x86_64|aarch64)(-\w+)?-linux(-gnu)?", triple)
+    return f"linux {linux[1]}" if linux else triple
 
 
 def _cuda_arch() -> str:

@@ -2,19 +2,17 @@
 
 import functools
 import hashlib
-import platform
 import re
-import sys
 from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from tvm.target import Target, codegen
+from tvm.target import Target
 
 from .._files import Contents
 from .._machine import cpu_features
-from .._tirkit import is_cpu, resolve_target
+from .._tirkit import HOST_PLATFORM, is_cpu, platform_of, resolve_target
 from .._tvm import SUPPORTED
 from ..runtime import local_arch, missing_gpu
 
@@ -51,15 +49,13 @@ def _software() -> dict[str, str]:
 
 def needs(target: Target) -> dict[str, Any]:
     """What the code that we now compile for `target` needs of a machine, as plain JSON values."""
-    triple = codegen.llvm_get_system_triple()
-    native = is_cpu(target) and target.attrs.get("mtriple", triple) == triple
-    foreign = target.attrs.get("mtriple", target.kind.name)
-    cuda = target.kind.name == "cuda"
+    on_cpu, cuda = is_cpu(target), target.kind.name == "cuda"
+    other = HOST_PLATFORM if cuda else str(target.attrs.get("mtriple", target.kind.name))
     return {
         **_software(),
         **({"gpu": str(target.attrs["arch"])} if cuda else {}),
-        "platform": f"{sys.platform} {platform.machine()}" if native or cuda else str(foreign),
-        "instructions": sorted(_instructions(target)) if native else [],
+        "platform": platform_of(target) if on_cpu else other,
+        "instructions": sorted(_instructions(target)) if on_cpu else [],
     }
 
 

@@ -143,7 +143,8 @@ class Model:
         """Write the machine code, the program and the weights to one file, for `load_model`.
 
         The file is replaced whole or not at all. Without a C compiler to link the machine code,
-        this warns and leaves the code out, and `load_model` then recompiles.
+        this warns and leaves the code out, and `load_model` then recompiles. Code for another kind
+        of machine needs a cross compiler.
         """
         path = as_path("file", file)
         check_destination(path)
@@ -169,7 +170,7 @@ class Model:
 
 
 def _linked(built: Built, needed: Mapping[str, Any]) -> Code | None:
-    library = link(built.executable)
+    library = link(built.executable, needed["platform"])
     return None if library is None else Code(needed, library, built.constants, built.kernels)
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,6 +13,7 @@ from tvm.support import cc
 
 from .._files import Contents, release, set_aside
 from .._lock import COMPILING
+from .._tirkit import HOST_PLATFORM
 from ..errors import Error, SetupError, WriteError
 from . import _cuda
 
@@ -69,9 +71,23 @@ def as_object_file(library: tvm.runtime.Module, kernels: list[str]) -> tvm.runti
         return tvm.runtime.load_static_library(str(path), kernels)
 
 
-def link(executable: tvm.runtime.Executable) -> Contents | None:
-    """`executable` as a shared library, or `None` if there is no C compiler to link it."""
-    if not can_link():
+def _cross_compiler(platform: str) -> str:
+    system, _, machine = platform.partition(" ")
+    triple = f"{machine}-{system}-gnu" if machine else platform
+    if shutil.which(compiler := f"{triple}-gcc") is None:
+        package = f"gcc-{triple}".replace("_", "-")
+        advice = f" On Debian or Ubuntu, run: apt-get install {package}." if machine else ""
+        raise _ToolError(
+            f"linking code for {platform} needs the cross compiler {compiler}, which is not on "
+            f"PATH.{advice} tvm_ext.export needs none"
+        )
+    return compiler
+
+
+def link(executable: tvm.runtime.Executable, platform: str = HOST_PLATFORM) -> Contents | None:
+    """`executable` as a shared library, or `None` if the host has no C compiler of its own."""
+    compiler = cc.get_cc() if platform == HOST_PLATFORM else _cross_compiler(platform)
+    if compiler is None:
         return None
     with COMPILING:
         _require_room(_code_bytes(executable.mod))
@@ -79,11 +95,11 @@ def link(executable: tvm.runtime.Executable) -> Contents | None:
         with tempfile.TemporaryDirectory() as folder:
             library = Path(folder, "model.so")
             with COMPILING:  # LLVM crashes if two threads write out one module
-                executable.export_library(str(library), workspace_dir=folder)
+                executable.export_library(str(library), workspace_dir=folder, cc=compiler)
             return set_aside(lambda: [library.read_bytes()])
     except (OSError, RuntimeError, ValueError) as error:
         cause = " ".join(str(error).split())[:300]
-        raise _ToolError(f"cannot link the machine code with {cc.get_cc()}: {cause}") from error
+        raise _ToolError(f"cannot link the machine code with {compiler}: {cause}") from error
 
 
 @contextlib.contextmanager
