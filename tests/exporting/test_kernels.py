@@ -67,6 +67,14 @@ def test_an_extent_may_be_a_formula_and_a_size_is_checked():
             kernel.run([a, a[:3]], n=size)
 
 
+def test_a_tensors_name_never_becomes_code():
+    name = '*/ abort(); /*"\n@TVMFFIErrorSetRaisedFromCStrParts\ndefine weak '
+    x = te.placeholder((te.var(name, "int64"),), name=name)
+    kernel = Exported([x, te.compute(x.shape, lambda i: x[i] + 1, name=name)])
+    np.testing.assert_array_equal(kernel.run([np.float32([1, 2])] * 2)[1], [2, 3])
+    assert "abort(" not in kernel.header + (kernel.folder / "net.c").read_text()
+
+
 def test_every_dtype():
     inputs = [te.placeholder((5,), dtype, name=dtype) for dtype in ALL_DTYPES]
     total = te.compute((5,), lambda i: sum(x[i].astype("float32") for x in inputs))

@@ -58,6 +58,15 @@ def test_onnxs_suppression_and_a_result_that_is_padded_along_its_last_axis():
     np.testing.assert_equal(exported(*inputs), wanted)
 
 
+def test_a_lod_that_may_be_left_out_is_no_argument():
+    p = Builder()
+    program = p.program(p.op("box_clip", p.input("boxes", (5, 4)), p.input("info", (1, 3))))
+    inputs = normal(5, 4) * 9, np.float32([[4, 6, 1]])
+    model = compile_model(program)
+    assert "boxes_lod" in model.inputs
+    np.testing.assert_array_equal(Exported(model)(*inputs), model(*inputs))
+
+
 def test_a_result_beyond_the_users_bound_and_a_bad_index_are_statuses():
     text = """(int64[2] shape, int64[1] at) => (float[] y) {
         item = Gather(table, at)  y = Expand(item, shape) }"""

@@ -47,9 +47,7 @@ def test_bad_arguments(what, options, cause, tmp_path):
         export(what, tmp_path / "net", **options)
 
 
-@pytest.mark.parametrize(
-    "name", ["a-b", "3d", "a__b", "é", "int", "main", "tanh", "free", "tvm_run"]
-)
+@pytest.mark.parametrize("name", ["a-b", "3d", "_a", "é", "int", "main", "tanh", "free", "tvm_run"])
 def test_the_folders_name_must_do_for_a_c_function(name, tmp_path):
     with pytest.raises(errors.InvalidValueError, match="is the C function's"):
         export(KERNEL, tmp_path / name)

@@ -20,6 +20,7 @@ _AARCH64 = 183  # ELF's number for the machine
 def test_a_cpu_implies_its_triple(form):
     assert resolve_target(form(cpu("cortex-a72"))).attrs["mtriple"] == "aarch64-linux-gnu"
     assert resolve_target(form(cpu("haswell"))).attrs["mtriple"].startswith("x86_64")
+    assert str(resolve_target(form(cpu("native")))) == str(resolve_target("llvm"))
 
 
 @pytest.mark.parametrize(

@@ -79,6 +79,8 @@ def _with_triple(config: Any) -> Any:
     name, given = fields.get("mcpu") or "generic", fields.get("mtriple")
     if not (isinstance(name, str) and isinstance(given, str | None)):
         return config
+    if name == "native" and not given:
+        return {**fields, "mcpu": _host_cpu()["mcpu"]}
     host = codegen.llvm_get_system_triple()
     triples = [given] if given else [host, *_TRIPLES]
     if (triple := next((x for x in triples if name in _cpu_names(x)), None)) is None:

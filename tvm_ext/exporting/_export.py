@@ -103,11 +103,13 @@ def _program(
         mod = program if is_kernels else tvm.IRModule({"main": program})
         return kernel_program(mod, target, database, writer)
     origin = origin if shapes is None else _narrowed(origin, shapes)
+    if defaults := origin.signature.defaults:
+        origin = _narrowed(origin, {name: x.shape for name, x in defaults.items()})
     check_signature(origin.signature)
     mod = with_precision(origin.to_relax(), recipe.precision if precision == FLOAT32 else precision)
     database = recipe.database("the model") if database is None else database
     bounds = {} if bounds is None else bounds
-    return model_program(mod, origin.signature, bounds, target, database, writer)
+    return model_program(mod, origin.signature, defaults, bounds, target, database, writer)
 
 
 def _narrowed(origin: ModelSource, shapes: Shapes) -> ModelSource:

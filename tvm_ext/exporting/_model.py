@@ -4,6 +4,7 @@ import operator
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
 import tvm
 from tvm import relax
 from tvm.target import Target
@@ -80,14 +81,20 @@ def _results(main: relax.Function, names: Sequence[str], bounds: Bounds) -> Iter
 def model_program(
     mod: tvm.IRModule,
     signature: Signature,
+    defaults: Mapping[str, np.ndarray],
     bounds: Bounds,
     target: Target,
     database: DatabaseLike | None,
     c: Writer,
 ) -> Program:
-    inputs = [
-        Argument(name, "input", x.dtype, x.shape, name) for name, x in signature.types.items()
-    ]
+    """The inputs that have `defaults` become constants."""
+    params = dict(zip(signature.types, mod["main"].params, strict=True))
+    if defaults:
+        mod["main"] = mod["main"].bind_params(
+            {params[n]: relax.const(x, str(x.dtype)) for n, x in defaults.items()}
+        )
+    types = {name: x for name, x in signature.types.items() if name not in defaults}
+    inputs = [Argument(name, "input", x.dtype, x.shape, name) for name, x in types.items()]
     arguments = [*inputs, *_results(mod["main"], signature.output_names, bounds)]
     names = parameter_names(x.name for x in arguments)
     arguments = [x._replace(name=name) for x, name in zip(arguments, names, strict=True)]
@@ -100,7 +107,7 @@ def model_program(
     assert weights.block is not None
     given = [
         Tensor(c_name(n), tuple(map(literal, x.shape)), x.dtype)
-        for n, x in enumerate(signature.types.values())
+        for n, x in enumerate(types.values())
     ]
     given.append(Tensor(f"{c.name}__weights", (literal(weights.block.size),), "uint8"))
     results = iter(tensors_in(Translation(lowered, c).call("main", given)))

@@ -25,8 +25,8 @@ _LONGEST = 48
 
 def check_function_name(name: str) -> None:
     """Refuse a folder's name that the C function cannot have."""
-    if not re.fullmatch(r"[A-Za-z](_?[A-Za-z0-9])*", name):
-        cause = "it must start with a letter, and have only letters, digits and single underscores"
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
+        cause = "it must start with a letter, and have only letters, digits and underscores"
     elif _RESERVED.fullmatch(name) or name.lower().startswith("tvm_"):
         cause = "it is a reserved word"
     elif any(hasattr(ctypes.CDLL("libm.so.6"), name + end) for end in ("", "_error")):

@@ -28,7 +28,9 @@ _POINTERS = {
     "__TVMBackendFreeWorkspace": "release",
 }
 _RAISE = re.compile(r'"[^"]*"|(@TVMFFIErrorSetRaisedFromCStrParts\b)')  # but not in a string
-_DEFINITION = re.compile(r"^define (?:weak|linkonce_odr|dllexport)(?: dso_local| dllexport)*", re.M)
+_DEFINITION = re.compile(
+    r"^define (?:weak|linkonce_odr|dllexport)(?: dso_local| dllexport)*( [^@]*@\w*)", re.M
+)
 
 
 def needs_runtime(function: str) -> UnsupportedError:
@@ -40,8 +42,7 @@ def _standing_alone(source: str, name: str) -> str:
     """LLVM's text of some kernels, which now calls `runtime.c` and shows no name but theirs."""
 
     def linkage(head: re.Match[str]) -> str:
-        line = source[head.end() : source.index("(ptr" if "export" in head[0] else "(", head.end())]
-        return "define hidden" if f"@__tvm_ffi_{name}__" in line else "define internal"
+        return f"define {'hidden' if f'@__tvm_ffi_{name}__' in head[1] else 'internal'}{head[1]}"
 
     source = _DEFINITION.sub(linkage, source)
     for pointer, ours in _POINTERS.items():

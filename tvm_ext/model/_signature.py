@@ -27,6 +27,11 @@ class InputType(Protocol):
     def admits(self, shape: Sequence[int]) -> bool: ...
 
 
+def _default_lod(shape: Sequence[int]) -> np.ndarray:
+    """As the operators have it: one image, or one for each row of [batch, n, 4]."""
+    return np.arange(shape[0] + 1) if len(shape) > 2 else np.array([0, shape[0]])
+
+
 class Signature:
     """A model's inputs by name, in calling order, and the names of its results.
 
@@ -57,6 +62,15 @@ class Signature:
     @property
     def required(self) -> list[str]:
         return [name for name in self.types if name not in self._optional]
+
+    @property
+    def defaults(self) -> dict[str, np.ndarray]:
+        """The value of each optional input whose own size is open, if the others' settle it."""
+        return {
+            name: _default_lod(self.shapes[rows]).astype(self.types[name].dtype)
+            for name, rows in self._optional.items()
+            if -1 in self.shapes[name] and -1 not in self.shapes[rows]
+        }
 
     def bind(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], gpu: Any = None
@@ -92,9 +106,7 @@ class Signature:
         for name in names:
             value = given.get(name)
             if value is None and name in self._optional:
-                # As the operators have it: one image, or one for each row of [batch, n, 4].
-                rows, *rest = arrays[self._optional[name]].shape
-                value = np.arange(rows + 1) if len(rest) > 1 else [0, rows]
+                value = _default_lod(arrays[self._optional[name]].shape)
             arrays[name] = self._array(name, value, gpu)
         if self._conditions:
             check_conditions(self._conditions, {name: x.shape for name, x in arrays.items()})
