@@ -23,6 +23,10 @@ class Tile(NamedTuple):
     width: int  # of a vector
     steps: int = 1  # of the sum, whose data is one load for each row
 
+    def __repr__(self) -> str:
+        """As `explain` shows it. The steps are the machine's, and no choice."""
+        return f"Tile(rows={self.rows}, vectors={self.vectors}, width={self.width})"
+
     @property
     def block(self) -> int:
         return self.vectors * self.width

@@ -44,10 +44,10 @@ def _given_bound(name: str, shape: Sequence[int | None], given: Any) -> list[int
         raise InvalidTypeError(f"bounds[{name!r}] must hold integers, not be {given!r}") from None
     except InvalidValueError as error:
         raise InvalidValueError(f"bounds[{name!r}]: {error}") from None
-    fits = all(n in (None, most) and most >= 0 for n, most in zip(shape, bound, strict=False))
+    fits = all((n or 0) <= most for n, most in zip(shape, bound, strict=False))
     if len(bound) != len(shape) or not fits:
         raise InvalidValueError(f"bounds[{name!r}] is {bound}, but the result's shape is {shape}")
-    return bound
+    return [most if n is None else n for n, most in zip(shape, bound, strict=True)]
 
 
 def _results(main: relax.Function, names: Sequence[str], bounds: Bounds) -> Iterator[Argument]:

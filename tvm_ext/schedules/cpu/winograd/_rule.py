@@ -107,7 +107,7 @@ def with_winograd_kernels(
         rows, vectors, batch = (
             int(stage.block.annotations[_SIZES + n]) for n in ("rows", "vectors", "batch")
         )
-        tile = Tile(rows, vectors, _tiles(machine, layer)[0].width)
+        tile = _tiles(machine, layer)[0]._replace(rows=rows, vectors=vectors)
         if min(rows, vectors, batch) < 1 or tile.block > int(layer.weight.shape[0]) or rows > 16:
             raise InvalidValueError(f"{tile} and a batch of {batch} do not fit the convolution")
         result = stage.accesses[0].buffer
