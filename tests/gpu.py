@@ -48,11 +48,15 @@ def stand_in_gpu(monkeypatch, backwards=False):
     monkeypatch.setattr(_jit._JittedForGpu, "_build", build)
 
 
-def run_emulated(mod, *arrays):
-    """The result of a Relax module's `main` under our CUDA pipeline."""
-    emulator = Emulator(tvm_ext.get_pipeline("cuda")(mod))
+def run_emulated(mod, *arrays, both_orders=False):
+    """The result of a Relax module's `main` on CUDA. `both_orders` also looks for a race."""
+    emulator, results = Emulator(tvm_ext.get_pipeline("cuda")(mod)), []
     machine = tvm.relax.VirtualMachine(emulator.module, tvm.cpu())
-    return np.from_dlpack(machine["main"](*map(tvm.runtime.tensor, arrays))).copy()
+    for backwards in (False, True)[: 1 + both_orders]:
+        emulator.set_backwards(backwards)
+        results.append(machine["main"](*map(tvm.runtime.tensor, arrays)).numpy())
+    np.testing.assert_array_equal(results[-1], results[0])
+    return results[0]
 
 
 def idle_driver(folder):

@@ -118,6 +118,11 @@ def test_extremes_of_hard_rows(length):
     assert_as_on_the_cpu(compute, x)
 
 
+def test_extremes_of_bfloat16():
+    x = np.float32([[-np.inf] * 3, [1, np.nan, 2], [1, 3, 2]]).astype(ml_dtypes.bfloat16)
+    assert_as_on_the_cpu(lambda x: [topi.argmax(x, 1), topi.max(x, 1).astype("float32")], x)
+
+
 def test_a_long_argmax_is_shared_among_blocks():
     source = cuda_source(function_of(lambda x: topi.argmax(x, 1), ((1, 150_000), "float32")))
     assert "blockIdx.x" in source and "__shfl_xor_sync" in source

@@ -18,6 +18,7 @@ from .._tirkit import (
     ceil_div,
     dtype_of,
     int64,
+    list_operands,
     loop,
     serial_kernel,
     size,
@@ -45,12 +46,14 @@ def scan(
     """
     before, (length, *after) = list(x.shape[:axis]), x.shape[axis:]
     outer, inner = size(before), size(after)
-    is_arithmetic = combine in (operator.add, operator.mul) and "float" in dtype_of(x)
+    is_named = combine in (operator.add, operator.mul)
+    is_arithmetic = is_named and "float" in dtype_of(x)
     dtype = "float64" if is_arithmetic else working_dtype(dtype_of(x))
     has_blocks = combine is operator.add and dtype_of(x) == "float64"
     start, is_single = tirx.const(neutral, dtype), static(inner) == 1
 
     def body(source: Buffer, results: Buffer, states: Buffer) -> None:
+        list_operands([source, results, states])
         with loop(outer, TASKS) as row:
             # The total of the blocks that are done, and that of the present one.
             totals, row_of = (allocate(2, dtype, "local"), ()) if is_single else (states, (row,))
@@ -90,9 +93,9 @@ def scan(
     # TVM cannot allocate an empty buffer.
     scratch = [1] if is_single else [outer + 1, 2, inner + 1]
     outputs = {"totals": (x.shape, dtype_of(x)), "states": (scratch, dtype)}
-    # Its gradient reads these.
+    # Its gradient and the GPU's rule read these.
     attributes: dict[str, Any] = {"exclusive": exclusive, "reverse": reverse, "axis": axis}
-    attributes["combine"] = combine.__name__ if is_arithmetic else "other"
+    attributes["combine"] = combine.__name__ if is_named else "other"
     if not after and dtype_of(x) == "float32" and is_arithmetic:
         how = combine.__name__, "exclusive" * exclusive, "reverse" * reverse
         attributes[RUNNING] = " ".join(how)

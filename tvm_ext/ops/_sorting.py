@@ -17,6 +17,7 @@ from .._tirkit import (
     equal,
     extreme,
     int64,
+    list_operands,
     loop,
     serial_kernel,
     size,
@@ -120,6 +121,7 @@ def sorted_order(
 
     def body(given: Buffer, *rest: Buffer) -> None:
         *limits, order, firsts, places = rest
+        list_operands([given, *rest])
         with loop(rows, TASKS) as row:
             found = Variable(int64(0))
             with loop(items) as i:  # with no branch: the next one may overwrite it

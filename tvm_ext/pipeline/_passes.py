@@ -43,7 +43,7 @@ from .layout import (
     keep_rows_as_images,
     merge_projections,
 )
-from .legalize import legalize_ops, widen_scans
+from .legalize import dispatch_sorts, legalize_ops, widen_scans
 from .memory import (
     SeparateWeights,
     mark_constants,
@@ -112,13 +112,13 @@ def _graph_phases(target: Target, precision: str) -> Phases:
         "legalize": [
             relax.backend.DispatchSampling(),
             widen_scans,
-            relax.backend.DispatchSortScan(),
+            dispatch_sorts,
             legalize_ops,
             relax.transform.AnnotateTIROpPattern(),
             fold_constant_kernels,
         ],
         "fuse": [
-            *([fuse_across_reductions] if on_cpu else []),
+            fuse_across_reductions,
             keep_kernel_blocks,
             across_branches(relax.transform.FuseOps()),
             release_unfusable_groups,

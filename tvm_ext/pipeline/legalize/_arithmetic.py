@@ -124,7 +124,7 @@ def _widened_scan(call: relax.Call, _: Block) -> relax.Expr | None:
 
 @module_pass(opt_level=0, name="tvm_ext.WidenScans")
 def widen_scans(mod: tvm.IRModule, _: PassContext) -> tvm.IRModule:
-    """Running sums and products of 16 bits in float32, before TVM gives them its GPU kernels."""
+    """Running sums and products of 16 bits in float32, which the CPU takes in vectors."""
     if not calls_any(mod, _SCANS):
         return mod
     return rewrite_blocks(mod, each_call(_widened_scan), relax.BindingBlock)

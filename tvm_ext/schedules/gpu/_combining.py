@@ -7,7 +7,7 @@ import tvm
 import tvm_ffi
 from tvm import s_tir, tirx
 
-from ..._tirkit import FLOATS, dtype_of, find, sequence, tir, with_fields
+from ..._tirkit import FLOATS, cast, dtype_of, find, sequence, tir, with_fields, working_dtype
 from .._folds import Fold, as_fold, plain_stores
 from ._arithmetic import c_cast
 
@@ -25,15 +25,15 @@ class Folding(NamedTuple):
         fold, number = self.fold, self.fold.argument
         if number is None:
             return [kind(a, b) for kind, a, b in zip(fold.operations, old, new, strict=True)]
-        if fold.operations[number] is tirx.Max:
-            return fold.combine(old, new)
-        # Without its sign, the start is an index that loses every tie.
-        dtype, sides = dtype_of(old[number]), [list(old), list(new)]
-        for side in sides:
-            side[number] = c_cast(side[number], f"u{dtype}")
+        # TVM cannot test a bfloat16 for NaN. Without its sign, the start loses every tie.
+        dtypes = list(map(dtype_of, old))
+        sides = [[cast(x, working_dtype(dtype_of(x))) for x in side] for side in (old, new)]
+        is_first = fold.operations[number] is tirx.Min
+        for side in sides if is_first else ():
+            side[number] = c_cast(side[number], f"u{dtypes[number]}")
         made = fold.combine(sides[0], sides[1])
-        made[number] = c_cast(made[number], dtype)
-        return made
+        made[number] = c_cast(made[number], dtypes[number]) if is_first else made[number]
+        return list(map(cast, made, dtypes))
 
     @property
     def may_restart(self) -> bool:

@@ -16,6 +16,8 @@ from ._launch import each_thread
 from ._multiclass_nms import emit_merge, emit_suppress
 from ._ranking import emit_best_first, emit_matrix_merge
 from ._regions import emit_distribute, emit_roi_align, emit_spread_rois
+from ._running import emit_running, is_sum_or_product
+from ._sorting import emit_sort, has_long_rows_of_single_keys
 
 # Each takes the kernel's buffers, and its attributes as keywords.
 _REPLACEMENTS: dict[str, Callable[..., None]] = {
@@ -27,23 +29,30 @@ _REPLACEMENTS: dict[str, Callable[..., None]] = {
     "nms_merge": emit_merge,
     "nms_suppress": emit_suppress,
     "roi_align": emit_roi_align,
+    "scan": emit_running,
+    "sort": emit_sort,
     "spread_rois": emit_spread_rois,
+}
+# Of the same arguments: whether a replacement suits them, for those that do not always.
+_CONDITIONS: dict[str, Callable[..., bool]] = {
+    "scan": is_sum_or_product,
+    "sort": has_long_rows_of_single_keys,
 }
 
 
 def emit_kernel(block: s_tir.SBlock) -> None:
     name = str(block.annotations[OPERATOR])
     stmts = list(tirx.stmt_list(block.body))
-    if name not in _REPLACEMENTS:
-        body = sequence([stmt for stmt in stmts if not _lists_operand(stmt)])
-        if COOPERATIVE in block.annotations:
-            emit_cooperative(body)
-        else:
-            emit_checked(body, emit_check if name == CHECK else _emit_tasks)
-        return
     operands = [stmt.value.source for stmt in stmts if _lists_operand(stmt)]
     attributes = {key: _plain(value) for key, value in block.annotations.items() if "." not in key}
-    _REPLACEMENTS[name](*operands, **attributes)
+    suits = name not in _CONDITIONS or _CONDITIONS[name](*operands, **attributes)
+    body = sequence([stmt for stmt in stmts if not _lists_operand(stmt)])
+    if name in _REPLACEMENTS and suits:
+        _REPLACEMENTS[name](*operands, **attributes)
+    elif COOPERATIVE in block.annotations:
+        emit_cooperative(body)
+    else:
+        emit_checked(body, emit_check if name == CHECK else _emit_tasks)
 
 
 def _lists_operand(stmt: tir.Stmt) -> bool:

@@ -22,6 +22,7 @@ from ._launch import THREADS, WARP
 from ._vectors import each_lane
 
 Values = Sequence[tirx.Expr]
+_WHOLE_WARP = tirx.const(2**WARP - 1, "uint32")
 NOBODY = 2**31 - 1  # the index of a `Best` that has had no offer
 
 
@@ -41,14 +42,16 @@ def reduce(
     Every thread of the block must get here. A warp exchanges its registers, and several warps
     then meet in shared memory, between two barriers. `combine` must be commutative.
     """
-    totals, everyone = list(map(Variable, values)), tirx.const(2**WARP - 1, "uint32")
+    totals = list(map(Variable, values))
 
     def take(others: Values) -> None:
         assign(totals, combine([total.value for total in totals], list(map(snapshot, others))))
 
     with each_lane(min(group, WARP).bit_length() - 1) as step:
         apart = tirx.const(1) << step.astype("int32")
-        take([tirx.op.tvm_warp_shuffle_xor(everyone, x.value, apart, WARP, WARP) for x in totals])
+        take(
+            [tirx.op.tvm_warp_shuffle_xor(_WHOLE_WARP, x.value, apart, WARP, WARP) for x in totals]
+        )
     if group > WARP:
         partial = [allocate(THREADS // WARP, dtype_of(value), "shared") for value in values]
         barrier()
@@ -61,6 +64,28 @@ def reduce(
         with loop(group // WARP - 1) as i:
             take([buffer[first + i + 1] for buffer in partial])
     return [total.value for total in totals]
+
+
+def sum_before(value: tirx.Expr, thread: tirx.Expr) -> tuple[tirx.Expr, tirx.Expr]:
+    """The sum of `value` over the block's earlier threads, and over all. All must get here."""
+    zero, lane = tirx.const(0, dtype_of(value)), thread % WARP
+
+    def from_below(x: tirx.Expr, apart: tirx.Expr) -> tirx.Expr:
+        theirs = snapshot(tirx.op.tvm_warp_shuffle_up(_WHOLE_WARP, x, apart, WARP, WARP))
+        return tirx.Select(lane >= apart, theirs, zero)
+
+    own = Variable(value)
+    with each_lane(WARP.bit_length() - 1) as step:
+        own.value += from_below(own.value, tirx.const(1) << step.astype("int32"))
+    before, whole = Variable(from_below(own.value, tirx.const(1))), Variable(zero)
+    of_warps = allocate(THREADS // WARP, dtype_of(value), "shared")
+    with when(lane >= WARP - 1):
+        store(of_warps, [thread // WARP], own.value)
+    barrier()
+    with loop(THREADS // WARP) as warp:
+        before.value += tirx.Select(warp < thread // WARP, of_warps[warp], zero)
+        whole.value += of_warps[warp]
+    return before.value, whole.value
 
 
 def assign(variables: Sequence[Variable], values: Values) -> None:
