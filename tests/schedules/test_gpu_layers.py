@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 import tvm
+import tvm_ffi
 from tvm import te, topi
 
 import tvm_ext
@@ -35,6 +36,18 @@ PROGRAMS = {
     "matmul": (topi.matmul, [(-37, -45), (-45, -70)], 1),
     "large tiles": (topi.nn.dense, [(1400, 9), (1500, 9)], 1),
     "split sum": (lambda a, b: topi.nn.dense(a, b) * 2, [(-19, 700), (21, 700)], 2),
+    "vectors": (topi.matmul, [(-40, -136), (-136, -72)], 2),
+    "transposed vectors": (lambda a, b: topi.matmul(a, b, True, True), [(-104, 24), (9, -104)], 1),
+    "padded with ones": (
+        lambda a, b: topi.nn.dense(topi.nn.pad(a, (0, 2), pad_value=1), b),
+        [(-20, 100), (24, 104)],
+        1,
+    ),
+    "padded vectors": (
+        lambda x, w: topi.nn.conv2d_nhwc(x, w, 1, 1, 1, x.dtype),
+        [(-2, 5, 6, 8), (3, 3, 8, 16)],
+        1,
+    ),
     "batch": (topi.nn.batch_matmul, [(-3, 17, 20), (-3, 33, 20)], 1),
     "convolution": (layer, [(-2, 5, -13, -11), (19, 5, 3, 3), (19, 1, 1)], 1),
     "channels last": (
@@ -72,16 +85,24 @@ def function(name, symbolic=False, dtype="float32"):
     return function_of(compute, *(([sizes.get(n, n) for n in shape], dtype) for shape in shapes))
 
 
-def assert_emulated(name, func, dtype, tolerance):
+def at_offset(x, offset):
+    """A copy of `x` that begins `offset` elements after an address that suits vectors."""
+    whole = np.empty(x.size + 16, x.dtype)
+    part = whole[-whole.ctypes.data % 16 // x.itemsize + offset :][: x.size].reshape(x.shape)
+    part[...] = x
+    return tvm_ffi.from_dlpack(part)
+
+
+def assert_emulated(name, func, dtype, tolerance, target=CUDA):
     compute, shapes, _ = PROGRAMS[name]
     rng = np.random.default_rng(0)
     arrays = [rng.normal(0.1, 1, np.abs(shape)).astype(dtype) for shape in shapes]
     want = tvm_ext.jit(compute)(*(x.astype("float32") for x in arrays))
-    emulator = Emulator(tvm_ext.schedule(func, CUDA))
-    for backwards in (False, True):
+    emulator = Emulator(tvm_ext.schedule(func, target))
+    for backwards, offset in [(False, 0), (True, 0), (False, 1)][: 2 + ("vectors" in name)]:
         emulator.set_backwards(backwards)
         got = tvm.runtime.tensor(np.full(want.shape, np.nan, dtype))
-        emulator.module["main"](*map(tvm.runtime.tensor, arrays), got)
+        emulator.module["main"](*(at_offset(x, offset) for x in arrays), got)
         np.testing.assert_allclose(got.numpy(), want, atol=tolerance * np.abs(want).max())
 
 
@@ -104,7 +125,11 @@ def test_symbolic_sizes_keep_the_tiles(name):
 
 @needs_emulator
 @pytest.mark.parametrize(
-    ("name", "symbolic"), [("matmul", True), ("convolution", False), ("split sum", False)]
+    ("name", "symbolic"),
+    [
+        *[("matmul", True), ("convolution", False), ("split sum", False)],
+        *[("vectors", True), ("transposed vectors", False), ("padded vectors", False)],
+    ],
 )
 def test_tensor_cores_as_cuda_documents_them(name, symbolic):
     assert_emulated(name, function(name, symbolic, "float16"), "float16", 2e-3)
@@ -116,7 +141,26 @@ def test_tensor_cores_as_cuda_documents_them(name, symbolic):
 )
 def test_narrow_floats_compile_to_tensor_cores_that_sum_in_float32(dtype, name):
     ptx = nvcc(cuda_source(function("convolution", True, dtype)), "sm_80", "ptx").decode()
-    assert f"wmma.mma.sync.aligned.row.col.m16n16k16.{name}" in ptx
+    assert f"wmma.mma.sync.aligned.row.row.m16n16k16.{name}" in ptx
+
+
+@needs_nvcc
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_a_product_copies_128_bits_at_a_time_and_two_slices_ahead(dtype):
+    source = cuda_source(function_of(topi.matmul, *[((256, 256), dtype)] * 2))
+    ptx = nvcc(source, "sm_80", "ptx").decode()
+    assert (
+        re.search(r"cp\.async\.cg\.shared\.global .*, 16", ptx) and "cp.async.wait_group 1" in ptx
+    )
+    assert dtype == "float16" or ("ld.shared.v4" in ptx and "ld.shared.f32" not in ptx)
+
+
+@needs_emulator
+@pytest.mark.parametrize("dtype", ["float16", "float64"])
+def test_a_gpu_before_sm_80_gets_neither_copies_nor_tensor_cores(dtype):
+    source = cuda_source(func := function("vectors", dtype=dtype), "sm_75")
+    assert "cp.async" not in source and "mma_sync" not in source
+    assert_emulated("vectors", func, dtype, 2e-3, {"kind": "cuda", "arch": "sm_75"})
 
 
 @pytest.mark.parametrize("dtype", ["float32", pytest.param("float16", marks=pytest.mark.full)])

@@ -9,7 +9,7 @@ import tvm_ffi
 from tvm import tirx
 from tvm.target import Target
 
-from .._tirkit import dtype_of, find, static, tir
+from .._tirkit import callee_of, dtype_of, find, static, tir
 from ..pipeline import run_pipeline, tir_pipeline
 from ..runtime import compile_scheduled, device_modules, resource_usage
 
@@ -42,6 +42,8 @@ def _work(node: Any, count: int) -> tuple[int, int]:
         )
     if isinstance(node, tir.IfThenElse):
         return _work(node.then_case, count)
+    if isinstance(node, tir.Evaluate) and callee_of(node.value).endswith("_src_size"):  # cp.async
+        return 0, count * int(node.value.args[2])
     operations = [x for x in find(node, _OPERATIONS) if "float" in dtype_of(x)]
     loads = [x for x in find(node, tvm.ir.TensorLoad) if x.source.scope() == "global"]
     return count * len(operations), count * sum(tvm_ffi.dtype(dtype_of(x)).itemsize for x in loads)

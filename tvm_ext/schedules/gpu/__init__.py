@@ -1,6 +1,5 @@
 """Rules for CUDA."""
 
-import re
 from collections.abc import Sequence
 
 import tvm
@@ -36,9 +35,8 @@ from ._combining import from_infinity
 from ._dlight import Dlight, spatial_keeping_nan, suits_tvms_reductions
 from ._fusion import Kernel, fused
 from ._kernels import emit_kernel
-from ._limits import launch_fault
+from ._limits import is_sm80_or_later, launch_fault
 from ._literals import exact_doubles
-from ._multipliers import Registers, TensorCores, narrow_type
 from ._nests import emit_nest, outer_axes
 from ._products import as_product
 from ._reduction import emit_reduction, emit_rows
@@ -65,13 +63,13 @@ class Stages(ScheduleRule):
         if not self.is_target_available(target) or is_left or func.attrs.get("tirx.is_host_func"):
             return None
         func, checks = check_bounds(with_root(func))
-        func, has_tensor_cores = from_infinity(func), _generation(target) >= 80
+        func, is_sm80 = from_infinity(func), is_sm80_or_later(target)
         timeline = as_timeline(func, _is_placed)
         if timeline is None:
             func = _prepared(func)
-            stmts, buffers = _kernels(func, has_tensor_cores), func.body.block.alloc_buffers
+            stmts, buffers = _kernels(func, is_sm80), func.body.block.alloc_buffers
         else:
-            stmts, buffers = _in_time(timeline, has_tensor_cores)
+            stmts, buffers = _in_time(timeline, is_sm80)
         body = exact_doubles(with_index_checks(sequence(stmts)))
         func = _with_statements(func, [*checks, body], buffers)
         return s_tir.Schedule(func.with_attr("tirx.is_scheduled", True))
@@ -84,11 +82,11 @@ def _prepared(written: tir.PrimFunc) -> tir.PrimFunc:
     return func
 
 
-def _kernels(func: tir.PrimFunc, has_tensor_cores: bool) -> list[tir.Stmt]:
+def _kernels(func: tir.PrimFunc, is_sm80: bool) -> list[tir.Stmt]:
     whole = func.body.block.body
     if any(map(_is_for_one_thread, top_level(func))) and not _is_placed(whole):
-        return [_schedule(whole, has_tensor_cores)]
-    return [_schedule(item, has_tensor_cores) for item in fused(func)]
+        return [_schedule(whole, is_sm80)]
+    return [_schedule(item, is_sm80) for item in fused(func)]
 
 
 def _is_for_one_thread(stmt: tir.Stmt) -> bool:
@@ -98,7 +96,7 @@ def _is_for_one_thread(stmt: tir.Stmt) -> bool:
     return isinstance(stmt, tir.Bind) and bool(find(stmt.value, tvm.ir.TensorLoad))
 
 
-def _in_time(timeline: Timeline, has_tensor_cores: bool) -> tuple[list[tir.Stmt], list[Buffer]]:
+def _in_time(timeline: Timeline, is_sm80: bool) -> tuple[list[tir.Stmt], list[Buffer]]:
     """The statements and temporaries of a function with loops over time, such as `te.scan`'s.
 
     Where the elements of a step depend on one another, the host launches each step's kernels.
@@ -112,11 +110,11 @@ def _in_time(timeline: Timeline, has_tensor_cores: bool) -> tuple[list[tir.Stmt]
                 note_rule(func.body, "a thread for each column, through all steps")
                 stmts.append(with_our_arithmetic(whole))
             else:
-                step = sequence(_kernels(func, has_tensor_cores))
+                step = sequence(_kernels(func, is_sm80))
                 stmts.append(repeated(loop, step, meanings))
         else:
             func = _prepared(timeline.function(part))
-            stmts += _kernels(func, has_tensor_cores)
+            stmts += _kernels(func, is_sm80)
         buffers += func.body.block.alloc_buffers
     return stmts, buffers
 
@@ -133,11 +131,7 @@ def finish(func: tir.PrimFunc) -> tir.PrimFunc:
     return func.with_body(with_fields(func.body, body=exact_doubles(sequence(made))))
 
 
-def _generation(target: Target) -> int:
-    return int(re.sub(r"\D", "", str(target.attrs.get("arch", ""))) or 0)
-
-
-def _emit_fused(kernel: Kernel, has_tensor_cores: bool) -> None:
+def _emit_fused(kernel: Kernel, is_sm80: bool) -> None:
     total = kernel.totals[0]
     product = as_product(total.stage, total.term, kernel.rows) if kernel.is_product else None
     stages = [*(total.stage for total in kernel.totals), kernel.root]
@@ -147,13 +141,12 @@ def _emit_fused(kernel: Kernel, has_tensor_cores: bool) -> None:
     if product is None:
         emit_rows(kernel)
     else:
-        is_narrow = has_tensor_cores and narrow_type(product) is not None
-        emit_product(kernel, product, TensorCores if is_narrow else Registers)
+        emit_product(kernel, product, is_sm80)
 
 
-def _schedule(stmt: Kernel | tir.Stmt, has_tensor_cores: bool) -> tir.Stmt:
+def _schedule(stmt: Kernel | tir.Stmt, is_sm80: bool) -> tir.Stmt:
     if isinstance(stmt, Kernel):
-        return with_our_arithmetic(built(lambda: _emit_fused(stmt, has_tensor_cores)))
+        return with_our_arithmetic(built(lambda: _emit_fused(stmt, is_sm80)))
     if isinstance(stmt, DEFINITIONS):
         return stmt
     if _is_placed(stmt):

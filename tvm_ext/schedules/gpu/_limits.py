@@ -1,6 +1,9 @@
 """What CUDA allows a launch, on every GPU from sm_80 up."""
 
+import re
 from collections.abc import Mapping
+
+from tvm.target import Target
 
 _EXTENTS = {
     "blockIdx.x": 2**31 - 1,
@@ -13,6 +16,16 @@ _EXTENTS = {
 _THREADS_PER_BLOCK = 1024
 _SHARED_BYTES = 48 * 1024  # for arrays of constant size
 _ALL_SHARED_BYTES = 99 * 1024  # with the dynamic ones, on sm_86 and sm_89, which have least
+
+
+def is_sm80_or_later(target: Target) -> bool:
+    """Whether it has `cp.async`, and tensor cores for both 16-bit floats."""
+    return int(re.sub(r"\D", "", str(target.attrs.get("arch", ""))) or 0) >= 80
+
+
+def shared_budget(is_sm80: bool) -> int:
+    """The bytes of shared memory that a block may have on every GPU from `sm_80` on, or on any."""
+    return _ALL_SHARED_BYTES if is_sm80 else _SHARED_BYTES
 
 
 def launch_fault(

@@ -1,5 +1,6 @@
 """Stages with no reduction: elementwise, broadcast and other injective computes."""
 
+import math
 from collections.abc import Sequence
 
 import tvm
@@ -14,6 +15,7 @@ from ..._tirkit import (
     is_constant,
     simplify,
     size,
+    snapshot,
     static,
     store,
     substitute,
@@ -34,6 +36,16 @@ def position(flat: tirx.Expr, axes: Sequence[Axis]) -> Bindings:
     """The loop variables' values at iteration number `flat`."""
     indices = unravel(flat, [axis.extent for axis in axes], truncate=True)
     return {var: index.astype(var.ty) for (var, _), index in zip(axes, indices, strict=True)}
+
+
+def short_position(flat: tirx.Expr, axes: Sequence[Axis]) -> Bindings:
+    """`position`, computed once, and in 32 bits where they are known to do."""
+    if (static(iterations(axes)) or math.inf) < 2**31:
+        flat = flat.astype("int32")
+        axes = [Axis(var, tirx.const(int(extent), "int32")) for var, extent in axes]
+    cells = [Axis(tirx.Var(var.name, flat.ty), extent) for var, extent in axes]
+    at = position(snapshot(flat), cells)
+    return {axis.var: snapshot(at[cell.var]) for axis, cell in zip(axes, cells, strict=True)}
 
 
 def emit_spatial(stage: Stage) -> None:

@@ -1,21 +1,18 @@
 """A product as an implicit GEMM: a block for each tile of the result, and its factors in slices.
 
-Threads fetch the next slice into registers while they multiply the last one from shared memory.
+The slices go round a ring in shared memory: later ones are under way while the block multiplies.
 If the tiles are too few for the GPU, the sum is split too, and a second kernel adds its parts.
 """
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Sequence
 
 from tvm import tirx
 
 from ..._tirkit import (
     Bindings,
-    Buffer,
     Variable,
-    allocate,
     ceil_div,
     dtype_of,
     int64,
@@ -29,37 +26,20 @@ from ..._tirkit import (
     when,
 )
 from .._stages import Axis
+from ._fetching import Copy, Fetcher, as_copy, commit_copies, wait_for_copies
 from ._fusion import Kernel
-from ._launch import MULTIPROCESSORS, THREADS, blocks, each_thread
-from ._products import Product, Side, runs_along_the_sum
-from ._spatial import iterations, position
+from ._launch import MULTIPROCESSORS, blocks, each_thread
+from ._limits import shared_budget
+from ._multipliers import RESULT_BYTES, Registers, Shape, TensorCores, without_widening
+from ._products import Product, runs_along_the_sum
+from ._slices import SliceLayout, Slices, own_barriers
+from ._spatial import iterations, short_position
 from ._thread_groups import barrier
 
 _SHORTEST_PART = 64  # steps of a split sum
 _SECOND_KERNEL = 400_000  # the cost of its launch, in a block's multiply-adds
 _LOAD_COST = 32  # of bringing an element to shared memory, likewise
-
-
-class Shape(NamedTuple):
-    rows: int
-    columns: int
-    depth: int  # of a slice
-
-
-class Multiplier(Protocol):
-    """How a block's threads multiply slices. Each makes one, and holds its share of the sums."""
-
-    SHAPES: Sequence[Shape]
-
-    def __init__(self, shape: Shape, product: Product, thread: tirx.Expr) -> None: ...
-
-    def publish(self, side: int, place: tirx.Expr, step: tirx.Expr, value: tirx.Expr) -> None:
-        """Put an element of a factor in shared memory."""
-
-    def multiply(self) -> None: ...
-
-    def results(self, take: Callable[[tirx.Expr, tirx.Expr, tirx.Expr], None]) -> None:
-        """Call `take` with the row, the column and the sum of each of this thread's results."""
+_DEPTHS = (32, 16, 8)  # of a slice. At 32, a line of float32 is a whole line of the cache
 
 
 def _splits(tiles: tirx.Expr, length: tirx.Expr) -> tirx.Expr:
@@ -72,7 +52,7 @@ def _plan(product: Product, shapes: Sequence[Shape]) -> tuple[Shape, bool]:
     length = static(iterations(product.reduction)) or 8 * _SHORTEST_PART
 
     def cost(plan: tuple[Shape, bool]) -> tuple[int, float]:
-        (rows, columns, _), is_split = plan
+        (rows, columns), is_split = plan
         tiles = ceil_div(product.left.likely, rows) * ceil_div(product.right.likely, columns)
         tiles *= product.likely_batch
         splits = int(_splits(int64(tiles), int64(length))) if is_split else 1
@@ -84,58 +64,40 @@ def _plan(product: Product, shapes: Sequence[Shape]) -> tuple[Shape, bool]:
     return min(itertools.product(shapes, (False, True)), key=cost)
 
 
-def _position(flat: tirx.Expr, axes: Sequence[Axis]) -> Bindings:
-    """`position`, computed once, and in 32 bits where they are known to do."""
-    if (static(iterations(axes)) or math.inf) < 2**31:
-        flat = flat.astype("int32")
-        axes = [Axis(var, tirx.const(int(extent), "int32")) for var, extent in axes]
-    cells = [Axis(tirx.Var(var.name, flat.ty), extent) for var, extent in axes]
-    at = position(snapshot(flat), cells)
-    return {axis.var: snapshot(at[cell.var]) for axis, cell in zip(axes, cells, strict=True)}
+def _ring(
+    product: Product, shape: Shape, is_sm80: bool
+) -> tuple[list[SliceLayout], list[Copy | None], int]:
+    """The deepest slices of which two fit, how they are copied, and how many the ring holds."""
+    sides, budget = (product.left, product.right), shared_budget(is_sm80) - RESULT_BYTES
+    is_short = (static(iterations(product.reduction)) or math.inf) <= _DEPTHS[1]
+    directions = [runs_along_the_sum(side, product.reduction) for side in sides]
+    for depth in _DEPTHS[is_short:]:
+        layouts = [
+            SliceLayout(dtype_of(side.value), extent, depth, along)
+            for side, extent, along in zip(sides, shape, directions, strict=True)
+        ]
+        if (most := budget // sum(layout.bytes for layout in layouts)) >= 2:
+            break
+    copies = [
+        as_copy(side, product.reduction, layout) if is_sm80 else None
+        for side, layout in zip(sides, layouts, strict=True)
+    ]
+    return layouts, copies, min(most, 3) if any(copies) else 2
 
 
-class _Fetcher:
-    """One thread's share of each slice of a factor. Neighbouring threads read neighbours."""
-
-    def __init__(
-        self,
-        side: Side,
-        product: Product,
-        tile: tuple[int, int],
-        first: tirx.Expr,
-        thread: tirx.Expr,
-    ) -> None:
-        (extent, depth), self._side, self._reduction = tile, side, product.reduction
-        count = extent * depth // THREADS
-        if runs_along_the_sum(side, product.reduction):
-            self.places = [thread // depth + i * (THREADS // depth) for i in range(count)]
-            self.steps = [thread % depth]
-        else:
-            self.places = [thread % extent]
-            self.steps = [thread // extent + i * (THREADS // extent) for i in range(count)]
-        last = iterations(side.axes) - 1  # past the end, it is read again
-        self._at = [_position(tirx.min(first + place, last), side.axes) for place in self.places]
-        self.held: Buffer = allocate(count, dtype_of(side.value), "local")
-
-    def fetch(self, batch: Bindings, start: tirx.Expr, end: tirx.Expr) -> None:
-        for i, step in enumerate(self.steps):
-            for j in range(len(self.places)):
-                store(self.held, [i + j], 0)
-            with when(start + step < end):
-                here = _position(start + step, self._reduction)
-                for j, at in enumerate(self._at):
-                    store(self.held, [i + j], substitute(self._side.value, {**batch, **at, **here}))
-
-
-def emit_product(kernel: Kernel, product: Product, multiplier: type[Multiplier]) -> None:
+def emit_product(kernel: Kernel, product: Product, is_sm80: bool) -> None:
+    narrow = without_widening(product) if is_sm80 else None
+    product, multiplier = (product, Registers) if narrow is None else (narrow, TensorCores)
     (shape, is_split), [total] = _plan(product, multiplier.SHAPES), kernel.totals
+    layouts, copies, slots = _ring(product, shape, is_sm80)
+    depth = layouts[0].depth
     sides, length = (product.left, product.right), iterations(product.reduction)
     extents = [iterations(axes) for axes in (product.batch, product.left.axes, product.right.axes)]
     grid = [extents[0], ceil_div(extents[1], shape.rows), ceil_div(extents[2], shape.columns)]
     results, tiles = simplify(math.prod(extents)), simplify(math.prod(grid))
     splits = _splits(tiles, length) if is_split else int64(1)
     parts = scratch(splits * results + 1, dtype_of(total.var)) if is_split else None
-    slices = ceil_div(ceil_div(length, shape.depth), splits)
+    slices = ceil_div(ceil_div(length, depth), splits)
 
     def finish(at: Bindings, value: tirx.Expr) -> None:
         whole = {var: substitute(index, at) for var, index in product.parts.items()}
@@ -143,26 +105,36 @@ def emit_product(kernel: Kernel, product: Product, multiplier: type[Multiplier])
 
     with blocks(splits * tiles) as (block, thread):
         numbers = [Axis(tirx.Var("number", "int64"), extent) for extent in (splits, *grid)]
-        part, matrix, *tile = (int64(n) for n in _position(block, numbers).values())
-        batch = _position(matrix, product.batch)
-        firsts = [number * size for number, size in zip(tile, shape[:2], strict=True)]
+        part, matrix, *tile = (int64(n) for n in short_position(block, numbers).values())
+        batch = short_position(matrix, product.batch)
+        firsts = [number * size for number, size in zip(tile, shape, strict=True)]
+        rings = [Slices(layout, slots) for layout in layouts]
         fetchers = [
-            _Fetcher(side, product, (size, shape.depth), first, thread)
-            for side, size, first in zip(sides, shape[:2], firsts, strict=True)
+            Fetcher(side, product.reduction, *own, thread)
+            for side, own in zip(sides, zip(copies, rings, firsts, strict=True), strict=True)
         ]
-        sums = multiplier(shape, product, thread)
-        start = part * slices * shape.depth
-        end = snapshot(tirx.min(start + slices * shape.depth, length))
-        with loop(slices + 1) as turn:
-            for fetcher in fetchers:
-                fetcher.fetch(batch, start + turn * shape.depth, end)
-            with when(turn > 0):
-                sums.multiply()
+        sums = multiplier(rings, thread)
+        start = part * slices * depth
+        end = snapshot(tirx.min(start + slices * depth, length))
+        with own_barriers(), loop(slices + (slots - 1)) as turn:
+            # After this, the oldest slice is whole, and nobody reads the slot before it any more.
+            if any(copies):
+                wait_for_copies(slots - 2)
             barrier()
-            for side, fetcher in enumerate(fetchers):
-                for i, (place, step) in enumerate(itertools.product(fetcher.places, fetcher.steps)):
-                    sums.publish(side, place, step, fetcher.held[i])
-            barrier()
+            free, oldest = (
+                snapshot(tirx.truncmod(turn + n, slots).astype("int32")) for n in (0, 1)
+            )
+            with when(turn < slices):
+                for fetcher in fetchers:
+                    fetcher.fetch(batch, start + turn * depth, end, free)
+            if any(copies):
+                commit_copies()
+            with when(turn >= slots - 1):
+                sums.multiply(oldest)
+            if not all(copies):
+                with when(turn < slices):
+                    for fetcher in fetchers:
+                        fetcher.publish(free)
 
         def take(row: tirx.Expr, column: tirx.Expr, value: tirx.Expr) -> None:
             row, column = firsts[0] + row, firsts[1] + column
@@ -171,8 +143,8 @@ def emit_product(kernel: Kernel, product: Product, multiplier: type[Multiplier])
                     finish(
                         {
                             **batch,
-                            **_position(row, sides[0].axes),
-                            **_position(column, sides[1].axes),
+                            **short_position(row, sides[0].axes),
+                            **short_position(column, sides[1].axes),
                         },
                         value,
                     )
@@ -190,4 +162,7 @@ def emit_product(kernel: Kernel, product: Product, multiplier: type[Multiplier])
             whole = Variable(parts[number])
             with loop(splits - 1) as other:
                 whole.value += parts[(other + 1) * results + number]
-            finish(_position(number, [*product.batch, *sides[0].axes, *sides[1].axes]), whole.value)
+            finish(
+                short_position(number, [*product.batch, *sides[0].axes, *sides[1].axes]),
+                whole.value,
+            )

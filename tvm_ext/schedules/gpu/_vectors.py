@@ -31,6 +31,15 @@ def is_dense(buffer: Buffer) -> bool:
     )
 
 
+def is_aligned(pointers: Sequence[tirx.Expr]) -> tirx.Expr:
+    """Whether all may be used for vectors."""
+    address = tirx.const(0, "uint64")
+    for pointer in pointers:
+        # A cast in the generated C, as TVM's passes fail on a reinterpreted pointer.
+        address = address | tirx.call_pure_extern("uint64", "(size_t)", pointer)
+    return (address & tirx.const(VECTOR_BYTES - 1, "uint64")).equal(tirx.const(0, "uint64"))
+
+
 def each_lane(lanes: int) -> Any:
     """A loop that the device's compiler unrolls. TVM would lower each copy of the body anew."""
     return T.unroll(int64(0), int64(lanes), annotations={"pragma_unroll_explicit": 0})
@@ -47,11 +56,7 @@ class Span:
         self._first, self._lanes = number * lanes, lanes
         self._count = simplify(size(buffers[0].shape))
         self._divides = simplify((self._count % lanes).equal(0))
-        address = tirx.const(0, "uint64")
-        for buffer in buffers:
-            # A cast in the generated C, as TVM's passes fail on a reinterpreted pointer.
-            address = address | tirx.call_pure_extern("uint64", "(size_t)", buffer.data)
-        aligned = (address & tirx.const(VECTOR_BYTES - 1, "uint64")).equal(tirx.const(0, "uint64"))
+        aligned = is_aligned([buffer.data for buffer in buffers])
         self._fast = tirx.all(aligned, self.has(int64(lanes - 1)))
 
     def has(self, lane: tirx.Expr) -> tirx.Expr:
