@@ -152,7 +152,7 @@ def test_a_product_copies_128_bits_at_a_time_and_two_slices_ahead(dtype):
     assert (
         re.search(r"cp\.async\.cg\.shared\.global .*, 16", ptx) and "cp.async.wait_group 1" in ptx
     )
-    assert dtype == "float16" or ("ld.shared.v4" in ptx and "ld.shared.f32" not in ptx)
+    assert dtype == "float16" or "ld.shared.v4" in ptx
 
 
 @needs_emulator

@@ -6,7 +6,8 @@ import tvm
 from tvm import relax, te
 
 import tvm_ext
-from tests.gpu import needs_emulator, needs_nvcc, run_emulated
+from tests.gpu import cuda_source, needs_emulator, needs_nvcc, run_emulated
+from tests.relax.running import module, run
 from tvm_ext.bench._bundle_programs import network_module, on_this_cpu
 from tvm_ext.bench._cuda_kernels import kernel_facts
 from tvm_ext.bench.portable.networks import NETWORKS, seeded
@@ -26,11 +27,11 @@ RUNS += [(name, run_on_gpu) for name in NETWORKS if "cuda" in available_targets(
 
 
 @pytest.mark.parametrize("open_batch", [False, True])
-@pytest.mark.parametrize(("name", "run"), RUNS)
-def test_a_network_gives_the_cpus_answer(name, run, open_batch):
+@pytest.mark.parametrize(("name", "on_cuda"), RUNS)
+def test_a_network_gives_the_cpus_answer(name, on_cuda, open_batch):
     mod, inputs = network_module(name, te.var("n", "int64") if open_batch else None)
     want = on_this_cpu(network_module(name)[0], inputs)
-    got = run(mod, *(seeded(*x) for x in inputs))
+    got = on_cuda(mod, *(seeded(*x) for x in inputs))
     np.testing.assert_allclose(got, want, atol=1e-4 * np.abs(want).max())
 
 
@@ -42,3 +43,15 @@ def test_no_kernel_spills_or_sums_in_global_memory(name):
     )
     assert [x.name for x in facts if x.spilled_bytes or x.sums_in_memory] == []
     assert max(x.operations / max(x.loaded_bytes, 1) for x in facts) > 2
+
+
+@needs_emulator
+def test_a_norm_shares_its_kernel_with_what_surrounds_it():
+    def body(x, gain):
+        return relax.op.nn.relu(relax.op.nn.layer_norm(x + x * gain, gain, gain, -1)) + x
+
+    arrays = [seeded(n, shape, "float32", 1) for n, shape in enumerate([(5, 70), (70,)])]
+    mod = module(body, *((x.shape, "float32") for x in arrays))
+    assert cuda_source(mod).count("__global__") == 2  # a declaration and a definition
+    [want] = run(tvm_ext.build(mod), *arrays)
+    np.testing.assert_allclose(run_emulated(mod, *arrays), want, atol=1e-5)

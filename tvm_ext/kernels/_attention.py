@@ -1,4 +1,4 @@
-"""Attention as one kernel: `softmax(steps(Q @ K.T)) @ V`.
+"""Attention as one kernel for the CPU: `softmax(steps(Q @ K.T)) @ V`.
 
 A task takes a block of queries through the keys, a chunk at a time, and rescales its sums whenever
 a chunk raises the largest score (Milakov and Gimelshein, 2018). The queries lie along the lanes.
@@ -11,16 +11,14 @@ steps on a score get the arithmetic of any stage.
 import functools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
-from tvm import te, tirx
+from tvm import tirx
 
 from .. import _vmath
 from .._machine import Machine, Tile, accumulate, accumulators, ranked_tiles
 from .._tirkit import (
     Buffer,
-    Index,
     Variable,
     ceil_div,
     divide,
@@ -30,7 +28,6 @@ from .._tirkit import (
     loop,
     put,
     scratch,
-    serial_kernel,
     size,
     snapshot,
     splat,
@@ -43,6 +40,7 @@ from .._tirkit import (
     when,
 )
 from ..schedules.cpu import FINISHED, Elementwise
+from ._spec import Attention, as_function
 
 _CHUNK_BYTES = 24 * 1024  # of scores, which stay in the first-level cache
 _MAX_VECTORS = 4
@@ -50,59 +48,11 @@ _NEGLIGIBLE = 1e-30
 _LOWEST = float(np.finfo("float32").min)
 
 
-class Matrices(NamedTuple):
-    """A batch of matrices inside a tensor. A row's elements are neighbours."""
-
-    shape: Sequence[Index]  # of the tensor
-    start: Index
-    batch: Sequence[tuple[Index, Index]]  # extents and strides, the outermost first
-    row_stride: Index
-
-    def first(self, number: tirx.Expr) -> tirx.Expr:
-        """Where one of the matrices begins."""
-        offset = int64(self.start)
-        for extent, stride in reversed(self.batch):
-            number, position = divide(number, extent)
-            offset += position * stride
-        return snapshot(offset)
-
-
-class Attention(NamedTuple):
-    batch: Index
-    queries: Index
-    keys: Index
-    key_width: int
-    value_width: int
-    tensors: Sequence[Matrices]  # Q, K, V and the result
-    scale: float  # of Q
-    score: tirx.Expr  # what becomes of each score
-    variables: Sequence[tirx.Var]  # that stand in it for the score, and for each operand
-    zeroes_masked_rows: bool  # a query whose scores are all -inf gives 0, and not NaN
-    # Each has one row for all queries, or else is as `in_query_blocks` gives it.
-    operands: Sequence[Matrices]
-    by_query: Sequence[bool]
-    zeroes_nan_rows: bool = False  # a query whose weights are NaN gives 0
-    ahead: Index | None = None  # if it is causal, query `i` sees the keys up to `i + ahead`
-
-
 def score_tile(machine: Machine, queries: int | None, keys: int | None) -> Tile:
     """Rows of keys by vectors of queries."""
     columns = ceil_div(queries or 2 * machine.lanes, machine.lanes) * machine.lanes
     tiles = ranked_tiles(machine, keys, columns, machine.lanes)
     return next(tile for tile in tiles if tile.vectors <= _MAX_VECTORS)
-
-
-def in_query_blocks(x: te.Tensor, block: int, keys: Index) -> te.Tensor:
-    """`[..., queries, keys or 1]` as float32 `[..., blocks, keys, block]`."""
-    *batch, queries, columns = x.shape
-
-    def element(*index: tirx.Expr) -> tirx.Expr:
-        *outer, number, key, lane = index
-        query = tirx.min(number * block + lane, queries - 1)
-        return x(*outer, query, 0 if static(columns) == 1 else key).astype("float32")
-
-    shape = [*batch, ceil_div(queries, block), int64(keys), int64(block)]
-    return te.compute(shape, element, name="by_query")
 
 
 class _Task:
@@ -261,7 +211,7 @@ class _Task:
 
 
 def attention(machine: Machine, spec: Attention, scalars: Sequence[tirx.Var]) -> tir.PrimFunc:
-    """It takes Q, K, V and the operands, and then the `scalars` that no shape gives."""
+    """The kernel, with the arguments that `as_function` says."""
     block = score_tile(machine, static(spec.queries), static(spec.keys)).block
     work = size([spec.batch, spec.queries, spec.keys, spec.key_width + spec.value_width])
 
@@ -269,18 +219,11 @@ def attention(machine: Machine, spec: Attention, scalars: Sequence[tirx.Var]) ->
         with tasks(spec.batch * ceil_div(int64(spec.queries), block), work) as task:
             _Task(machine, spec, buffers, task).run()
 
-    def write() -> tir.PrimFunc:
-        *inputs, output = (list(map(int64, x.shape)) for x in spec.tensors)
-        inputs += [list(map(int64, x.shape)) for x in spec.operands]
-        tensors = {f"input{n}": te.placeholder(x, name=f"input{n}") for n, x in enumerate(inputs)}
-        made = serial_kernel("attention", body, tensors, {"output": (output, "float32")})
-        func = te.create_prim_func([*tensors.values(), *scalars, *made])
-        return variables_on_stack(func).with_attr({"tirx.is_scheduled": True, FINISHED: True})
-
     # Symbolic extents are numbered from 0 in each kernel, so equal ones print alike.
     written = _written(repr([machine, spec]))
     if not written:
-        written.append(write())
+        func = as_function(spec, scalars, body)
+        written.append(variables_on_stack(func).with_attr(FINISHED, True))
     return written[0]
 
 

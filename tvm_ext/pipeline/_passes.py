@@ -36,6 +36,7 @@ from .codegen import (
 )
 from .fuse import fuse_across_reductions, keep_kernel_blocks, release_unfusable_groups, sizes_first
 from .layout import (
+    attention_on_chip,
     channels_last,
     convolve_before_enlarging,
     hoist_epilogues,
@@ -90,7 +91,8 @@ def _layers(target: Target, precision: str, tidy: list[Pass]) -> list[Pass]:
     """A network's layers become TE of our own, and all that is left is legalized by TVM."""
     is_narrow = precision != FLOAT32
     if not is_cpu(target):
-        return [*([narrow_products(True)] if is_narrow else []), absorb_views, *tidy]
+        narrowing = [narrow_products(True)] if is_narrow else []
+        return [attention_on_chip, *narrowing, absorb_views, *tidy]
     machine = Machine.of(target)
     is_fast = multiplies_bfloat16(machine)
     return [

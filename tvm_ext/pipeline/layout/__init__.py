@@ -1,5 +1,6 @@
 """Finding a network's layers, and running them on the CPU with their channels last."""
 
+from ._attention import attention_on_chip
 from ._channels_last import channels_last
 from ._hoisting import hoist_epilogues
 from ._layout import DEPTH, IMAGES

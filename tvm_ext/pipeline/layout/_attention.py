@@ -1,19 +1,25 @@
 """Finding attention, in whatever form an importer spells it, and giving it one kernel."""
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import tvm
 from tvm import relax, tirx
+from tvm.target import Target
 
-from ..._tirkit import Poly, int64, same_extent, size, static
+from ..._machine import Machine
+from ..._tirkit import Poly, int64, same_extent, size, static, tir
 from ...graph import (
+    MOVEMENTS,
+    Block,
     Dataflow,
     Shape,
     View,
     axes_of,
+    block_pass,
     broadcasts,
     dims,
     operator_of,
@@ -22,13 +28,23 @@ from ...graph import (
     shape_of,
     uniform_value,
 )
-from ...kernels import Attention, Matrices, attention, in_query_blocks, score_tile
+from ...kernels import (
+    Attention,
+    Matrices,
+    attention,
+    fits_on_chip,
+    gpu_attention,
+    in_query_blocks,
+    score_tile,
+)
+from ...schedules.gpu import is_sm80_or_later, shared_budget
 from ._epilogue import Operand, Result, Step, evaluate
 from ._layout import DEPTH, Extents, Layout
 
 # With fewer queries most lanes would be idle, as when a decoder makes one token.
 _MIN_QUERIES = 4
 _MAX_WIDTH = 512  # of a head
+_Writer = Callable[[Attention, Sequence[tirx.Var]], tir.PrimFunc]
 
 
 class _Term(NamedTuple):
@@ -272,8 +288,13 @@ def _steps(found: Found) -> tuple[float, list[Step], list[_Term]]:
     return scale, steps, terms
 
 
-def emit_attention(layout: Layout, flow: Dataflow, found: Found, var: relax.Var) -> None:
-    """Bind `var` to the kernel's result. The calls that it stands for are left for dead."""
+def _emit(
+    layout: Layout, flow: Dataflow, found: Found, var: relax.Var, block: int, write: _Writer
+) -> None:
+    """Bind `var` to the kernel's result. The calls that it stands for are left for dead.
+
+    The kernel reads the operands of `block` queries together.
+    """
     emitter = _Emitter(layout)
     *batch, queries, keys = dims(found.scores)
     q, k, v = found.inputs
@@ -285,7 +306,6 @@ def emit_attention(layout: Layout, flow: Dataflow, found: Found, var: relax.Var)
     batches = batch, batch, dims(var)[:-2]
     tensors = [emitter.given(*pair) for pair in zip(views, batches, strict=True)]
     scale, steps, terms = _steps(found)
-    block = score_tile(layout.machine, static(queries), static(keys)).block
     operands = [emitter.operand(term, block) for term in terms]
 
     shape, order = _result_layout(flow, var)
@@ -312,8 +332,35 @@ def emit_attention(layout: Layout, flow: Dataflow, found: Found, var: relax.Var)
     )
     scalars = emitter.extents.beyond([x.shape for x in (*tensors, *spec.operands)])
     depth = (static(keys) or 0) * (spec.key_width + spec.value_width) // spec.value_width
-    made = attention(layout.machine, spec, list(scalars)).with_attr(DEPTH, depth)
+    made = write(spec, list(scalars)).with_attr(DEPTH, depth)
     y = layout.call("attention", made, [*emitter.arguments, *scalars.values()], stored)
     layout.moved(
         var, relax.op.reshape(layout.moved(None, relax.op.permute_dims(y, back)), dims(var))
     )
+
+
+def emit_cpu_attention(
+    machine: Machine, layout: Layout, flow: Dataflow, found: Found, var: relax.Var
+) -> None:
+    block = score_tile(machine, *map(static, dims(found.scores)[-2:])).block
+    _emit(layout, flow, found, var, block, functools.partial(attention, machine))
+
+
+@block_pass("nn.softmax")
+def attention_on_chip(bindings: Sequence[relax.Binding], block: Block) -> None:
+    """For CUDA. A head that is too wide for shared memory keeps its three kernels."""
+    budget = shared_budget(is_sm80_or_later(Target.current()))
+    layout, flow, results = Layout(block, {}), Dataflow(bindings), set[relax.Expr]()
+    for binding in bindings:
+        var, found = binding.var, find_attention(flow, binding)
+        if found and fits_on_chip(int(dims(found.inputs[0])[-1]), int(dims(var)[-1]), budget):
+            _emit(layout, flow, found, var, 1, functools.partial(gpu_attention, budget))
+            results.add(var)
+        elif (
+            operator_of(flow.values.get(var)) in MOVEMENTS
+            and binding.value.args[0] in results
+            and shape_of(var)
+        ):
+            results.add(layout.moved(var, binding.value))  # which the kernel may have done already
+        else:
+            layout.keep(binding)

@@ -17,7 +17,7 @@ from ..._machine import Machine, multiplies_bfloat16
 from ..._tirkit import BYTES, dtype_of, same_extent, static
 from ...graph import Block, Dataflow, Shape, dims, operator_of, rewrite_blocks
 from ...records import LAYER, layer_key
-from ._attention import emit_attention, find_attention
+from ._attention import emit_cpu_attention, find_attention
 from ._epilogue import Epilogue
 from ._epilogue_fusion import Call, EpilogueBuilder, Steps
 from ._formulas import tensors_of
@@ -35,10 +35,15 @@ class _Group(NamedTuple):
 
 class _Rewriter:
     def __init__(
-        self, layout: Layout, steps: Steps, bindings: Sequence[relax.Binding], is_narrow: bool
+        self,
+        machine: Machine,
+        layout: Layout,
+        steps: Steps,
+        bindings: Sequence[relax.Binding],
+        is_narrow: bool,
     ) -> None:
         self.steps, self.bindings, self.is_narrow = steps, bindings, is_narrow
-        self.layout, self.flow = layout, Dataflow(bindings)
+        self.machine, self.layout, self.flow = machine, layout, Dataflow(bindings)
         self.claimed: set[relax.Var] = set()
         self.attentions = {binding.var: find_attention(self.flow, binding) for binding in bindings}
         self.terms = {x for found in self.attentions.values() if found for x in found.terms}
@@ -47,7 +52,7 @@ class _Rewriter:
         ends: dict[relax.Var, _Group] = {}
         for binding in self.bindings:
             if found := self.attentions[binding.var]:
-                emit_attention(self.layout, self.flow, found, binding.var)
+                emit_cpu_attention(self.machine, self.layout, self.flow, found, binding.var)
                 continue
             group = None if binding.var in self.claimed else self._group_from(binding)
             if group is not None:
@@ -61,7 +66,7 @@ class _Rewriter:
                 self.layout.keep(binding)
 
     def _anchor(self, binding: relax.Binding) -> Anchor | None:
-        machine = self.layout.machine
+        machine = self.machine
         is_fast = self.is_narrow and multiplies_bfloat16(machine)
         if (anchor := anchor_of(binding, self.flow, machine, is_fast)) is None:
             return None
@@ -168,7 +173,7 @@ def channels_last(machine: Machine, is_narrow: bool) -> Pass:
         steps = Steps(mod)
 
         def rewrite(old: Sequence[relax.Binding], new: Block) -> None:
-            _Rewriter(Layout(machine, new, outputs), steps, old, is_narrow).run()
+            _Rewriter(machine, Layout(new, outputs), steps, old, is_narrow).run()
 
         return rewrite_blocks(mod, rewrite)
 

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from tvm import relax, te, tirx
 
-from ..._machine import Machine
 from ..._tirkit import int64, same_extent, static, tir
 from ...graph import Block, Shape, Views, array_of, dims, operator_of
 from ...ops import Sampling, resize_axes
@@ -44,11 +43,9 @@ class Extents:
 class Layout:
     """Emits the new block, and transposes a value when the other form of it is first asked for."""
 
-    def __init__(
-        self, machine: Machine, block: Block, outputs: dict[relax.Expr, relax.Expr]
-    ) -> None:
+    def __init__(self, block: Block, outputs: dict[relax.Expr, relax.Expr]) -> None:
         """`outputs` has earlier blocks' images with their channels last, and gains this one's."""
-        self.machine, self.block, self._outputs = machine, block, outputs
+        self.block, self._outputs = block, outputs
         self.values: dict[relax.Expr, Any] = {}  # of the new block's stock calls
         self.views = Views(self.values)
         self.last: dict[relax.Expr, relax.Expr] = dict(outputs)  # NCHW, to channels last

@@ -38,7 +38,7 @@ def _running(call: relax.Call, block: Block) -> relax.Expr | None:
 def dispatch_sorts(mod: tvm.IRModule, _: PassContext) -> tvm.IRModule:
     if not is_gpu(Target.current()):
         return relax.backend.DispatchSortScan()(mod)
-    if calls_any(mod, _SCANS):
+    if calls_any(mod, [*_SCANS]):
         mod = rewrite_blocks(mod, each_call(_running), relax.BindingBlock)
     with Target("llvm"):
         return relax.backend.DispatchSortScan()(mod)

@@ -35,14 +35,19 @@ from ._combining import from_infinity
 from ._dlight import Dlight, spatial_keeping_nan, suits_tvms_reductions
 from ._fusion import Kernel, fused
 from ._kernels import emit_kernel
-from ._limits import is_sm80_or_later, launch_fault
+from ._launch import MULTIPROCESSORS, blocks, share
+from ._limits import is_sm80_or_later, launch_fault, shared_budget
 from ._literals import exact_doubles
+from ._multipliers import RUN, SIDE, Registers
 from ._nests import emit_nest, outer_axes
 from ._products import as_product
 from ._reduction import emit_reduction, emit_rows
+from ._slices import SliceLayout, Slices, allocate_slices, own_barriers
 from ._spatial import emit_spatial
+from ._thread_groups import barrier, reduce
 from ._tiling import emit_product
 from ._time_loops import in_one_kernel, repeated
+from ._vectors import each_lane
 
 __all__ = ["Dlight", "Stages"]
 

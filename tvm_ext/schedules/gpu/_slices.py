@@ -1,13 +1,14 @@
 """Slices of a product's factor in shared memory."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
 import tvm
 from tvm import tirx
 
-from ..._tirkit import Index, T, scratch
+from ..._tirkit import Buffer, Index, T, scratch
 from ._vectors import VECTOR_BYTES
 
 
@@ -42,16 +43,27 @@ class SliceLayout(NamedTuple):
         return self.size * VECTOR_BYTES // self.lanes
 
 
-class Slices:
-    """A ring of slices. It is dynamic shared memory, as only that may exceed 48 KiB."""
+class Slices(NamedTuple):
+    """A ring of slices, from element `start` of `buffer` on."""
 
-    def __init__(self, layout: SliceLayout, slots: int = 1) -> None:
-        self.layout = layout
-        self.buffer = scratch(slots * layout.size, layout.dtype, "shared.dyn")
+    layout: SliceLayout
+    buffer: Buffer
+    start: int
 
     def offset(self, slot: Index, place: Index, step: Index) -> tirx.Expr:
         outer, inner = (place, step) if self.layout.along_the_sum else (step, place)
-        return slot * self.layout.size + outer * self.layout.stride + inner
+        return self.start + slot * self.layout.size + outer * self.layout.stride + inner
+
+
+def allocate_slices(layouts: Sequence[SliceLayout], slots: int = 1) -> list[Slices]:
+    """A ring for each of `layouts`, which have one dtype.
+
+    The memory is dynamic, as only that may exceed 48 KiB. It is one buffer, as TVM would let
+    several overlap within a loop.
+    """
+    *starts, end = itertools.accumulate((slots * x.size for x in layouts), initial=0)
+    buffer = scratch(end, layouts[0].dtype, "shared.dyn")
+    return [Slices(x, buffer, start) for x, start in zip(layouts, starts, strict=True)]
 
 
 @contextmanager

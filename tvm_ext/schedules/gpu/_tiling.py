@@ -32,7 +32,7 @@ from ._launch import MULTIPROCESSORS, blocks, each_thread
 from ._limits import shared_budget
 from ._multipliers import RESULT_BYTES, Registers, Shape, TensorCores, without_widening
 from ._products import Product, runs_along_the_sum
-from ._slices import SliceLayout, Slices, own_barriers
+from ._slices import SliceLayout, allocate_slices, own_barriers
 from ._spatial import iterations, short_position
 from ._thread_groups import barrier
 
@@ -108,7 +108,7 @@ def emit_product(kernel: Kernel, product: Product, is_sm80: bool) -> None:
         part, matrix, *tile = (int64(n) for n in short_position(block, numbers).values())
         batch = short_position(matrix, product.batch)
         firsts = [number * size for number, size in zip(tile, shape, strict=True)]
-        rings = [Slices(layout, slots) for layout in layouts]
+        rings = allocate_slices(layouts, slots)
         fetchers = [
             Fetcher(side, product.reduction, *own, thread)
             for side, own in zip(sides, zip(copies, rings, firsts, strict=True), strict=True)
