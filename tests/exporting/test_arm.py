@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 import pytest
 import tvm
-from tvm import relax, te
+from tvm import relax, te, topi
 
 from tests.exporting.arm import check_fuzzed, check_spec
 from tests.exporting.running import ARM_CORES, Exported, StatusError, cpu
@@ -66,6 +66,22 @@ def test_a_product_of_bytes_or_of_bfloat16_is_exact(seed, core):
     )
     np.testing.assert_array_equal(
         Exported([a, b, c], cpu(core))(x, w), x.astype(int) @ w.astype(int)
+    )
+
+
+@pytest.mark.parametrize(
+    ("seed", "core"), sampled([(n, OLD) for n in range(24)], (0, OLD), (1, OLD))
+)
+def test_a_convolution_whose_rows_are_neighbouring_pixels(seed, core):
+    rng, stride = np.random.default_rng(seed), 1 + seed % 2
+    side, width = int(rng.choice([1, 3, 5])), int(rng.choice([7, 8, 13, 14, 16, 21]))
+    shapes = (1, 9, 6, (width - 1) * stride + side), (int(rng.choice([8, 12, 21])), 9, side, side)
+    x, w = (rng.integers(-9, 9, shape).astype("float32") for shape in shapes)
+    a, b = map(te.placeholder, shapes)
+    got = Exported([a, b, topi.nn.conv2d_nchw(a, b, stride, 0, 1)], cpu(core))(x, w)
+    windows = np.lib.stride_tricks.sliding_window_view(x, (side, side), (2, 3))
+    np.testing.assert_array_equal(
+        got, np.einsum("nchwij,ocij->nohw", windows[:, :, ::stride, ::stride], w)
     )
 
 

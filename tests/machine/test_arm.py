@@ -5,12 +5,13 @@ import re
 import zipfile
 
 import pytest
+from tvm import te, topi
 from tvm.target import Target
 
 from tests.exporting.running import ARM_COMPILER, cpu, require
 from tests.frontends.graphs import dense
-from tests.machine.assembly import layer_loop
-from tvm_ext import compile_model, errors
+from tests.machine.assembly import layer_loop, main_loop
+from tvm_ext import build, compile_model, errors
 from tvm_ext._tirkit import resolve_target
 
 _AARCH64 = 183  # ELF's number for the machine
@@ -53,6 +54,14 @@ def test_an_inner_loop_is_multiply_adds_with_no_spill(layer, core, dtype, instru
     loop = layer_loop(layer, core, dtype)
     assert all(re.fullmatch(instruction, x) for x in loop.multiplies)
     assert loop.share > share and loop.spills == []
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_a_convolution_in_nchw_does_not_spill(stride):
+    x, w = te.placeholder((1, 64, 28, 28)), te.placeholder((96, 64, 3, 3))
+    built = build([x, w, topi.nn.conv2d_nchw(x, w, stride, 1, 1)], cpu("cortex-a72"))
+    loop = main_loop(built.mod.inspect_source("asm"))
+    assert loop.share > 0.7 and loop.spills == []
 
 
 def test_saving_for_arm_takes_a_cross_compiler(tmp_path, monkeypatch):

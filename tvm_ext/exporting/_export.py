@@ -62,24 +62,12 @@ def export(
     checked_precision(precision)
     _check_folder(path)
     writer = Writer(name)
-    with COMPILING, _refusing(), _scratch_folder() as scratch:
+    with COMPILING, _refusing():
         _check_target(resolved)
         configure_threads()
         program = _program(what, resolved, shapes, bounds, database, precision, writer)
-        cpu = str(resolved.attrs.get("mcpu") or resolved.attrs["mtriple"])
-        texts = {
-            f"{name}.c": source(program.arguments, writer, cpu_features(resolved)),
-            f"{name}.h": header(name, program.arguments, cpu),
-        }
-        objects = write_kernels(program.module, resolved, name, writer.symbols, scratch)
-        files = [x.rename(scratch / f"{name}_kernels_{n}.o") for n, x in enumerate(objects)]
-        if program.weights is not None:
-            weights = write_weights(program.weights, resolved, name, scratch)
-            files.append(weights.rename(scratch / f"{name}_weights.o"))
-        for file, text in texts.items():
-            files.append(scratch / file)
-            files[-1].write_text(text, encoding="utf-8")
-        _install(files, path)
+        with _writing("the temporary folder"), tempfile.TemporaryDirectory() as scratch:
+            _install(_files(program, writer, resolved, Path(scratch)), path)
 
 
 def _program(
@@ -110,6 +98,18 @@ def _program(
     database = recipe.database("the model") if database is None else database
     bounds = {} if bounds is None else bounds
     return model_program(mod, origin.signature, defaults, bounds, target, database, writer)
+
+
+def _files(program: Program, writer: Writer, target: Target, scratch: Path) -> list[Path]:
+    name, cpu = writer.name, str(target.attrs.get("mcpu") or target.attrs["mtriple"])
+    files = [scratch / f"{name}.c", scratch / f"{name}.h"]
+    files[0].write_text(source(program.arguments, writer, cpu_features(target)), encoding="utf-8")
+    files[1].write_text(header(name, program.arguments, cpu), encoding="utf-8")
+    objects = write_kernels(program.module, target, name, writer.symbols, scratch)
+    files += [x.rename(scratch / f"{name}_kernels_{n}.o") for n, x in enumerate(objects)]
+    if program.weights is not None:
+        files.append(write_weights(program.weights, target, name, scratch))
+    return files
 
 
 def _narrowed(origin: ModelSource, shapes: Shapes) -> ModelSource:
@@ -153,12 +153,6 @@ def _writing(place: object) -> Iterator[None]:
         if isinstance(error, Error):
             raise
         raise WriteError(f"{place}: cannot be written: {error.strerror or error}") from error
-
-
-@contextlib.contextmanager
-def _scratch_folder() -> Iterator[Path]:
-    with _writing("the temporary folder"), tempfile.TemporaryDirectory() as folder:
-        yield Path(folder)
 
 
 def _install(files: Sequence[Path], folder: Path) -> None:

@@ -96,7 +96,7 @@ def write_weights(block: np.ndarray, target: Target, name: str, folder: Path) ->
         raise UnsupportedError(
             f"its weights take {block.size / 2**30:.1f} GiB, and a program holds under 2 GiB"
         )
-    data, path, symbol = folder / "weights.bin", folder / "weights.o", f"{name}__weights"
+    data, path, symbol = folder / "weights.bin", folder / f"{name}_weights.o", f"{name}__weights"
     data.write_bytes(block.data)
     place = "".join(f"\\5C{byte:03o}" for byte in bytes(data))  # any path is only digits so
     lines = [".section .rodata", ".balign 64", f".globl {symbol}", f".hidden {symbol}"]

@@ -36,12 +36,12 @@ from ...._tirkit import (
 )
 from ...._vmath import has_formula
 from ..._folds import Fold
-from ._by_lane import in_blocks
 from ._cost import lanes_for
 from ._expressions import Context, Piece
 from ._lanes import Cell, converted, kept
 from ._marks import NEXT_ROW, ONE_ROW
-from ._products import Product, as_product, prefetch_weights
+from ._products import as_product
+from ._step import Step
 from ._term import Term
 from ._tree import Kind, Leaf, Loop, step_of
 from ._values import Values
@@ -194,8 +194,8 @@ class TileWriter:
     def _write(self, state: State) -> None:
         lane = None if self.vector is None else self.vector.symbol
         guards = self.pending(state)
-        if self.product is not None and state.accumulators is not None and not guards:
-            self._multiply(state, self.product, state.accumulators)
+        if not guards and (step := self._step(state)) is not None:
+            step.write()
             return
         limits = [guard for guard in guards if lane in self._algebra.variables(guard)]
         # A guard on the lanes alone holds for their first, as the loops outside have tested it.
@@ -213,63 +213,30 @@ class TileWriter:
                     key = self._key(point, first)
                     self._write_piece(here, key, width, room, {} if tests else shared)
 
-    def _multiply(self, state: State, product: Product, accumulators: Accumulators) -> None:
-        weights = self._weights(state, product)
-        self._prefetch(state, product)
-        for point, cells in self._rows(state, product, accumulators):
-            word = self._data(self._at(state, point), product)
-            word = word if len(weights) == 1 else kept(word)
-            for cell, vector in zip(cells, weights, strict=True):
-                cell.set(product.kernel.add(cell.get(), word, vector))
-
-    def _rows(
-        self, state: State, product: Product, accumulators: Accumulators
-    ) -> list[tuple[dict[int, int], list[Cell]]]:
-        """Each row of a product's tile, with its accumulators."""
-        return [
-            (point, [accumulators[self._key(point, first)][0] for first, _ in self._pieces(state)])
-            for point in self._points()
-            if not any(point[own.symbol] for own in product.within)
-        ]
-
-    def _data(self, state: State, product: Product, words: int = 1) -> tirx.Expr:
-        loaded = Values(self._context, state.positions).word(product.data, product.kernel.k, words)
-        return converted(loaded, product.operand)
-
-    def _weights(self, state: State, product: Product) -> list[tirx.Expr]:
-        assert self.vector is not None
-        lane, count = self.vector.symbol, self.vector.count
-        start, weights = self._at(state, next(self._points())), []
-        for first, width in self._pieces(state):
-            piece = Piece(lane, width, None if first + width <= count else int64(count - first))
-            values = Values(self._context, start.at(lane, int64(first)).positions, piece)
-            weights.append(kept(converted(values.vector(product.weights), product.operand)))
-        return weights
-
-    def _prefetch(self, state: State, product: Product) -> None:
-        values = Values(self._context, self._at(state, next(self._points())).positions)
-        prefetch_weights(self._context, values, product, self.leaf, state.summed)
+    def _step(self, state: State) -> Step | None:
+        """A step of its sum, if the tile is a product with accumulators."""
+        product, accumulators = self.product, state.accumulators
+        if product is None or accumulators is None or self.vector is None:
+            return None
+        points = [p for p in self._points() if not any(p[own.symbol] for own in product.within)]
+        pieces, count = self._pieces(state), self.vector.count
+        vectors = {
+            first: Piece(
+                self.vector.symbol, width, None if first + width <= count else int64(count - first)
+            )
+            for first, width in pieces
+        }
+        rows = [self._at(state, point).positions for point in points]
+        sums = [[accumulators[self._key(p, first)][0] for first in vectors] for p in points]
+        is_clamped = any(own.symbol in state.clamped for own in product.rows)
+        return Step(
+            self._context, product, self.leaf, state.summed, rows, vectors, sums, is_clamped
+        )
 
     def write_by_lane(self, state: State, node: Loop, count: tirx.Expr) -> tirx.Expr:
-        """Write as many as it can of `count` steps of the sum `node`, and say how many that is.
-
-        A row's data for several steps is one load, and each step multiplies by one of its lanes.
-        """
-        product, steps = self.product, self._context.machine.steps_per_load
-        if product is None or state.accumulators is None:
-            return int64(0)
-        offset = self._context.storage.offset(product.data.source, product.data.indices)
-        is_short = (node.extent.constant or steps) < steps
-        if steps == 1 or is_short or self._algebra.stride(offset, node.symbol) != product.kernel.k:
-            return int64(0)
-        rows, groups = self._rows(state, product, state.accumulators), tirx.truncdiv(count, steps)
-        with in_blocks(product.kernel, [cells for _, cells in rows]) as multiply, loop(groups) as i:
-            each = [state.at(node.symbol, i * steps + step) for step in range(steps)]
-            self._prefetch(each[0], product)
-            loaded = (self._data(self._at(each[0], point), product, steps) for point, _ in rows)
-            data = [kept(product.kernel.for_lanes(words)) for words in loaded]
-            multiply(data, lambda step: self._weights(each[step], product))
-        return groups * steps
+        """Write those of `count` steps of the sum `node` that go in groups, and say how many."""
+        step = self._step(state) if self._context.machine.steps_per_load > 1 else None
+        return int64(0) if step is None else step.write_in_groups(node, count)
 
     def _write_piece(
         self,

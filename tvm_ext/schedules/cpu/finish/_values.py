@@ -104,19 +104,16 @@ class Values(Expressions):
         )
         return tirx.Shuffle([whole], pattern)
 
-    def word(self, source: tvm.ir.TensorLoad, count: int, words: int = 1) -> tirx.Expr:
-        """The element of `source`, or with those after it, `count` of them as one int32.
-
-        With several `words`, it is a vector of that and the next ones.
-        """
-        if count == words == 1:
+    def words(self, source: tvm.ir.TensorLoad, k: int, count: int, skip: int) -> tirx.Expr:
+        """`count` words, from `skip` after `source` on. A word is an element, or `k` in int32."""
+        if k == count == 1 and not skip:
             return self.load(source)
-        first = self.first(self._storage.offset(source.source, source.indices))
+        first = self.first(self._storage.offset(source.source, source.indices) + k * skip)
         place = self._storage[source.source]
-        loaded = load(place.buffer, first, count * words)
-        if count == 1:
+        loaded = load(place.buffer, first, k * count)
+        if k == 1:
             return _value(place, loaded)
-        return tirx.reinterpret(vector_type("int32", words), loaded)
+        return tirx.reinterpret(vector_type("int32", count), loaded)
 
     @contextlib.contextmanager
     def _if_in_range(self, indices: Sequence[tirx.Expr]) -> Iterator[Values]:
