@@ -196,8 +196,18 @@ def test_a_product_of_bytes_is_exact_and_uses_dot_products(dtypes, symbolic):
     tvm_ext.build(func)(tvm.runtime.tensor(a), tvm.runtime.tensor(b), got)
     np.testing.assert_array_equal(got.numpy(), a.astype(int) @ b.astype(int).T)
     target = {"kind": "llvm", "mcpu": "cascadelake", "mtriple": "x86_64-linux-gnu"}
-    wanted = "vpdpbusd" if len(set(dtypes)) == 2 else "pmaddw"
-    assert wanted in tvm_ext.schedule(func, target).script()
+    assert "vpdpbusd" in tvm_ext.schedule(func, target).script()
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+@pytest.mark.parametrize("side", [6, 20])  # which decides whose sign is changed
+def test_a_padded_convolution_of_bytes_is_exact(dtype, side):
+    def convolved(x, w, dtype):
+        return tvm_ext.jit(lambda x, w: topi.nn.conv2d_nhwc(x, w, 1, 1, 1, dtype))(x, w)
+
+    x, w = (RNG.integers(0, 256, s).astype(dtype) for s in [(1, side, side, 9), (3, 3, 9, 48)])
+    want = convolved(x.astype(float), w.astype(float), "float64")
+    np.testing.assert_array_equal(convolved(x, w, "int32"), want)
 
 
 @pytest.mark.parametrize("shape", [(2, 16, 15, 32), (1, 6, 8, 64)])

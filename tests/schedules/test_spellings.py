@@ -305,3 +305,28 @@ def test_a_transpose_one_short_of_a_vector_stays_in_its_array(columns, target):
     given = te.placeholder(x.shape)
     tvm_ext.build([given, topi.transpose(given)], target)(x, memory[:-1].reshape(21, columns))
     np.testing.assert_array_equal(memory, [*x.T.ravel(), np.nan])
+
+
+BORDERS = {
+    "edge": lambda j, n: tirx.min(tirx.max(j, 0), n - 1),
+    "wrap": lambda j, n: j % n,
+    "reflect": lambda j, n: tirx.if_then_else(j < n, tirx.abs(j), 2 * n - 2 - j),
+}
+
+
+@pytest.mark.parametrize("seed", range(9))
+def test_the_border_of_a_stencil_is_apart_from_its_vectors(seed):
+    rng, mode = np.random.default_rng(seed), list(BORDERS)[seed % 3]
+    x, shifts = whole(rng, 6, rng.integers(40, 200)), rng.choice(range(-4, 5), 3, False).tolist()
+    height, width = x.shape
+
+    def stencil(x):
+        at = BORDERS[mode]
+        return te.compute(
+            x.shape, lambda i, j: sum(x[at(i + n, height), at(j + n, width)] for n in shifts)
+        )
+
+    padded, target = np.pad(x, 4, mode), TARGETS[seed // 3 % len(TARGETS)]
+    check(stencil, [x], sum(padded[4 + n :, 4 + n :][:height, :width] for n in shifts), target)
+    trace = tvm_ext.default_schedule(function_of(stencil, (x.shape,)), target).trace
+    assert "tvm_ext.pieces" in str(trace)

@@ -7,13 +7,23 @@ import tvm
 from tvm import tirx
 
 from ..._machine import Machine
-from ..._tirkit import ceil_div, dtype_of, find, is_choice, next_power_of_two, static, uses
+from ..._tirkit import (
+    accesses,
+    ceil_div,
+    dtype_of,
+    find,
+    is_choice,
+    next_power_of_two,
+    static,
+    tir,
+    uses,
+)
 from ..._vmath import has_formula
 from .._folds import plain_stores
 from .._notes import note_rule
 from .._stages import Axis, Stage, product
 from ._nest import SHORT, Nest, Tasks, guess, vectorize
-from .finish import MAX_SIDE, PIECES, TRANSPOSE, cuts_of, is_understood, lanes_for
+from .finish import MAX_SIDE, PIECES, TRANSPOSE, is_understood, lanes_for, spans_of
 
 # Elements in a thread's piece: long enough to hide its set-up, and a multiple of every lane count.
 _CHUNK = 4096
@@ -74,13 +84,20 @@ def schedule_spatial(nest: Nest, machine: Machine) -> Tasks:
 
 
 def _has_pieces(stage: Stage, last: Axis, lanes: int) -> bool:
-    """Whether the stage joins or pads its operands along its last axis, in long enough pieces."""
+    """Whether the stage joins, pads, clamps or wraps along its last axis, mostly in vectors."""
     extent = static(last.extent) or 0
     is_whole = any(value.same_as(last.var) for value in stage.realize.iter_values)
     has_others = len(stage.spatial) > 1 or extent <= _CHUNK  # for the threads
-    if extent <= lanes // 2 or not (is_whole and has_others and stage.is_contiguous(last)):
+    if extent <= lanes // 2 or not (is_whole and has_others):
         return False
-    return 0 < len(cuts_of(stage.body, last.var, extent)) <= _MAX_PIECES
+
+    def is_contiguous(body: tir.Stmt) -> bool:
+        offsets = map(stage.offset, accesses(body))
+        return all(stage.algebra.stride(x, stage.symbol(last)) in (0, 1) for x in offsets)
+
+    spans = spans_of(stage.body, last.var, extent)
+    scattered = (end - start for start, end, body in spans if not is_contiguous(body))
+    return 1 < len(spans) <= _MAX_PIECES and sum(scattered) <= extent // 4
 
 
 def _stretches(stage: Stage, last: Axis) -> bool:

@@ -8,14 +8,13 @@ micro-kernel wants it wider, or those steps are not neighbours.
 
 import functools
 import operator
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 
 import tvm
 import tvm_ffi
 from tvm import s_tir, te, tirx
 
 from ..._machine import Machine, MicroKernel, microkernel_for
-from ..._te import stock_prim_func
 from ..._tirkit import (
     BYTES,
     Buffer,
@@ -34,27 +33,19 @@ from ..._tirkit import (
     working_dtype,
 )
 from ...ops.nn import SMALL_PRODUCTS
-from .._folds import as_fold, plain_stores
-from .._stages import Stage, as_stage
+from .._folds import plain_stores
+from .._stages import as_stage
 from ..inline import KEEP
 from ._constants import constant_stages
 from ._contraction_axes import with_groups_apart
 from ._contraction_plan import Setting, plan_contraction
+from ._narrow import narrow_factors, stage_of, with_mixed_signs
 from ._nest import guess
 from ._reduction import operand_strides
 from ._windows import plan_window
-from .finish import MICROKERNEL, factors_of, term_of
+from .finish import MICROKERNEL, term_of
 
 _MIN_STEPS = 8  # in the whole sum
-
-
-def _factors(stage: Stage) -> list[tvm.ir.TensorLoad]:
-    """The two loads, if the stage sums products of narrow integers in int32, or of bfloat16."""
-    fold = as_fold(plain_stores(stage.block.body) or [])
-    loads = factors_of(fold.terms[0]) if fold and fold.operations == [tirx.Add] else []
-    dtypes = set(map(dtype_of, loads))
-    is_integer = fold and dtypes <= {*BYTES, "int16"} and dtype_of(fold.terms[0]) == "int32"
-    return loads if is_integer or dtypes == {"bfloat16"} else []
 
 
 def _own_axis(load: tvm.ir.TensorLoad, var: tirx.Var) -> int | None:
@@ -78,19 +69,6 @@ def _is_last(loads: Sequence[tvm.ir.TensorLoad], var: tirx.Var) -> bool:
     return uses(loads[0].indices[-1], var)
 
 
-def _stage_of(
-    source: Buffer, shape: Sequence[tirx.Expr], element: Callable[..., tirx.Expr], name: str
-) -> tuple[Buffer, tir.Stmt]:
-    """A new buffer, and the stage that gives it `element(source, *indices)`."""
-    x = te.placeholder(source.shape, source.dtype)
-    attrs = {KEEP: 1} if name == "words" else {}
-    y = te.compute(shape, lambda *index: element(x, *index), name=name, attrs=attrs)
-    func = stock_prim_func([x, y], dtype_of(shape[-1]))
-    made = tirx.decl_buffer(y.shape, y.dtype, name, layout=None)
-    renamed = dict(zip(func.params, (source, made), strict=True))
-    return made, substitute(func.body.block.body, renamed)
-
-
 def _as_words(
     source: Buffer, axis: int, steps: tirx.Expr, kernel: MicroKernel
 ) -> tuple[Buffer, tir.Stmt]:
@@ -110,7 +88,7 @@ def _as_words(
         return functools.reduce(operator.or_, fields)
 
     shape = [ceil_div(steps, kernel.k) if i == axis else n for i, n in enumerate(source.shape)]
-    return _stage_of(source, shape, word, "words")
+    return stage_of(source, shape, word, "words")
 
 
 def _as_data(source: Buffer, axis: int, spare: int, dtype: str) -> tuple[Buffer, tir.Stmt]:
@@ -124,13 +102,13 @@ def _as_data(source: Buffer, axis: int, spare: int, dtype: str) -> tuple[Buffer,
         )
 
     shape = [*source.shape[:axis], *source.shape[axis + 1 :], extent + spare]
-    return _stage_of(source, shape, element, "operand")
+    return stage_of(source, shape, element, "operand")
 
 
 def _over_words(stmt: tir.Stmt, setting: Setting) -> list[tuple[Buffer | None, tir.Stmt]]:
     """The stages that stand for `stmt`, each with its new buffer."""
     stage = as_stage(stmt)
-    if stage is None or not (loads := _factors(stage)) or plan_window(stage, setting):
+    if stage is None or not (loads := narrow_factors(stage)) or plan_window(stage, setting):
         return [(None, stmt)]
     plan = plan_contraction(apart := with_groups_apart(stage), setting)
     block, extents = stage.block, dict(stage.reduction)
@@ -212,8 +190,9 @@ def in_words(func: tir.PrimFunc, machine: Machine) -> tir.PrimFunc:
     if dtypes.isdisjoint([*BYTES, "bfloat16"]):
         return func
     setting = Setting(machine, constants=constant_stages(func)[1])
-    made = [pair for stmt in top_level(func) for pair in _over_words(stmt, setting)]
-    if not (buffers := [buffer for buffer, _ in made if buffer is not None]):
+    mixed = [pair for stmt in top_level(func) for pair in with_mixed_signs(stmt, machine)]
+    made = [pair for _, stmt in mixed for pair in _over_words(stmt, setting)]
+    if not (buffers := [buffer for buffer, _ in (*mixed, *made) if buffer is not None]):
         return func
     blocks = find([stmt for _, stmt in made], s_tir.SBlock)
     data = {block.reads[0].source for block in blocks if MICROKERNEL in block.annotations}

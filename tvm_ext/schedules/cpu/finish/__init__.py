@@ -34,7 +34,7 @@ from ._marks import (
     TRANSPOSE,
     is_marked,
 )
-from ._pieces import cuts_of
+from ._pieces import spans_of
 from ._products import factors_of, term_of
 from ._storage import keep_whole
 from ._tree import is_understood
