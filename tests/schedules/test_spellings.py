@@ -330,3 +330,18 @@ def test_the_border_of_a_stencil_is_apart_from_its_vectors(seed):
     check(stencil, [x], sum(padded[4 + n :, 4 + n :][:height, :width] for n in shifts), target)
     trace = tvm_ext.default_schedule(function_of(stencil, (x.shape,)), target).trace
     assert "tvm_ext.pieces" in str(trace)
+
+
+@pytest.mark.parametrize("mode", BORDERS)
+def test_a_border_with_symbolic_sizes(mode):
+    def padded(x):
+        height, width = x.shape
+        return te.compute((height, width + 10), lambda i, j: x[i, BORDERS[mode](j - 3, width)])
+
+    func = function_of(padded, ([te.var(name, "int64") for name in "hw"],))
+    assert "tvm_ext.pieces" in str(tvm_ext.default_schedule(func).trace)
+    kernel = tvm_ext.build(func).jit()["main"]
+    for width in [*range(8, 90), 333]:
+        x = whole(np.random.default_rng(0), 3, width)
+        kernel(guarded(x), got := guarded(np.empty((3, width + 10), "float32")))
+        np.testing.assert_array_equal(got, np.pad(x, [(0, 0), (3, 7)], mode))

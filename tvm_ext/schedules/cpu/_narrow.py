@@ -59,8 +59,8 @@ def stage_of(
     return made, substitute(func.body.block.body, renamed)
 
 
-def _cost(machine: Machine, *dtypes: str) -> float:
-    kernel = microkernel_for(machine, *dtypes, "int32")
+def _cost(machine: Machine, data: str, weight: str) -> float:
+    kernel = microkernel_for(machine, data, weight, "int32")
     return math.inf if kernel is None else kernel.cost / kernel.k
 
 

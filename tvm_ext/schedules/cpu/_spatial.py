@@ -85,19 +85,21 @@ def schedule_spatial(nest: Nest, machine: Machine) -> Tasks:
 
 def _has_pieces(stage: Stage, last: Axis, lanes: int) -> bool:
     """Whether the stage joins, pads, clamps or wraps along its last axis, mostly in vectors."""
-    extent = static(last.extent) or 0
+    extent = static(last.extent)
     is_whole = any(value.same_as(last.var) for value in stage.realize.iter_values)
-    has_others = len(stage.spatial) > 1 or extent <= _CHUNK  # for the threads
-    if extent <= lanes // 2 or not (is_whole and has_others):
+    has_others = len(stage.spatial) > 1 or (extent or math.inf) <= _CHUNK  # for the threads
+    # A symbolic loop needs its code twice, which only pays where masks would not do.
+    pays = not stage.is_contiguous(last) if extent is None else extent > lanes // 2
+    if not (pays and is_whole and has_others):
         return False
 
     def is_contiguous(body: tir.Stmt) -> bool:
         offsets = map(stage.offset, accesses(body))
         return all(stage.algebra.stride(x, stage.symbol(last)) in (0, 1) for x in offsets)
 
-    spans = spans_of(stage.body, last.var, extent)
+    spans = spans_of(stage.body, last.var, last.extent)
     scattered = (end - start for start, end, body in spans if not is_contiguous(body))
-    return 1 < len(spans) <= _MAX_PIECES and sum(scattered) <= extent // 4
+    return 1 < len(spans) <= _MAX_PIECES and sum(scattered) <= spans[-1].end // 4
 
 
 def _stretches(stage: Stage, last: Axis) -> bool:
