@@ -58,6 +58,24 @@ def test_onnxs_suppression_and_a_result_that_is_padded_along_its_last_axis():
     np.testing.assert_equal(exported(*inputs), wanted)
 
 
+def test_sizes_that_are_computed_as_a_vector_may_lie_anywhere():
+    """TVM's functions of sizes take their array to be aligned, and LLVM joins their stores."""
+    count = 12
+    lines = "  ".join(f"y{n + 1} = Concat <axis = 0> (y{n}, x)" for n in range(count))
+    text = f"""(float[1] x, bool[1] is_kept) => (float[] y{count}) {{
+        y0 = Compress(x, is_kept)  {lines} }}"""
+    exported = Exported(parse(text), cpu("haswell"))
+    np.testing.assert_array_equal(exported(np.float32([3]), np.bool_([1])), [3] * (count + 1))
+
+
+def test_a_slice_is_bounded_by_its_tensor():
+    exported = Exported(
+        parse("(float[5] x, int64[1] i, int64[1] j) => (float[] y) { y = Slice(x, i, j) }")
+    )
+    assert "y: float32[up to 5]" in exported.header
+    np.testing.assert_array_equal(exported(x := normal(5), np.int64([1]), np.int64([-1])), x[1:-1])
+
+
 def test_a_lod_that_may_be_left_out_is_no_argument():
     p = Builder()
     program = p.program(p.op("box_clip", p.input("boxes", (5, 4)), p.input("info", (1, 3))))

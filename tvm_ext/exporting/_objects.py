@@ -15,6 +15,7 @@ from ..errors import UnsupportedError
 from ..ops import NEXT_KEY
 from ..pipeline import Compiler, generate_code
 from ..runtime import write_object
+from ..schedules import any_alignment
 
 _MOST_BYTES = 2**31 - 2**27  # of weights: code reaches its data by offsets of 32 bits
 _REASONS = {
@@ -66,6 +67,7 @@ def write_kernels(
     kernels = {}
     for var, func in mod.functions_items():
         if isinstance(func, tir.PrimFunc):
+            func = any_alignment(func)  # those that compute sizes have had no schedule
             func = func.without_attr("global_symbol").without_attr("tirx.is_entry_func")
             symbol = symbols.get(var.name_hint)
             kernels[var] = func if symbol is None else func.with_attr("global_symbol", symbol)

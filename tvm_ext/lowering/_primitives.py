@@ -48,6 +48,7 @@ def cut(ctx: Context, x: relax.Expr, spans: dict[int, Span]) -> relax.Expr:
         return te.compute([new.get(a, n) for a, n in enumerate(x.shape)], element, name="slice")
 
     lengths = ctx.new_shape([span.length for span in spans.values()], "the slice")
+    lengths = [ctx.limited(n, ctx.shape(x)[axis]) for n, axis in zip(lengths, spans, strict=True)]
     return ctx.emit(ctx.builder.call_te(part, x, [span.start for span in spans.values()], lengths))
 
 

@@ -2,6 +2,7 @@
 
 from ..records import StaleRecordWarning
 from . import cpu, gpu, inline
+from ._alignment import any_alignment
 from ._apply import Noting, default_schedule, rules, schedule, schedule_module
 from ._notes import Note, noting
 from ._stages import as_stage, inline_stages, is_kernel, product

@@ -27,6 +27,7 @@ def _sliced_by_data(x: Term, bounds: list[Term], axes: Term | None) -> Term:
     start, end = start.at_least(0).at_most(size - back), end.at_least(-back).at_most(size - back)
     lengths = (-((start - end) // step)).at_least(0)
     for i, length in enumerate(x.ctx.new_shape(extents(lengths, "the slice"), "the slice")):
+        x.ctx.limited(length, x.shape[chosen[i]])
         x = x.take(arange(x.ctx, length) * step.pick(0, i) + start.pick(0, i), chosen[i])
     return x
 
