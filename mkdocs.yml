@@ -42,7 +42,6 @@ nav:
   - Models:
       - compiling.md
       - paddle.md
-      - paddle-operators.md
       - pytorch.md
       - models.md
       - serving.md
@@ -52,4 +51,3 @@ nav:
       - troubleshooting.md
       - performance.md
       - extending.md
-      - architecture.md

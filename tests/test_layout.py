@@ -1,4 +1,4 @@
-"""A folder imports only from those before it. docs/architecture.md says what each is for."""
+"""A folder imports only from those before it. ARCHITECTURE.md says what each is for."""
 
 import ast
 import functools

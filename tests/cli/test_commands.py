@@ -25,6 +25,11 @@ def test_ops_lists_every_operator():
     assert all("llvm, cuda" in line and "float32" in line for line in lines[1:])
 
 
+def test_ops_lists_paddles_converters(capsys):
+    assert main(["ops", "--paddle"]) == 0
+    assert "pd_op.matmul (x, y) {transpose_x, transpose_y}" in capsys.readouterr().out.splitlines()
+
+
 def test_every_command_is_listed(capsys):
     with pytest.raises(SystemExit):
         main(["--help"])

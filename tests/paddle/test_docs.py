@@ -1,5 +1,4 @@
 import re
-import runpy
 from pathlib import Path
 
 import numpy as np
@@ -9,12 +8,6 @@ from tvm_ext import compile_model
 from .writers import pir_op, save_pir
 
 ROOT = Path(__file__).parents[2]
-PAGE = (ROOT / "docs" / "paddle-operators.md").read_text(encoding="utf-8")
-
-
-def test_the_operator_table_is_current():
-    script = runpy.run_path(ROOT / "scripts" / "paddle_table.py")
-    assert script["TABLE"].search(PAGE)[0] == script["table"](), "run scripts/paddle_table.py"
 
 
 def test_the_example_converter_gives_the_right_answer(tmp_path):
