@@ -291,3 +291,20 @@ def test_a_reduction_over_the_channels_of_a_large_image_takes_a_line_at_a_time(c
     x = whole(np.random.default_rng(0), 4, 21, 200, 190)
     run(centred, [x], centred(x))
     assert "together, in tiles of 1 x 1" in caplog.text
+
+
+def test_a_reshape_of_symbolic_sizes_runs_in_vectors():
+    def shuffled(x):
+        xp, (n, c, h, w) = np if isinstance(x, np.ndarray) else topi, x.shape
+        groups = xp.transpose(xp.reshape(x, (n, 4, c // 4, h * w)), (0, 2, 1, 3))
+        return xp.reshape(groups, x.shape)
+
+    n, h, w = (te.var(name, "int64") for name in "nhw")
+    x = te.placeholder((n, 24, h, w))
+    tensors = [x, shuffled(x)]
+    assert "lanes" in str(tvm_ext.explain(tensors))
+    kernel = tvm_ext.build(tensors).jit()["main"]
+    for shape in [(2, 24, 7, 19), (1, 24, 1, 1), (3, 24, 5, 2)]:
+        given, got = whole(np.random.default_rng(0), *shape), guarded(np.zeros(shape, "float32"))
+        kernel(guarded(given), got)
+        np.testing.assert_array_equal(got, shuffled(given))

@@ -33,6 +33,7 @@ class Algebra:
         self._variables: list[frozenset[int]] = []  # that each symbol depends on
         self._opaque: set[int] = set()  # the symbols that hold any other expression
         self._largest: dict[int, float] = {}  # of each symbol that cannot be negative
+        self._last: dict[int, Poly] = {}  # the last value of each variable of a symbolic extent
         self._known: dict[tirx.Expr, Poly] = {}
         for var in sizes:
             self.declare(var, None)
@@ -45,9 +46,11 @@ class Algebra:
             self._variables.append(frozenset(own.union(*map(self.variables, parts))))
         return self._numbers[key]
 
-    def declare(self, var: tirx.Var, extent: int | None) -> int:
+    def declare(self, var: tirx.Var, extent: int | Poly | None) -> int:
         """The symbol of a variable that runs from 0 to below `extent`."""
         number = self._symbol(var, var)
+        if isinstance(extent, Poly):
+            self._last[number], extent = extent - 1, extent.constant
         self._largest[number] = math.inf if extent is None else extent - 1
         return number
 
@@ -90,7 +93,11 @@ class Algebra:
         whole, rest = dividend.divide(divisor)
         if rest.constant is not None and divisor.constant is not None:
             return whole + rest.constant // divisor.constant
-        if not rest or self.largest(rest) < (divisor.constant or 0):
+        if (
+            not rest
+            or self.largest(rest) < (divisor.constant or 0)
+            or self._is_below(rest, divisor)
+        ):
             return whole
         if (coarser := self._coarser(rest, divisor.constant or 0)) is not None:
             return whole + self.quotient(*coarser)
@@ -105,6 +112,12 @@ class Algebra:
         if not (self.is_plain(rest) and self.is_plain(divisor)):
             self._opaque.add(number)
         return whole + Poly.symbol(number)
+
+    def _is_below(self, poly: Poly, limit: Poly) -> bool:
+        """Whether the symbolic extents show that `0 <= poly < limit`."""
+        if self._last.keys().isdisjoint(poly.symbols) or not self.is_natural(poly):
+            return False
+        return self.is_natural(limit - poly.substitute(self._last) - 1)
 
     def _coarser(self, dividend: Poly, divisor: int) -> tuple[Poly, Poly] | None:
         """`(32 * a + b) // 64` is `a // 2` if `b` lies below 32, whatever is known of `a`."""

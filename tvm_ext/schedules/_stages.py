@@ -141,6 +141,8 @@ class Stage:
             is_short = math.prod(static(axis.extent) or _LONG for axis in axes[start:]) < _LONG
             if not is_short and any(map(self._computes_with, axes[start - 1 :])):
                 break
+            if static(product(axes[start:])) is None and self._divides(axes[start - 1]):
+                break  # once it is fused, no range would settle that division
             start -= 1
         return tuple(axes[max(start, 0) :])
 
@@ -158,6 +160,11 @@ class Stage:
         in_indices = [var for _, indices in self.accesses for var in find(indices, tirx.Var)]
         everywhere = find(self.body, tirx.Var)
         return sum(map(axis.var.same_as, everywhere)) > sum(map(axis.var.same_as, in_indices))
+
+    def _divides(self, axis: Axis) -> bool:
+        """Whether the variable of `axis` stands in a division by a number."""
+        divisions = find(self.body, (tirx.FloorDiv, tirx.FloorMod))
+        return any(static(x.b) and uses(x.a, axis.var) for x in divisions)
 
     def at(self, bindings: Bindings, block: s_tir.SBlock | None = None) -> s_tir.SBlockRealize:
         """The block, or a variant of it, at the given loop positions.

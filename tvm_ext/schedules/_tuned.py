@@ -58,9 +58,11 @@ def workloads_of(func: tir.PrimFunc, target: Target) -> Iterator[tvm.IRModule]:
     TVM could not replay. Then the step is done already.
     """
     if is_cpu(target):
-        sch = s_tir.Schedule(ready := cpu.in_words(cpu.prepared(func), Machine.of(target)))
-        inline_stages(sch)
-        yield _as_workload(sch.mod["main"] if needs_our_replay(sch.trace) else ready)
+        plain = cpu.without_symbolic_quotients(func)
+        for form in [func] if plain.same_as(func) else [plain, func]:
+            sch = s_tir.Schedule(ready := cpu.in_words(cpu.prepared(form), Machine.of(target)))
+            inline_stages(sch)
+            yield _as_workload(sch.mod["main"] if needs_our_replay(sch.trace) else ready)
     else:
         yield _as_workload(gpu.with_wide_totals(func))
     yield _as_workload(func)

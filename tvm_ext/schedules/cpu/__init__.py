@@ -13,6 +13,7 @@ from ._constants import PROLOGUE, after_prologue, prologue_inputs
 from ._default import schedule_stages
 from ._explanation import note_loops, note_nests
 from ._prepare import prepared
+from ._reshapes import without_symbolic_quotients
 from ._rows import has_only_rows
 from ._spatial import can_vectorize
 from ._variation import NO_VARIATION, VARIATIONS, Variation, decisions
@@ -56,6 +57,6 @@ class Stages(ScheduleRule):
             return sch.mod["main"]
 
         def schedule(func: tir.PrimFunc) -> tir.PrimFunc:
-            return run_by_run(prepared(func), traced)
+            return run_by_run(prepared(without_symbolic_quotients(func)), traced)
 
         return with_trace(completed(func, machine, schedule), *traces)
