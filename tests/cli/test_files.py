@@ -114,7 +114,7 @@ def test_a_header_is_not_read_at_whatever_size_it_declares(kind):
         ("a/" * 900 + "b", zipfile.ZIP_STORED, "nested deeper than the limit"),
         ("a", zipfile.ZIP_BZIP2, "another method than Deflate"),
         ("", zipfile.ZIP_STORED, "cannot be unpacked"),
-        ("\x1b\n.json", zipfile.ZIP_STORED, r"/\?\?.json: is truncated"),
+        ("\x1b\n.json", zipfile.ZIP_STORED, r"/\\x1b\\n.json: is truncated"),
     ],
     ids=["depth", "bzip2", "no name", "control characters"],
 )
@@ -204,7 +204,7 @@ def test_an_output_that_cannot_be_written_is_refused_first(command):
     ["1,3,-1", "1x3x-1", "1X3X?", "[1,3,-1]", "(1, 3, None,)", " [1, 3, -1] ", "1\u00d73\u00d7-1"],
 )
 def test_a_shape_as_people_write_it(text):
-    assert _options._shape(f"x={text}") == ("x", [1, 3, -1])
+    assert _options.named_shape(f"x={text}") == ("x", [1, 3, -1])
 
 
 @pytest.mark.parametrize("text", ["x=1,,3", "x=[1,3", "x=1.5", "=1", "x", "x=1x"])

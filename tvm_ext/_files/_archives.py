@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path, PureWindowsPath
 from typing import IO, Any, NamedTuple
 
+from .._log import escape
 from ..errors import Error, InvalidValueError
 from ._reading import blame, check_not_impostor
 
@@ -125,5 +126,4 @@ def unpacked(archive: Path) -> Iterator[Path]:
             if folder not in str(error):
                 raise
             # A member's name may hold anything, and the message must stay one printable line.
-            shown = "".join(x if x.isprintable() else "?" for x in str(error))
-            raise type(error)(shown.replace(folder, str(archive))) from None
+            raise type(error)(escape(str(error).replace(folder, str(archive)))) from None
