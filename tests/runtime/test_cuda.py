@@ -184,7 +184,7 @@ assert model.profile(there)
 
 model.save(folder / "code.tvm")
 with pytest.MonkeyPatch.context() as patch:
-    patch.setattr(_model, "link", lambda _: None)
+    patch.setattr(_model, "link", lambda *_: None)
     with pytest.warns(RuntimeWarning):
         model.save(folder / "bare.tvm")
 with pytest.warns(RuntimeWarning, match="recompiling"):

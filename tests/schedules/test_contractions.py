@@ -243,6 +243,16 @@ def test_a_symbolic_product_packs_the_result_of_an_earlier_stage():
     product = te.compute(
         (*x.shape[:2], y.shape[1]), lambda n, i, j: te.sum(x[n, i, k] * y[n, j, k], axis=k)
     )
-    sch = tvm_ext.default_schedule(te.create_prim_func([a, b, product]), "llvm")
+    sch = tvm_ext.default_schedule([a, b, product], "llvm")
     shapes = [buffer.shape for buffer in sch.mod["main"].body.block.alloc_buffers]
     assert "cache_read" in str(sch.trace) and "Select" not in str(shapes)
+
+
+def test_a_shape_that_mixes_int32_and_int64_gets_a_register_tile():
+    shape = 3, te.var("n", "int64"), te.var("k", "int64")
+    a, b = te.placeholder(shape), te.placeholder(shape)
+    func = te.create_prim_func([a, b, topi.nn.batch_matmul(a, b)])
+    assert "a contraction" in (table := tvm_ext.explain(func)) and "partly" not in table
+    x, y = (draw(RNG, [3, 37, 21], "float32") for _ in range(2))
+    tvm_ext.build(func)(x, y, got := np.empty((3, 37, 37), "float32"))
+    assert_right(got, wide(x) @ wide(y).transpose(0, 2, 1), ulps=0.5)

@@ -58,7 +58,7 @@ def workloads_of(func: tir.PrimFunc, target: Target) -> Iterator[tvm.IRModule]:
     TVM could not replay. Then the step is done already.
     """
     if is_cpu(target):
-        plain = cpu.without_symbolic_quotients(func)
+        plain = cpu.without_symbolic_quotients(cpu.with_wide_indices(func))
         for form in [func] if plain.same_as(func) else [plain, func]:
             sch = s_tir.Schedule(ready := cpu.in_words(cpu.prepared(form), Machine.of(target)))
             inline_stages(sch)

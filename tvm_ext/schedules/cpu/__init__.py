@@ -8,7 +8,7 @@ from ..._machine import Machine
 from ..._tirkit import has_stages, is_cpu, tir, with_root
 from .._runs import run_by_run
 from .._stages import with_bounded_regions, with_trace
-from ._complete import IN_BOUNDS, completed
+from ._complete import IN_BOUNDS, completed, with_wide_indices
 from ._constants import PROLOGUE, after_prologue, prologue_inputs
 from ._default import schedule_stages
 from ._explanation import note_loops, note_nests

@@ -6,7 +6,7 @@ from tvm import s_tir, te, tirx
 
 from ..._machine import Machine
 from ..._te import stock_prim_func
-from ..._tirkit import extern_op, find, sequence, tir, with_fields, with_root
+from ..._tirkit import dtype_of, extern_op, find, sequence, tir, with_fields, with_root
 from .._alignment import any_alignment
 from .._stages import has_narrow_indices
 from ..checks import check_bounds, overlap_checks
@@ -30,7 +30,7 @@ def completed(
     """`func` after `schedule`, with its checks and our arithmetic, for arrays at any address."""
     if func.attrs.get(_COMPLETE):
         return func
-    func = _with_wide_indices(with_root(func))
+    func = with_wide_indices(with_root(func))
     checks: list[tir.Stmt] = []
     if not func.attrs.get(IN_BOUNDS):
         func, checks = check_bounds(func)
@@ -58,18 +58,22 @@ def _by_default(machine: Machine) -> Callable[[tir.PrimFunc], tir.PrimFunc]:
     return schedule
 
 
-def _with_wide_indices(func: tir.PrimFunc) -> tir.PrimFunc:
-    """`func` with int64 indices, if it has a buffer that int32 cannot number.
+def with_wide_indices(func: tir.PrimFunc) -> tir.PrimFunc:
+    """`func` with int64 indices, if int32 cannot number a buffer, or a shape mixes the two.
 
-    TVM's pass for that can be reached only through `create_prim_func`, so the body goes through it
-    as an extern.
+    `transform_layout` refuses such a shape. TVM's pass for widening can be reached only through
+    `create_prim_func`, so the body goes through it as an extern.
     """
     buffers = list(filter(tirx.is_buffer_var, func.params))
-    if not any(map(has_narrow_indices, [*buffers, *func.body.block.alloc_buffers])):
+    rooted = with_root(func).body
+    if not any(
+        has_narrow_indices(x) or len({*map(dtype_of, x.shape)}) > 1
+        for x in [*buffers, *rooted.block.alloc_buffers]
+    ):
         return func
     inputs = {x: te.placeholder(x.shape, x.dtype, x.name) for x in buffers}
     unused = tirx.decl_buffer((1,), "int8", layout=None)
-    whole = extern_op("whole", "", {}, list(inputs.values()), buffers, [unused], func.body)
+    whole = extern_op("whole", "", {}, list(inputs.values()), buffers, [unused], rooted)
     wide = stock_prim_func([*(inputs.get(x, x) for x in func.params), whole.output(0)], "int64")
     [root] = (r for r in find(wide.body, s_tir.SBlockRealize) if r.block.name_hint == "root")
     return tir.PrimFunc(wide.params[:-1], root, attrs=func.attrs)
