@@ -22,7 +22,7 @@ CHECKS = [
 ]
 
 
-@pytest.mark.parametrize("ranks", [2, 3, 4])
+@pytest.mark.parametrize("ranks", [3, *(pytest.param(n, marks=pytest.mark.full) for n in (2, 4))])
 def test_every_check(ranks):
     job = mpiexec(ranks, "-m", "tests.collectives.ranks", *CHECKS)
     assert (job.returncode, job.stdout.split()) == (0, CHECKS), job.stderr
@@ -45,6 +45,7 @@ def test_cuda_tensors_are_staged_through_the_host(tmp_path, monkeypatch):
     assert (job.returncode, job.stdout.split()) == (0, checks), job.stderr[-3000:]
 
 
+@pytest.mark.full
 def test_training_on_several_ranks_matches_one_process():
     def losses(job):
         assert job.returncode == 0, job.stderr
