@@ -95,12 +95,15 @@ def _open_onnx_runtime(task: Task) -> Call:
     options = runtime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = task.threads, 3
     # It picks better kernels when it knows the shapes, as we do.
+    sizes: dict[Any, set[int]] = {}
     for given, array in zip(
         runtime.InferenceSession(file, options).get_inputs(), task.inputs, strict=True
     ):
         for name, extent in zip(given.shape, array.shape, strict=True):
-            if isinstance(name, str):
-                options.add_free_dimension_override_by_name(name, extent)
+            sizes.setdefault(name, set()).add(extent)
+    for name, (extent, *others) in sizes.items():
+        if isinstance(name, str) and not others:  # exporters call unequal dimensions "?"
+            options.add_free_dimension_override_by_name(name, extent)
     session = runtime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
     feeds = {
         given.name: array for given, array in zip(session.get_inputs(), task.inputs, strict=True)
