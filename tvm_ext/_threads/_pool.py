@@ -39,6 +39,7 @@ class Pool(threading.local):
     count = 0  # of the threads that it uses between our calls, once it has started
     is_ours = False  # and not one that was running already, as the user may have set it up
     cpus: Any = None
+    follows_torch = False  # for the next call
 
     def use(self, count: int) -> None:
         _configure_pool()(_defaults.mode, count, self.cpus)

@@ -4,6 +4,7 @@ A parallel loop ends when its slowest thread does. So one thread that waits for 
 slice in every kernel, and a call is faster with only as many threads as there are free CPUs.
 """
 
+import functools
 import os
 import time
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple
 
 import tvm
 
+from ._openmp import with_torch_asleep
 from ._pool import POOL, allowed_cpus, configure_threads
 
 _STATISTICS = Path("/proc/stat")
@@ -71,6 +73,7 @@ if hasattr(os, "register_at_fork"):
 def sharing_cores(kernel: Callable[..., Any], threads: int | None = None) -> Callable[..., Any]:
     """`kernel`, on `threads` threads or the default, less those that others are using."""
     free_cpus, pool = _LOAD.free_cpus, POOL
+    beside_torch = functools.partial(with_torch_asleep, kernel)
     free_cpus()
 
     def call(*arguments: Any) -> Any:
@@ -81,12 +84,15 @@ def sharing_cores(kernel: Callable[..., Any], threads: int | None = None) -> Cal
             most, free = threads or pool.count, free_cpus()
             room = max(most, pool.count) if free is None else min(free, max(most, pool.count))
             count = max(min(most, room // (len(_calls) or 1)), 1)
+            run = kernel
+            if pool.follows_torch:
+                pool.follows_torch, run = False, beside_torch if count > 1 else kernel
             if count == pool.count or not (pool.is_ours or threads):
-                return kernel(*arguments)
+                return run(*arguments)
             before = tvm.runtime.num_threads()
             pool.use(count if threads else min(count, before))
             try:
-                return kernel(*arguments)
+                return run(*arguments)
             finally:
                 pool.use(before)
         finally:

@@ -9,6 +9,7 @@ import numpy as np
 import tvm
 import tvm_ffi
 
+from .._threads import called_from_torch
 from .._tirkit import ALL_DTYPES, viewed_as
 from ..errors import InvalidTypeError, InvalidValueError
 
@@ -99,6 +100,8 @@ def viewed(name: str, value: Any) -> np.ndarray:
         return np.asarray(value)
     if hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] not in HOST_DEVICES:
         raise InvalidValueError(f"{name} is not in CPU memory, but the target is a CPU")
+    if library_of(value) == "torch":
+        called_from_torch()
     value = resolved(value)
     try:
         return np.from_dlpack(value)

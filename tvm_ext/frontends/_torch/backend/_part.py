@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from ...._log import LOG, first_line
+from ...._threads import called_from_torch
 from ...._tirkit import resolve_target
 from ....errors import Error
 from ....model import Model, compile_source
@@ -69,6 +70,7 @@ class _Part:
             self._compile(key, {number: arguments[number].detach() for number in self._frozen})
         if self._instead is not None:
             return self._instead(*arguments)
+        called_from_torch()
         made = self._models[key][0](*[_array(arguments[n], order) for n, order in self._inputs])
         results = [
             x.item() if order is None else to_torch(x.transpose(order))
