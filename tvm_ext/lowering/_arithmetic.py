@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from tvm import relax, te, tirx
 
-from .. import ops
-from .._tirkit import differ
+from .. import _vmath, ops
+from .._tirkit import differ, working_dtype
 from ._broadcasting import broadcast
-from ._terms import Term, exp, log, number, tanh, where
+from ._terms import Term, exp, log, number, where
 
 
 def as_float(x: Term) -> Term:
@@ -88,8 +88,9 @@ isfinite = _classified("isfinite", True)
 
 
 def expm1(x: Term) -> Term:
-    half = tanh(as_float(x) * 0.5)
-    return where(abs(x) < 1, 2 * half / (1 - half), exp(as_float(x)) - 1)
+    x = as_float(x)
+    working = working_dtype(x.dtype)
+    return elementwise("expm1", lambda a: _vmath.expm1(a.astype(working)).astype(x.dtype), x)
 
 
 def sign(x: Term) -> Term:
