@@ -12,7 +12,7 @@ from tvm.s_tir import meta_schedule
 
 from tests.frontends.graphs import dense
 from tests.frontends.modules import module
-from tests.helpers import ROOT
+from tests.helpers import ROOT, run_python
 from tests.model.legalizers import negating
 from tests.paddle.conftest import restore_registry  # noqa: F401
 from tests.paddle.refusals import refused
@@ -58,6 +58,13 @@ def test_a_second_compile_only_loads(linear, cache_folder, compiles, tmp_path):
     assert modes == [0o700, 0o600]
     check(linear, dump=tmp_path / "dump")
     assert list((tmp_path / "dump").iterdir())
+
+
+def test_another_process_finds_the_entry(linear, compiles):
+    code = f"import tvm_ext; tvm_ext.compile_model({str(linear)!r}, {{'x': (2, 3)}}, cache=True)"
+    run_python(code, PYTHONHASHSEED="random")
+    check(linear)
+    assert not compiles
 
 
 def test_the_commands_cache_unless_told_not_to(linear, cache_folder, compiles, tmp_path):

@@ -50,14 +50,15 @@ def cache_key(
     settings = [
         needs(target),
         str(target),
-        repr(Machine.of(target)) if is_cpu(target) else None,
+        Machine.of(target) if is_cpu(target) else None,
         records,
         precision,
         list(source.signature.shapes.items()),
         [context.opt_level, *map(str, (context.required_pass, context.disabled_pass))],
         sorted(map(str, context.config.items())),
     ]
-    key = hashlib.sha256(json.dumps(settings).encode())
+    # The order of a set differs from one process to the next.
+    key = hashlib.sha256(json.dumps(settings, default=sorted).encode())
     for part in parts:
         key.update(hashlib.sha256(part).digest())
         release(part)
