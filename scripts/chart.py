@@ -21,19 +21,21 @@ def main():
     for row in (row for run in runs for row in run["results"]):
         others = {name: x for name, x in row["seconds"].items() if not name.startswith("tvm_ext")}
         if others:
-            names.append(row["workload"])
+            is_rounded = "tvm_ext, float32" in row["seconds"]
+            names.append(row["workload"] + " in bfloat16" * is_rounded)
             peers.append(min(others, key=others.get))
             ratios.append(others[peers[-1]] / row["seconds"]["tvm_ext"])
 
-    figure = Figure((7, 0.9 + 0.24 * len(names)), layout="constrained")
+    figure = Figure((7, 0.9 + 0.21 * len(names)), layout="constrained")
     axes = figure.subplots()
-    bars = axes.barh(names, ratios, color="#3572a5")
-    labels = [f"{ratio:.2f}x {peer}" for ratio, peer in zip(ratios, peers, strict=True)]
-    axes.bar_label(bars, labels, padding=3, fontsize=8)
+    axes.barh(names, ratios, color="#3572a5")
+    for row, (ratio, peer) in enumerate(zip(ratios, peers, strict=True)):
+        axes.text(max(ratio, 1), row, f" {ratio:.2f}x {peer}", va="center", fontsize=8)
     axes.axvline(1, color="#444444", linewidth=1)
     axes.set(xlim=(0, max(ratios) * 1.3), xlabel="our speed over the fastest peer's")
     axes.set_title(runs[0]["machine"], fontsize=9)
     axes.invert_yaxis()
+    axes.margins(y=0.01)
     axes.spines[["top", "right"]].set_visible(False)
     with rc_context({"svg.fonttype": "none"}):
         figure.savefig(args.output)
