@@ -23,5 +23,5 @@ def test_an_onnx_model_is_tuned_and_then_uses_its_winner(tmp_path, clock, caplog
     assert clock.trials == 3
     with caplog.at_level("INFO", "tvm_ext"):
         model = tvm_ext.compile_model(file, SHAPES, database=records)
-    assert "kernel {'tile'" in caplog.text
+    assert f"{first.name}: the tuned schedule" in caplog.text
     assert_as_onnx(model, dense(), normal(48, 20), normal(48, 1))
