@@ -51,6 +51,17 @@ def test_empty_sums_are_written_and_empty_grids_are_not_launched(shape, symbolic
     assert_runs(func, [np.ones(shape, "float32")], np.zeros(shape[0], "float32"))
 
 
+@pytest.mark.parametrize("name", ["max", "min"])
+@pytest.mark.parametrize("finish", [lambda func: func, gpu.finish], ids=["by hand", "searched"])
+def test_an_extremum_that_is_already_shared_among_threads(name, finish):
+    sch = tvm.s_tir.Schedule(function_of(lambda x: getattr(topi, name)(x, 1), ((9, 64), "float32")))
+    rows, terms = sch.get_loops(*sch.get_child_blocks(sch.get_sblock("root")))
+    sch.bind(rows, "blockIdx.x")
+    sch.bind(sch.split(terms, [None, 32])[1], "threadIdx.x")
+    x = RNG.normal(0, 1, (9, 64)).astype("float32")
+    assert_runs(finish(sch.mod["main"]), [x], getattr(x, name)(1), rtol=0)
+
+
 def test_dlight_takes_stock_products_but_not_our_operators():
     dense = function_of(PROGRAMS["dense"][0], ((64, 64), "float32"))
     assert "shared" in gpu.Dlight().apply(dense, CUDA, False).mod.script()

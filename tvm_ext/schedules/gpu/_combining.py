@@ -60,10 +60,16 @@ def as_folding(block: s_tir.SBlock) -> Folding | None:
 
 
 def from_infinity(func: tir.PrimFunc) -> tir.PrimFunc:
-    """TE starts a maximum from the lowest finite float, which would be the result for all -inf."""
+    """TE starts a maximum from the lowest finite float, which would be the result for all -inf.
+
+    One whose terms are already shared among threads keeps that start, by which TVM recognises it.
+    """
+    threads = {x.loop_var for x in find(func.body, tir.For) if x.thread_binding is not None}
 
     def restarted(realize: s_tir.SBlockRealize) -> s_tir.SBlockRealize:
-        if (folding := as_folding(realize.block)) is None:
+        axes = zip(realize.block.iter_vars, realize.iter_values, strict=True)
+        terms = [value for axis, value in axes if axis.iter_type == tirx.IterVar.CommReduce]
+        if (folding := as_folding(realize.block)) is None or threads & {*find(terms, tirx.Var)}:
             return realize
         better = {}
         for number, (kind, start) in enumerate(
