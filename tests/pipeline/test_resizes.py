@@ -39,6 +39,13 @@ READERS = [
 ]
 
 
+def test_a_last_partial_vector_does_not_reuse_the_weights_of_the_one_before():
+    def body(x, w):
+        return resized(conv(x, w, 19, strides=3), [13, 31])
+
+    check(body, (2, 5, 13, 31), target=GENERIC)
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_resize(seed):
     pick, sampling = draw(seed), SAMPLINGS[seed % 6]

@@ -164,7 +164,9 @@ class Values(Expressions):
         mask = both(None if has_slack and self._condition is None else self.tail, self._condition)
         if mask is None:
             return self._gathered(place, offset) if self._may_be_near(source) else read(at)
-        if self._can_mask(place.dtype) and self._stride(offset) == 1:
+        # LLVM takes this apart itself if the CPU has no masks. Given the lanes' own loads, LLVM 22
+        # can replace the first with that of a whole vector in an earlier turn of the loop.
+        if place.dtype != "bool" and self._stride(offset) == 1:
             return _masked(place, in_last_axis(place.buffer, at), mask)
         result = Cell.of(splat(zero, self.width), is_indexed=True)
         each_lane([at], self.width, mask, lambda lane, own: result.set(read(*own), lane))
