@@ -6,7 +6,9 @@ from tests.answers.fuzz import check_chain, check_relax, check_te, emulated
 from tests.gpu import needs_emulator
 
 
-@pytest.mark.parametrize("first", range(0, 40, 10))
+@pytest.mark.parametrize(
+    "first", [0, 20, *(pytest.param(n, marks=pytest.mark.full) for n in (10, 30))]
+)
 @pytest.mark.parametrize("check", [check_te, check_relax])
 def test_random_programs_agree_with_numpy(check, first):
     assert sum(check(seed) for seed in range(first, first + 10)) >= 8

@@ -10,9 +10,9 @@ from tvm_ext.testing._emulator import EMULATED
 
 
 def row(name, dtype, target):
-    # A schedule depends little on the dtype, and these two take 20 s each in the emulator.
-    quick = (dtype == "float32" or name == "cbrt") and name not in OF_LARGE_DETECTORS
-    quick = quick and (target == "llvm" or name not in ("box_clip", "multiclass_nms"))
+    # A schedule depends little on the dtype, and these take 10 to 20 s each.
+    quick = (dtype == "float32" or name == "cbrt") and name not in ("box_clip", *OF_LARGE_DETECTORS)
+    quick = quick and (target == "llvm" or name not in ("bipartite_match", "multiclass_nms"))
     marks = ([] if quick else [pytest.mark.full]) + ([needs_emulator] if target == EMULATED else [])
     return pytest.param(name, dtype, target, marks=marks)
 

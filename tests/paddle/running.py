@@ -1,6 +1,17 @@
 """Compares compiled models with Paddle's recorded answers."""
 
 import numpy as np
+import pytest
+
+
+def in_each_version(versions, slow=()):
+    """Parametrize by name and version. The quick tests take one version of a name, in turns."""
+    cases = [
+        pytest.param(name, v, marks=[pytest.mark.full] * (name in slow or v != own[i % len(own)]))
+        for i, (name, own) in enumerate(versions.items())
+        for v in own
+    ]
+    return pytest.mark.parametrize(("name", "version"), cases)
 
 
 def check_run(model, record, tolerance):

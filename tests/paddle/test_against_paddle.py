@@ -9,19 +9,12 @@ from tvm_ext import compile_model
 from tvm_ext.paddle import from_paddle, load
 
 from .cases import CASES, SLOW
-from .running import check_run
+from .running import check_run, in_each_version
 
 VERSIONS = pytest.mark.parametrize("version", [2, 3])
 
 
-@pytest.mark.parametrize(
-    ("name", "version"),
-    [
-        pytest.param(n, v, marks=[pytest.mark.full] * (n in SLOW))
-        for n in CASES
-        for v in CASES[n].versions
-    ],
-)
+@in_each_version({name: case.versions for name, case in CASES.items()}, SLOW)
 def test_operator(exported, name, version):
     folder = exported(version, name)
     model = compile_model(folder)

@@ -26,7 +26,7 @@ from tvm_ext.pipeline import fused_kernels
 
 from .flows import FLOWS
 from .programs import Builder
-from .running import check_run
+from .running import check_run, in_each_version
 
 
 def kernels(program, function=None):
@@ -36,14 +36,7 @@ def kernels(program, function=None):
     return [name.name_hint for name in names]
 
 
-@pytest.mark.parametrize(
-    ("name", "version"),
-    [
-        pytest.param(n, v, marks=[pytest.mark.full] * (n == "two_stages"))
-        for n in FLOWS
-        for v in FLOWS[n].versions
-    ],
-)
+@in_each_version({name: flow.versions for name, flow in FLOWS.items()}, ["two_stages"])
 def test_beside_paddle(exported, name, version):
     folder = exported(version, name)
     model = compile_model(folder)

@@ -15,7 +15,7 @@ from tvm_ext.paddle.convert.registry import CONVERTERS, converter_of
 from .cases import CASES
 from .draws import FAMILIES
 from .flows import FLOWS
-from .running import check_run
+from .running import check_run, in_each_version
 
 DRAWS = 8
 # `cases` has none of their operators, so one draw of each is among the quick tests.
@@ -75,7 +75,7 @@ def drawn(tmp_path_factory):
 PAIRS = [(name, version) for name, (_, versions, _) in FAMILIES.items() for version in versions]
 
 
-@pytest.mark.parametrize(("name", "version"), [pair for pair in PAIRS if pair[0] in QUICK])
+@in_each_version({name: versions for name, (_, versions, _) in FAMILIES.items() if name in QUICK})
 def test_first_draw(drawn, name, version):
     [folder] = drawn(version, name, 1)
     check_run(compile_model(folder), folder / "run_0.npz", 2e-5)

@@ -24,7 +24,7 @@ def test_resnet18(exported, version):
     check_run(compile_model(folder, {"x": (1, 3, 64, 64)}), folder / "run_1.npz", 1e-4)
 
 
-@VERSIONS
+@pytest.mark.parametrize("version", [2, pytest.param(3, marks=pytest.mark.full)])
 def test_direction_classifier_saved_and_loaded(exported, version, tmp_path):
     folder = exported(version, "cls")
     compile_model(folder, {"x": ocr.SHAPES["cls"][1]}).save(tmp_path / "cls")

@@ -11,7 +11,7 @@ from tvm_ext._tirkit import resolve_target
 
 N, H, W = (tirx.Var(name, "int64") for name in "nhw")
 GENERIC = {"kind": "llvm", "mcpu": "generic"}  # four lanes on x86 and on Arm
-SEEDS = [*range(4), *(pytest.param(seed, marks=pytest.mark.full) for seed in range(4, 60))]
+SEEDS = [*range(3), *(pytest.param(seed, marks=pytest.mark.full) for seed in range(3, 60))]
 
 
 def draw(seed):

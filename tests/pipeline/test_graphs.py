@@ -106,7 +106,9 @@ def test_static_shapes(network):
     check(network, SHAPE)
 
 
-@pytest.mark.parametrize("network", NETWORKS)
+@pytest.mark.parametrize(
+    "network", [*NETWORKS[::2], *(pytest.param(n, marks=pytest.mark.full) for n in NETWORKS[1::2])]
+)
 def test_open_shapes(network):
     check(network, SHAPE, declared=OPEN, sizes=[(1, 12, 3, 1)])
 

@@ -26,7 +26,7 @@ RUNS = [pytest.param(name, run_emulated, marks=needs_emulator) for name in SMALL
 RUNS += [(name, run_on_gpu) for name in NETWORKS if "cuda" in available_targets()]
 
 
-@pytest.mark.parametrize("open_batch", [False, True])
+@pytest.mark.parametrize("open_batch", [False, pytest.param(True, marks=pytest.mark.full)])
 @pytest.mark.parametrize(("name", "on_cuda"), RUNS)
 def test_a_network_gives_the_cpus_answer(name, on_cuda, open_batch):
     mod, inputs = network_module(name, te.var("n", "int64") if open_batch else None)

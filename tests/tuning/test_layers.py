@@ -91,6 +91,7 @@ def test_a_winner_serves_the_same_layer_with_other_weights(tmp_path, clock):
     np.testing.assert_allclose(got, want, atol=1e-4)
 
 
+@pytest.mark.full
 def test_a_layer_with_an_open_shape_is_searched_at_given_sizes(tmp_path, clock):
     mod = network("residual", images=tirx.Var("n", "int64"))
     report = tvm_ext.tune(mod, trials=6, database=tmp_path, sizes={"n": 2}, progress=False)

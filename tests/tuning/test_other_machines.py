@@ -42,6 +42,7 @@ def tracker():
         process.terminate()
 
 
+@pytest.mark.full
 def test_a_search_spreads_over_a_trackers_servers(tmp_path, tracker, monkeypatch):
     used, measure = set(), _measure.Worker.measure
 
@@ -87,17 +88,18 @@ def losses(x, label):
 
 
 PROGRAMS = [
-    (lambda x, w: topi.nn.relu(topi.matmul(x, w) + 1), [((24, 40),), ((40, 36),)], []),
-    (two_products, [((64, 48),), ((48, 96),)], [pytest.mark.full]),
-    (convolution, [((1, 6, 13, 13),), ((8, 6, 3, 3),)], [pytest.mark.full]),
-    (lambda x: topi.nn.softmax(x), [((9, 200),)], [pytest.mark.full]),
-    (losses, [((33, 70),), ((33, 1), "int64")], [pytest.mark.full]),
+    (lambda x, w: topi.nn.relu(topi.matmul(x, w) + 1), [((24, 40),), ((40, 36),)]),
+    (two_products, [((64, 48),), ((48, 96),)]),
+    (convolution, [((1, 6, 13, 13),), ((8, 6, 3, 3),)]),
+    (lambda x: topi.nn.softmax(x), [((9, 200),)]),
+    (losses, [((33, 70),), ((33, 1), "int64")]),
 ]
 
 
 @needs_nvcc
 @needs_emulator
-@pytest.mark.parametrize(("compute", "types"), [pytest.param(*p, marks=m) for *p, m in PROGRAMS])
+@pytest.mark.full
+@pytest.mark.parametrize(("compute", "types"), PROGRAMS)
 def test_cuda_candidates_compile_and_are_right_in_the_emulator(
     tmp_path, monkeypatch, compute, types
 ):

@@ -39,7 +39,9 @@ def assert_right(got, want):
 
 
 @pytest.mark.parametrize(
-    "target", ["llvm", {"kind": "cuda", "arch": "sm_80"}], ids=["llvm", "cuda"]
+    "target",
+    ["llvm", pytest.param({"kind": "cuda", "arch": "sm_80"}, marks=pytest.mark.full)],
+    ids=["llvm", "cuda"],
 )
 @pytest.mark.parametrize("name", SPECS)
 def test_a_scheduled_operator_parses_back_from_tvmscript(name, target):
