@@ -24,6 +24,7 @@ def race(func: tirx.PrimFunc, contenders: dict[str, tvm.runtime.Executable]) -> 
         got = tvm.runtime.tensor(np.full(shapes[-1], np.nan, np.float32))
         call = functools.partial(executable.jit()["main"], *inputs, got)
         call()
-        np.testing.assert_allclose(got.numpy(), want.numpy(), rtol=1e-3, atol=1e-3)
+        largest = np.abs(want.numpy()).max()
+        np.testing.assert_allclose(got.numpy(), want.numpy(), rtol=1e-3, atol=1e-5 * largest)
         rounds[name] = functools.partial(time_round, call)
     return alternate(rounds, ROUNDS)
