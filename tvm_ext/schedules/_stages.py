@@ -296,6 +296,12 @@ def _starts_once(stage: Stage, nest: tir.Stmt) -> bool:
     return begins_reduction(find(nest, s_tir.SBlockRealize)[-1], find(nest, tir.For))
 
 
+def bound_to(realize: s_tir.SBlockRealize, kind: int) -> list[tirx.Expr]:
+    """The values of the block's axes of one kind, such as `IterVar.CommReduce`."""
+    pairs = zip(realize.block.iter_vars, realize.iter_values, strict=True)
+    return [value for axis, value in pairs if axis.iter_type == kind]
+
+
 def begins_reduction(realize: s_tir.SBlockRealize, loops: Sequence[tir.For]) -> bool:
     """Whether the block's `init` runs in the first iteration of `loops`, the innermost first.
 

@@ -6,7 +6,7 @@ import tvm_ffi
 from tvm import s_tir, tirx
 
 from .._tirkit import conjuncts, find, renewed, sequence, substitute, tir, uses, with_fields
-from ._stages import begins_reduction
+from ._stages import begins_reduction, bound_to
 
 START = "tvm_ext.start"  # on the block that holds an `init`
 
@@ -23,7 +23,7 @@ def with_starts_apart(stmt: tir.Stmt) -> tir.Stmt:
     if not blocks or not isinstance(stmt, tir.For | s_tir.SBlockRealize):
         return stmt
     if isinstance(stmt, tir.For):
-        blocks = [r for r in blocks if uses(_bound_to(r, tirx.IterVar.CommReduce), stmt.loop_var)]
+        blocks = [r for r in blocks if uses(bound_to(r, tirx.IterVar.CommReduce), stmt.loop_var)]
     blocks = [r for r in blocks if r.same_as(stmt) or isinstance(stmt, tir.For)]
     blocks = [r for r in blocks if _starts_first(stmt, r)]
     starts = [_start(stmt, realize) for realize in blocks]
@@ -56,11 +56,6 @@ def _starts_first(stmt: tir.Stmt, realize: s_tir.SBlockRealize) -> bool:
     return begins_reduction(realize, loops)
 
 
-def _bound_to(realize: s_tir.SBlockRealize, kind: int) -> list[tirx.Expr]:
-    pairs = zip(realize.block.iter_vars, realize.iter_values, strict=True)
-    return [value for axis, value in pairs if axis.iter_type == kind]
-
-
 def _with_body(loop: tir.For, body: tir.Stmt, annotations: Any) -> tir.For:
     head = loop.loop_var, loop.min, loop.extent, loop.kind
     return tir.For(*head, body, loop.thread_binding, annotations, loop.step)
@@ -69,7 +64,7 @@ def _with_body(loop: tir.For, body: tir.Stmt, annotations: Any) -> tir.For:
 def _start(stmt: tir.Stmt, realize: s_tir.SBlockRealize) -> tir.Stmt:
     """The block's `init`, in the spatial loops that stand between `stmt` and it."""
     loops = _path(stmt, realize)
-    summed = _bound_to(realize, tirx.IterVar.CommReduce)
+    summed = bound_to(realize, tirx.IterVar.CommReduce)
     dropped = [loop.loop_var for loop in loops if uses(summed, loop.loop_var)]
     tests = [c for c in conjuncts(realize.predicate) if not any(uses(c, var) for var in dropped)]
     block, pairs = (

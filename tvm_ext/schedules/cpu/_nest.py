@@ -12,7 +12,7 @@ from tvm.s_tir.schedule import ExprRV, LoopRV, SBlockRV
 from ..._tirkit import Access, Buffer, find, is_constant, simplify, static, tir, uses
 from ..._vmath import has_formula
 from .._runs import fills
-from .._stages import Axis, Stage, product, read_stage
+from .._stages import Axis, Stage, bound_to, product, read_stage
 from ._variation import NO_VARIATION, Variation, decide
 from .finish import LANES, THREADS, steps, threads_pay
 
@@ -54,8 +54,7 @@ class Nest:
         self.unit_reduction: list[LoopRV] = []
         if stage is not None:
             [realize] = find(loops[-1], s_tir.SBlockRealize)[-1:]
-            pairs = zip(realize.block.iter_vars, realize.iter_values, strict=True)
-            summed = [value for axis, value in pairs if axis.iter_type == axis.CommReduce]
+            summed = bound_to(realize, tirx.IterVar.CommReduce)
             for loop in (loop for loop in loops[first:] if is_constant(loop.extent, 1)):
                 units = self.unit_reduction if uses(summed, loop.loop_var) else self.unit_spatial
                 units.append(self._handles[loop.loop_var])

@@ -9,6 +9,7 @@ from tvm import s_tir, tirx
 
 from ..._tirkit import FLOATS, cast, dtype_of, find, sequence, tir, with_fields, working_dtype
 from .._folds import Fold, as_fold, plain_stores
+from .._stages import bound_to
 from ._arithmetic import c_cast
 
 _NO_INDEX = -1  # where TOPI starts an argmax
@@ -67,8 +68,7 @@ def from_infinity(func: tir.PrimFunc) -> tir.PrimFunc:
     threads = {x.loop_var for x in find(func.body, tir.For) if x.thread_binding is not None}
 
     def restarted(realize: s_tir.SBlockRealize) -> s_tir.SBlockRealize:
-        axes = zip(realize.block.iter_vars, realize.iter_values, strict=True)
-        terms = [value for axis, value in axes if axis.iter_type == tirx.IterVar.CommReduce]
+        terms = bound_to(realize, tirx.IterVar.CommReduce)
         if (folding := as_folding(realize.block)) is None or threads & {*find(terms, tirx.Var)}:
             return realize
         better = {}
