@@ -12,7 +12,7 @@ from tests.paddle.writers import pir_op, save_pir
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 SNIPPET = re.compile(r"```(python|sh)\n(.*?)```", re.DOTALL)
-SLOW = {"tuning.md", "experiment.md", "check.md"}  # a long search
+SLOW = {"tuning.md", "experiment.md", "check.md"}  # a long search, or many checks
 SCRIPT = """
 import os
 from tvm_ext.cli import main
